@@ -22,7 +22,7 @@ def write_sweep(out: str, rows: int) -> None:
     import pandas as pd
     import pyarrow as pa
 
-    from gcs_ray.output import CELLS, MANIFEST, PLAN, ROWS, Output
+    from gcs_ray.core.output import CELLS, MANIFEST, PLAN, ROWS, Output
 
     rng, output = np.random.default_rng(0), Output(out)
     cells = pd.merge(

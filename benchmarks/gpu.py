@@ -23,8 +23,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from workloads import DCT3, workload
 
 import gcs_ray
-from gcs_ray.solvers import rules
-from gcs_ray.solvers.batched import BatchedEngine, gpu_check_interval
+from gcs_ray.solvers.engines import rules
+from gcs_ray.solvers.engines.batched import BatchedEngine, gpu_check_interval
 
 NETWORK = "mnist-low-coherence"
 SWEEP = """

@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from gcs_ray.data.header import MNIST_TEST_IMAGES
 from gcs_ray.data.signals import read_signals
-from gcs_ray.networks.header import MNIST_TEST_IMAGES
 from gcs_ray.training.loop import train
 from gcs_ray.training.recipe import Recipe
 

@@ -15,9 +15,9 @@ from scipy.special import expit
 from workloads import Workload
 
 import gcs_ray
+from gcs_ray.core.problem import Fit, real_view, stack
 from gcs_ray.measurements.operators import Dense, Subsampled
-from gcs_ray.measurements.problems import Fit, real_view, stack
-from gcs_ray.solvers.derivatives import objective_of
+from gcs_ray.solvers.engines.derivatives import objective_of
 
 
 def hand_batched_adam(

@@ -72,10 +72,10 @@ def tune(folder: Path) -> None:
     """Tune gets our own worker, kept alive by reuse_actors, so that only the runners differ."""
     import numpy as np
 
-    from gcs_ray.sweep.group import Batch
-    from gcs_ray.sweep.plan import make_plan
-    from gcs_ray.sweep.ray_session import ray_session
-    from gcs_ray.sweep.spec import read_spec
+    from gcs_ray.sweep.execute.ray_session import ray_session
+    from gcs_ray.sweep.spec.curve import Batch
+    from gcs_ray.sweep.spec.plan import make_plan
+    from gcs_ray.sweep.spec.reading import read_spec
 
     trials, began = 1000, time.perf_counter()
     finish(start(folder / "ours", USUAL, trials))
@@ -86,7 +86,7 @@ def tune(folder: Path) -> None:
 
         class Trial(ray_tune.Trainable):
             def setup(self, config: dict, groups: tuple) -> None:
-                from gcs_ray.sweep.worker import Worker
+                from gcs_ray.sweep.execute.worker import Worker
 
                 self.worker = Worker(groups, "cpu")
 

@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 from workloads import Workload
 
 import gcs_ray
-from gcs_ray.draws import Draws
+from gcs_ray.core.draws import Draws
+from gcs_ray.core.problem import Fit
 from gcs_ray.kinds.solvers import SOLVERS
-from gcs_ray.measurements.problems import Fit
-from gcs_ray.sweep.record import processor, versions
+from gcs_ray.sweep.store.record import processor, versions
 
 Contestant = Callable[[Workload], np.ndarray]
 

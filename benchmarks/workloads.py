@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 import gcs_ray
-from gcs_ray.draws import Draws
-from gcs_ray.kinds.inputs import Reader
+from gcs_ray.core.draws import Draws
+from gcs_ray.core.inputs import Reader
+from gcs_ray.core.parse import parse
+from gcs_ray.core.problem import Problem, stack
 from gcs_ray.kinds.measurements import MEASUREMENTS
-from gcs_ray.kinds.parse import parse
-from gcs_ray.measurements.problems import Problem, stack
-from gcs_ray.networks.decoder import Decoder
-from gcs_ray.solvers.paths import generate
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers.engines.choice import generate
 
 DCT3 = {"kind": "subsampled", "basis": "dct3"}
 GAUSSIAN = {"kind": "gaussian"}

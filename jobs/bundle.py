@@ -1,4 +1,4 @@
-"""One zip archive with all that a job runs: this package, the spec, and every file that the spec names.
+"""One zip archive with all that a job runs: this package, any plugins, the spec, and every file that it names.
 
 An archive goes past Ray's upload filters, which would leave behind whatever a .gitignore matches. Equal content
 gives equal bytes, so a job that is submitted again reuses its upload.
@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from importlib import metadata, resources
 from pathlib import Path
 
-from gcs_jobs.job import JOBS, Job
-from gcs_ray.sweep.snapshot import snapshot
+from gcs_jobs.job import Job
+from gcs_ray.core.output import JOBS
+from gcs_ray.sweep.spec.packages import entry_points_text, plugin_packages
+from gcs_ray.sweep.spec.snapshot import snapshot
 
 _PACKAGES = "gcs_ray", "gcs_analysis", "gcs_jobs"
 # The job's command, for a scheduler that cannot be trusted to pass it on unchanged.
@@ -48,6 +50,10 @@ def make_bundle(job: Job) -> Bundle:
     }
     for package in _PACKAGES:
         files.update(_files(Path(str(resources.files(package))), f"{package}/"))
+    for path in plugin_packages(job.plan.spec):
+        files.update(_files(path, f"{path.name}/") if path.is_dir() else {path.name: path.read_bytes()})
+    files["gcs_ray_job_kinds-0.dist-info/METADATA"] = b"Name: gcs-ray-job-kinds\nVersion: 0\n"
+    files["gcs_ray_job_kinds-0.dist-info/entry_points.txt"] = entry_points_text(job.plan.spec).encode()
     with tempfile.TemporaryDirectory() as folder:
         snapshot(job.plan.spec, Path(folder))
         files.update(_files(Path(folder), ""))

@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qs
 
-from gcs_ray.errors import InputError
-from gcs_ray.kinds.parse import parse
-from gcs_ray.sweep.plan import Plan, make_plan
-from gcs_ray.sweep.run import Resources
-from gcs_ray.sweep.spec import read_spec
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.parse import parse
+from gcs_ray.sweep.run import Resources, load_spec
+from gcs_ray.sweep.spec.plan import Plan, make_plan
+from gcs_ray.sweep.store.source import output_for
 
-# The folder of an output that holds what its jobs run.
-JOBS = "jobs"
 # KubeRay adds suffixes to a name, and allows 47 characters in all.
 _LONGEST_NAME = 36
 
@@ -37,11 +35,17 @@ class Job:
     out: str
     resources: Resources
     python: str
+    update: bool = False
+
+    @property
+    def stem(self) -> str:
+        assert self.plan.spec.file
+        return self.plan.spec.file.stem
 
     @property
     def name(self) -> str:
         """A label in the alphabet that all three schedulers accept."""
-        words = re.findall("[a-z0-9]+", f"gcs {self.plan.spec.name.lower()}")
+        words = re.findall("[a-z0-9]+", f"gcs {self.stem.lower()}")
         return "-".join(words)[:_LONGEST_NAME].rstrip("-")
 
     @property
@@ -49,16 +53,17 @@ class Job:
         """For a shell whose working directory is the unpacked bundle."""
         options = {"out": self.out} | self.resources.model_dump(exclude_defaults=True)
         words = [word for option, value in options.items() for word in (f"--{option}", str(value))]
-        return shlex.join([self.python, "-m", "gcs_ray", "run", "spec.toml", *words])
+        return shlex.join([self.python, "-m", "gcs_ray", "run", "spec.toml", *words, *["--update"] * self.update])
 
     def placed_on(self, nodes: Nodes) -> tuple["Job", int]:
         """The job as it runs on these nodes, and each node's CPUs: as given, or else one for each of its workers."""
         share = self.resources.gpus
         if share and not nodes.gpus:
             raise InputError(f"--gpus {share:g} is each worker's share of a GPU; add --gpus-per-node")
-        if nodes.gpus and share is None:
-            # Left to itself, a sweep that sees no GPU would spend the allocation on its CPUs.
-            share = 1.0
+        if share is None:
+            # Left to itself, a sweep would take GPUs that a node shows but the job was not given; or, if it saw none
+            # of those that it was given, spend the allocation on its CPUs.
+            share = float(bool(nodes.gpus))
         on_gpus = nodes.gpus * int(1 / (share or 1) + 1e-6)
         cpus = nodes.cpus or math.ceil((self.resources.workers or 0) / nodes.count) or on_gpus or 1
         return replace(self, resources=self.resources.model_copy(update={"gpus": share})), cpus
@@ -80,9 +85,10 @@ def _check_uri(out: str) -> None:
         )
 
 
-def make_job(spec: str, out: str | None, resources: Mapping[str, object], python: str) -> Job:
+def make_job(spec: str, out: str | None, resources: Mapping[str, object], python: str, update: bool = False) -> Job:
     """Refuses what `gcs-ray run` would refuse, before a scheduler is asked for anything."""
-    plan = make_plan(read_spec(spec))
+    plan = make_plan(load_spec(spec))
+    plan.require_portable()
     if out and is_uri(out):
         _check_uri(out)
-    return Job(plan, out or f"runs/{plan.spec.name}", parse(Resources, resources), python)
+    return Job(plan, out or output_for(plan.spec, None).location, parse(Resources, resources), python, update)

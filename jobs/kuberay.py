@@ -13,14 +13,17 @@ import yaml
 
 from gcs_jobs.bundle import COMMAND_FILE, Bundle, make_bundle
 from gcs_jobs.job import Job, Nodes, is_uri
-from gcs_ray.errors import InputError
-from gcs_ray.output import Output, escaped_uri
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.output import Output, escaped_uri
 
 _MOUNT = {"name": "job", "mountPath": "/mnt/gcs-ray"}
 _ARCHIVE = f"{_MOUNT['mountPath']}/job.zip"
 # Ray could fetch from S3 itself, but with boto3, which the image may lack and which ignores the URI's options.
 _FETCH = "import sys, pyarrow.fs; pyarrow.fs.copy_files(*sys.argv[1:])"
 _HEAD_CPUS, _HEAD_GIB = 2, 8
+_GPU = "nvidia.com/gpu"
+# A job starts only when all its pods run, so without a deadline one that cannot be scheduled would hang it.
+_SECONDS_TO_START = 3600
 
 
 @dataclass(frozen=True)
@@ -52,24 +55,39 @@ def _bundle_uri(job: Job, bundle: Bundle) -> str:
     return escaped_uri(f"{place.rstrip('/')}/{bundle.place}.zip{mark}{options}")
 
 
+def _with_account(pod: dict[str, Any], kubernetes: Kubernetes) -> dict[str, Any]:
+    return {"spec": pod | ({"serviceAccountName": kubernetes.service_account} if kubernetes.service_account else {})}
+
+
+def _asking_for(resources: dict[str, Any]) -> dict[str, Any]:
+    return {"resources": {"requests": resources, "limits": resources}}
+
+
 def _pod(job: Job, bundle: Bundle, kubernetes: Kubernetes, resources: dict[str, Any]) -> dict[str, Any]:
-    container: dict[str, Any] = {
-        "image": kubernetes.image,
-        "volumeMounts": [_MOUNT],
-        "resources": {"requests": resources, "limits": resources},
-    }
+    container: dict[str, Any] = {"image": kubernetes.image, "volumeMounts": [_MOUNT]}
     if kubernetes.secret:
         container["envFrom"] = [{"secretRef": {"name": kubernetes.secret}}]
     # Kubernetes replaces $(NAME) in a command, and reads $$ as one dollar sign.
     fetch = [word.replace("$", "$$") for word in (job.python, "-c", _FETCH, _bundle_uri(job, bundle), _ARCHIVE)]
-    pod: dict[str, Any] = {
-        "initContainers": [{"name": "fetch-job", **container, "command": fetch}],
-        "containers": [{"name": "ray", **container, "env": [{"name": "RAY_USAGE_STATS_ENABLED", "value": "0"}]}],
+    # Some clusters refuse an init container that asks for a GPU.
+    without_gpus = {name: amount for name, amount in resources.items() if name != _GPU}
+    variables = {"RAY_USAGE_STATS_ENABLED": "0"}
+    if _GPU not in resources:
+        # A CUDA image would otherwise see all the GPUs of its node.
+        variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+    env = [{"name": name, "value": value} for name, value in variables.items()]
+    pod = {
+        "initContainers": [{"name": "fetch-job", **container, **_asking_for(without_gpus), "command": fetch}],
+        "containers": [{"name": "ray", **container, **_asking_for(resources), "env": env}],
         "volumes": [{"name": _MOUNT["name"], "emptyDir": {}}],
     }
-    if kubernetes.service_account:
-        pod["serviceAccountName"] = kubernetes.service_account
-    return {"spec": pod}
+    return _with_account(pod, kubernetes)
+
+
+def _submitter(kubernetes: Kubernetes) -> dict[str, Any]:
+    """KubeRay's default pod for this has no service account, and so none of its rights to pull the image."""
+    container = {"name": "ray-job-submitter", "image": kubernetes.image, **_asking_for({"cpu": "1", "memory": "1Gi"})}
+    return _with_account({"containers": [container], "restartPolicy": "Never"}, kubernetes)
 
 
 def make_manifest(job: Job, nodes: Nodes, kubernetes: Kubernetes, retries: int) -> tuple[str, Bundle]:
@@ -79,7 +97,7 @@ def make_manifest(job: Job, nodes: Nodes, kubernetes: Kubernetes, retries: int) 
     bundle = make_bundle(job)
     worker: dict[str, Any] = {"cpu": str(cpus), "memory": f"{nodes.memory or 2 + 2 * cpus}Gi"}
     if nodes.gpus:
-        worker["nvidia.com/gpu"] = str(nodes.gpus)
+        worker[_GPU] = str(nodes.gpus)
     cluster = {
         "rayVersion": metadata.version("ray"),
         # The operator makes the token, and keeps it in a Secret.
@@ -108,6 +126,8 @@ def make_manifest(job: Job, nodes: Nodes, kubernetes: Kubernetes, retries: int) 
             "entrypoint": f"sh {COMMAND_FILE}",
             "runtimeEnvYAML": yaml.safe_dump({"working_dir": f"file://{_ARCHIVE}"}).strip(),
             "backoffLimit": retries,
+            "preRunningDeadlineSeconds": max(_SECONDS_TO_START, round(job.resources.wait)),
+            "submitterPodTemplate": _submitter(kubernetes),
             "shutdownAfterJobFinishes": True,
             "rayClusterSpec": cluster,
         },

@@ -9,7 +9,7 @@ import time
 
 import click
 
-from gcs_ray.sweep.ray_session import cluster_node
+from gcs_ray.sweep.execute.ray_session import cluster_node
 
 
 @click.command()

@@ -5,7 +5,6 @@ Ray's client reads the token itself and sends it as a header, so it is never par
 
 import asyncio
 import logging
-import os
 import posixpath
 import signal
 import sys
@@ -16,12 +15,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
-from unittest import mock
 
 from gcs_jobs.bundle import make_bundle
 from gcs_jobs.job import Job, is_uri
-from gcs_ray.errors import InputError, UnfinishedError
-from gcs_ray.progress import say
+from gcs_ray.core.errors import InputError, UnfinishedError
+from gcs_ray.core.overrides import environment
+from gcs_ray.core.progress import say
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails, JobSubmissionClient
@@ -51,7 +50,7 @@ def _client(address: str) -> Iterator["JobSubmissionClient"]:
         logging.getLogger(f"ray.dashboard.modules.{chatty}").setLevel(logging.WARNING)
     try:
         # The client prefers this variable, and then RAY_ADDRESS, to its own argument.
-        with mock.patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):
+        with environment({"RAY_API_SERVER_ADDRESS": address}):
             client = JobSubmissionClient(address)
         yield client
     except AuthenticationError as error:

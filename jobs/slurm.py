@@ -14,8 +14,8 @@ import jinja2
 
 from gcs_jobs.bundle import Bundle, make_bundle
 from gcs_jobs.job import Job, Nodes, is_uri
-from gcs_ray.errors import InputError, UnfinishedError
-from gcs_ray.sweep.run import output_for
+from gcs_ray.core.errors import InputError, UnfinishedError
+from gcs_ray.sweep.store.source import output_for
 
 # Slurm may send its warning up to a minute early, and a job needs time of its own to start and make progress.
 NOTICE_SECONDS, LEAST_MINUTES = 60, 4
@@ -69,7 +69,11 @@ def make_script(job: Job, nodes: Nodes, slurm: Slurm, retries: int) -> Script:
     if slurm.time is not None:
         _check_time(slurm.time)
     # The nodes cannot run from a bucket, so a sweep that writes to one keeps its bundle in the default folder.
-    home = Path(output_for(job.plan.spec, None if is_uri(job.out) else job.out).location).expanduser().absolute()
+    home = (
+        Path(output_for(job.plan.spec, f"runs/{job.stem}" if is_uri(job.out) else job.out).location)
+        .expanduser()
+        .absolute()
+    )
     job = job if is_uri(job.out) else replace(job, out=str(home))
     options = {
         "job-name": job.name,
@@ -101,6 +105,7 @@ def make_script(job: Job, nodes: Nodes, slurm: Slurm, retries: int) -> Script:
         python=job.python,
         nodes=nodes.count,
         cpus=cpus,
+        gpus=nodes.gpus,
         shared_bytes=bundle.unpacked_bytes,
         command=job.command,
         retries=retries,

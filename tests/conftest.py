@@ -1,16 +1,22 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import tomli_w
 from click.testing import CliRunner
+from PIL import Image
 
 from gcs_ray.cli import main
-from gcs_ray.draws import Draws
-from gcs_ray.sweep.plan import make_plan
-from gcs_ray.sweep.spec import parse_spec
+from gcs_ray.core.output import Output
+from gcs_ray.sweep.execute.schedule import Schedule
+from gcs_ray.sweep.execute.worker import Worker
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import parse_spec
+from gcs_ray.sweep.store.rows import RowMaker
 
 TINY = {
     "trials": 3,
@@ -50,19 +56,23 @@ class Sweep:
         ours, theirs = (s.rows().query(f"trial < {up_to}").reset_index(drop=True) for s in (self, other))
         assert ours.trial_id.is_unique
         assert [None if z is None else list(z) for z in ours.z] == [None if z is None else list(z) for z in theirs.z]
-        pd.testing.assert_frame_equal(ours.drop(columns="seconds"), theirs.drop(columns="seconds"), check_exact=True)
+        pd.testing.assert_frame_equal(*(f.drop(columns=["seconds", "run"]) for f in (ours, theirs)), check_exact=True)
 
 
 @pytest.fixture
-def new_sweep(tmp_path, monkeypatch):
-    """Makes sweeps whose runs in this process leave a stand-in for their figures, which take most of the time."""
+def no_figures(monkeypatch):
+    """Runs in this process leave a stand-in for their figures, which take most of the time."""
 
     def draw(location):
-        Path(location, "figures").mkdir(exist_ok=True)
-        Path(location, "figures", "none").touch()
-        return []
+        Output(location).write("figures/none.csv", b"\n")
+        Image.new("L", (1, 1)).save(picture := Output(location).where("figures/none.png"))
+        return [picture]
 
-    monkeypatch.setattr("gcs_analysis.draw_all", draw, raising=False)
+    monkeypatch.setattr("gcs_analysis.draw_all", draw)
+
+
+@pytest.fixture
+def new_sweep(tmp_path, no_figures):
     return lambda name="a": Sweep(tmp_path / name)
 
 
@@ -74,27 +84,41 @@ def sweep(new_sweep):
 @pytest.fixture
 def trials(tmp_path):
     """The rows of a spec, from a worker alone: for tests of the mathematics."""
-    import numpy as np
-
-    from gcs_ray.sweep.group import Batch
-    from gcs_ray.sweep.rows import Tables
-    from gcs_ray.sweep.worker import Worker
 
     def compute(**changes):
-        plan = make_plan(parse_spec({k: v for k, v in (TINY | changes).items() if v is not None}, tmp_path, "test"))
-        worker, tables, count, frames = Worker(plan.groups, "cpu"), Tables(plan), plan.spec.settings.trials, []
-        for index, group in enumerate(plan.groups):
-            everything = np.arange(len(group.ms) * count)
-            for part in np.array_split(everything, 1 if group.one_by_one else -(-len(everything) // group.block)):
-                batch = Batch(index, *np.divmod(part, count))
-                frames.append(tables.rows(batch, worker.run(batch)).to_pandas())
+        plan = make_plan(parse_spec({k: v for k, v in (TINY | changes).items() if v is not None}, tmp_path))
+        labels = {section: {e.key: e.label for e in plan.spec.entries(section)} for section in plan.spec.families}
+        worker, rows, frames = Worker(plan.curves, "cpu"), RowMaker(plan, labels, "test"), []
+        schedule = Schedule(plan, np.ones((len(plan.cell_ids), plan.spec.settings.trials), bool))
+        while batch := schedule.next_for(0, False, 1):
+            results = worker.run(batch)
+            schedule.learn(batch, len(results), 0)
+            frames.append(rows.new(batch[: len(results)], results).to_pandas())
         frame = pd.concat(frames, ignore_index=True)
         assert frame.error.isna().all(), frame.error.dropna().iloc[0]
-        return frame
+        return frame.astype(dict.fromkeys([*labels, "status", "config"], str))
 
     return compute
 
 
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """A folder in which the package in tests/plugin is installed."""
+    source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("installed")
+    shutil.copytree(Path(__file__).parent / "plugin", source, dirs_exist_ok=True)
+    options = "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--disable-pip-version-check"
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", target, source], check=True)
+    return target
+
+
 @pytest.fixture
-def draws():
-    return lambda m, trial=0: Draws(0, m, trial)
+def plugin_spec():
+    return {
+        "trials": 4,
+        "m": [2, 8],
+        "metrics": ["largest_error"],
+        "networks": [{"kind": "waves"}],
+        "measurements": [{"kind": "modulated"}],
+        "signals": [{"kind": "bounded"}],
+        "solvers": [{"kind": "least_squares"}, {"kind": "lm"}],
+    }

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gcs_ray.kinds import measurements
-from gcs_ray.sweep.plan import make_plan
-from gcs_ray.sweep.spec import SECTIONS, read_spec
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import SECTIONS, read_spec
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,6 +6,8 @@ from torch import nn
 
 import gcs_ray
 from gcs_ray import InputError, recover
+from gcs_ray.data.header import MNIST_TEST_IMAGES
+from gcs_ray.data.signals import read_signals
 
 DECODER = gcs_ray.random_decoder([4, 30, 64], signal_shape=(8, 8))
 RNG = np.random.default_rng(0)
@@ -69,7 +71,30 @@ def test_it_says_when_the_fit_is_poor_or_the_signal_undetermined():
     assert recover(DECODER, A[:4], b[0, :4]).status == "underdetermined"
     assert recover(DECODER, A[[0, 1, 2] * 6], b[0, [0, 1, 2] * 6]).status == "underdetermined"
     noisy = b[0] + 0.01 * np.random.default_rng(1).standard_normal(20) / 20**0.5
-    assert [recover(DECODER, A, noisy, noise=n).status for n in (None, 0.01, 1e-3)] == ["converged"] * 2 + ["poor_fit"]
+    statuses = [recover(DECODER, A, noisy, noise=noise).status for noise in (0.01, 1e-3, None)]
+    assert statuses == ["converged", "approximate", "approximate"]
+
+
+@pytest.mark.parametrize("rows", ["gaussian", "fourier"])
+def test_on_real_images_the_estimated_error_is_near_the_true_one(rows):
+    decoder, rng = gcs_ray.pretrained("mnist-sigmoid"), np.random.default_rng(0)
+    images = 1 - read_signals(MNIST_TEST_IMAGES)[:12].reshape(12, 784).astype(float)
+    order = np.argsort(np.hypot(*np.meshgrid(*[np.fft.fftfreq(28)] * 2)).ravel() + 0.3 * rng.random(784))
+    fourier = np.kron(*[np.fft.fft(np.eye(28), norm="ortho")] * 2)[np.union1d(order[:200], 0)]
+    matrix = fourier if rows == "fourier" else rng.standard_normal((200, 784))
+    result = recover(decoder, matrix, images @ matrix.T)
+    ratios = result.estimated_error * np.linalg.norm(images, axis=1) / np.linalg.norm(result.x - images, axis=1)
+    assert set(result.status) == {"approximate"} and 0.75 < np.median(ratios) < 1.33
+    if rows == "fourier":
+        shifted = np.fft.fftshift(np.fft.fft2(images.reshape(-1, 28, 28), norm="ortho"), (1, 2)).reshape(12, 784)
+        assert set(recover(decoder, lambda x: torch.fft.fft2(x, norm="ortho"), shifted).status) == {"poor_fit"}
+
+
+def test_restarts_are_obeyed_on_a_network_without_a_jacobian(trials):
+    torch.manual_seed(0)
+    networks = [{"kind": "module", "module": nn.Sequential(nn.Linear(6, 30), nn.GELU(), nn.Linear(30, 40))}]
+    signals, solvers = [{"kind": "dataset", "data": RNG.random((3, 40))}], [{"kind": "lm", "restarts": 30, "agree": 99}]
+    assert trials(networks=networks, signals=signals, solvers=solvers, m=30).starts.tolist() == [31] * 3
 
 
 @pytest.mark.parametrize("basis", ["pixel", "dct"])

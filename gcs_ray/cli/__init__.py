@@ -4,16 +4,19 @@ from typing import Any
 
 import click
 
-from gcs_ray.cli import inspect, plot, recover, report, run, submit, table, train
-from gcs_ray.errors import InputError, UnfinishedError
+from gcs_ray.cli import inspect, plot, prune, recover, report, run, submit, table, train
+from gcs_ray.core.errors import InputError, UnfinishedError
+from gcs_ray.core.progress import say
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
-        except (InputError, UnfinishedError) as error:
-            click.echo(f"Error: {error}", err=True)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `gcs-ray table OUT | head` expects.
+        except (InputError, UnfinishedError, OSError, MemoryError) as error:
+            say(f"Error: {str(error) or 'out of memory'}")
             context.exit(2 if isinstance(error, InputError) else 1)
 
 
@@ -30,6 +33,7 @@ main.add_command(run.run)
 main.add_command(run.init)
 main.add_command(run.status)
 main.add_command(run.replay)
+main.add_command(prune.prune)
 main.add_command(submit.submit)
 main.add_command(train.train)
 main.add_command(plot.plot)

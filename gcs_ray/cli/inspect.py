@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gcs_ray.cli.network_options import NETWORK_HELP, load_network, network_options
+from gcs_ray.core.errors import command_line_spelling
 
 _COUNT = click.IntRange(min=1)
 
@@ -55,6 +56,7 @@ def _list_option(flag: str, entry: click.ParamType, text: str) -> Callable[..., 
 @click.option("--trials", default=3, type=_COUNT, help="Random draws at each point of a plot.")
 @click.option("--steps", default=50, type=click.IntRange(min=0), help="Steps of ascent for the WDC and RRIC.")
 @click.option("--seed", default=0, type=click.IntRange(min=0), help="Seed of the latents and operators.")
+@command_line_spelling()
 def inspect(**options: Any) -> None:
     """Check a decoder, and measure its coherence and other diagnostics.
 
@@ -65,7 +67,7 @@ def inspect(**options: Any) -> None:
     if options["sampler"] != "uniform" and not options["m"]:
         raise click.UsageError("--sampler has no effect without --m")
 
-    from gcs_ray.inspection import findings
+    from gcs_ray.cli.inspection import findings
 
     request = findings.Request(**{field.name: options.pop(field.name) for field in fields(findings.Request)})
     findings.inspect(load_network(**options), request, click.echo)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gcs_ray.errors import InputError
+from gcs_ray.core.errors import InputError, option
 
 if TYPE_CHECKING:
-    from gcs_ray.networks.decoder import Decoder
+    from gcs_ray.priors.networks.decoder import Decoder
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -20,11 +20,11 @@ NETWORK_HELP = (
 )
 
 
-def sizes(text: str | None, option: str) -> tuple[int, ...] | None:
+def sizes(text: str | None, flag: str) -> tuple[int, ...] | None:
     try:
         return None if text is None else tuple(int(part) for part in text.strip("[]()").replace(",", " ").split())
     except ValueError:
-        raise InputError(f"{option} takes whole numbers with commas, such as 100,1,1, not {text!r}") from None
+        raise InputError(f"{flag} takes whole numbers with commas, such as 100,1,1, not {text!r}") from None
 
 
 def network_options(command: Command) -> Command:
@@ -55,9 +55,10 @@ def load_network(
     device: str = "cpu",
 ) -> "Decoder":
     """A random network is the one that a sweep with seed 0 has."""
-    from gcs_ray.draws import Draws
-    from gcs_ray.kinds.networks import NETWORKS
-    from gcs_ray.kinds.parse import parse
+    from gcs_ray.core.draws import Keys
+    from gcs_ray.core.parse import parse
+    from gcs_ray.core.registry import find_kind
+    from gcs_ray.priors.networks.copies import usable_device
 
     table: dict[str, Any] = {"weights": weights, "weights_key": weights_key, "precision": precision}
     table |= {"latent_shape": sizes(latent_shape, "--latent-shape"), "shape": sizes(shape, "--shape")}
@@ -71,7 +72,13 @@ def load_network(
         table |= {"kind": "module", "factory": network}
     else:
         table |= {"kind": "pretrained", "id": network}
-    entry = parse(NETWORKS[table["kind"]], {field: value for field, value in table.items() if value is not None})
+    given = {field: value for field, value in table.items() if value is not None}
+
+    def spell(field: str) -> str:
+        return "NETWORK" if field in ("id", "factory", "widths") else option(field)
+
+    entry: Any = parse(find_kind("network", table["kind"], "NETWORK"), given, spell=spell)
     if table["kind"] != "module":
-        entry.facts()
-    return entry.decoder(Draws(0, 0, 0).network(0), device)
+        entry.describe()
+    decoder: Decoder = entry.build(Keys.of(0, device=usable_device(device)).split("network"))
+    return decoder

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 
-def _conditions(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+def conditions(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> Any:
     where: dict[str, list[str]] = {}
     for pair in pairs:
         column, equals, value = pair.partition("=")
@@ -17,14 +17,17 @@ def _conditions(_context: click.Context, _option: click.Parameter, pairs: tuple[
 
 outs_argument = click.argument("outs", metavar="OUT...", nargs=-1, required=True)
 threshold_option = click.option(
-    "--threshold", type=float, help="A trial succeeds below this error.  [default: the spec's, or 1e-5]"
+    "--threshold", type=float, help="A trial succeeds if its score is better than this.  [default: the spec's, or 1e-5]"
 )
-on_option = click.option("--on", type=click.Choice(["rre", "latent_rre"]), help="The error that decides success.")
+on_option = click.option("--on", metavar="COLUMN", help="The score that decides success.  [default: rre]")
+all_option = click.option(
+    "--all", "everything", is_flag=True, help="Also the rows that the latest spec does not ask for."
+)
 where_option = click.option(
     "--where",
     metavar="COLUMN=VALUE",
     multiple=True,
-    callback=_conditions,
+    callback=conditions,
     help="Keep only these trials. Repeat it for more values or columns.",
 )
 pool_option = click.option("--pool", metavar="COLUMN", multiple=True, help="Average over this axis. Repeatable.")
@@ -59,13 +62,14 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     help="Repeatable.",
 )
 @into_option
-def plot(outs: tuple[str, ...], formats: tuple[str, ...], into: str | None, **options: Any) -> None:
+@all_option
+def plot(outs: tuple[str, ...], formats: tuple[str, ...], into: str | None, everything: bool, **options: Any) -> None:
     """Draw figures into OUT/figures/, each with a CSV of its numbers.
 
     Draws the spec's figures, or ones that suit the sweep. Any option from --kind to --name asks for
     one figure of your own instead. Several OUTs are drawn together.
     """
-    from gcs_analysis.publish import draw_all
+    from gcs_analysis.plots.publish import draw_all
 
-    for place in draw_all(*outs, formats=formats, into=into, options=given(options)):
+    for place in draw_all(*outs, formats=formats, into=into, options=given(options), everything=everything):
         click.echo(place)

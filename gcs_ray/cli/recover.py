@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from gcs_ray.cli.network_options import NETWORK_HELP, load_network, network_options
-from gcs_ray.errors import InputError, require_choice
+from gcs_ray.core.errors import InputError, command_line_spelling, option, require_choice
 
 _LINES: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE"}
 
 
-def _table(context: click.Context, option: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
+def _table(_context: click.Context, _option: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError:
@@ -20,9 +20,9 @@ def _table(context: click.Context, option: click.Parameter, lines: tuple[str, ..
 
 
 def _check(acquisition: dict[str, Any], out: Path) -> None:
-    for option, needed in (("mask", "basis"), ("scale", "basis"), ("operator_args", "operator")):
-        if option in acquisition and needed not in acquisition:
-            raise click.UsageError(f"--{option.replace('_args', '-arg')} needs --{needed}")
+    for name, needed in (("mask", "basis"), ("centred", "basis"), ("scale", "basis"), ("operator_args", "operator")):
+        if name in acquisition and needed not in acquisition:
+            raise click.UsageError(f"--{name.replace('_args', '-arg')} needs --{needed}")
     if len(acquisition.keys() & {"matrix", "basis", "operator"}) != 1:
         raise click.UsageError("say how the signals were measured, by one of --matrix, --basis and --operator")
     if out.suffix != ".npz":
@@ -37,6 +37,9 @@ def _check(acquisition: dict[str, Any], out: Path) -> None:
 @click.option("--matrix", metavar="FILE", help="A, of shape (m, n), or (B, m, n) for one A a signal.")
 @click.option("--basis", help="A is rows of this orthonormal basis: pixel, dct-2d, dft-2d..., or a file.")
 @click.option("--mask", metavar="FILE", help="Which rows: a mask, or their numbers. Without it, all.")
+@click.option(
+    "--centred/--no-centred", default=None, help="Whether frequency zero is in the middle of mask and spectra."
+)
 @click.option("--scale", type=float, show_default="1", help="A factor on those rows.")
 @click.option("--operator", metavar="FILE.py:NAME", help="A is this linear torch function of signals.")
 @click.option("--operator-arg", "operator_args", callback=_table, help="A keyword argument of it.", **_LINES)
@@ -46,30 +49,35 @@ def _check(acquisition: dict[str, Any], out: Path) -> None:
 @click.option("--set", "settings", callback=_table, help="An option of the solver, such as restarts=3.", **_LINES)
 @click.option("--seed", default=0, help="Seed of the starts.")
 @click.option("--device", default="cpu", help="Where to solve: cpu, cuda, cuda:1...")
+@command_line_spelling()
 def recover(
     measurements: str, out: Path, overwrite: bool, solver: str, settings: dict[str, Any], **options: Any
 ) -> None:
     """Recover signals in a network's range from your own measurements.
 
-    MEASUREMENTS holds b, of shape (m,) or (B, m): an .npy or .npz file (data.npz:name picks one array), an
+    MEASUREMENTS holds b, of shape (m,) or (B, m): a file of arrays (data.mat:name picks one of several), an
     image, or a folder of images. With --basis it may hold whole images or spectra, masked or not.
     """
-    given = {name: options.pop(name) for name in ("matrix", "basis", "mask", "scale", "operator", "operator_args")}
+    given = {
+        name: options.pop(name) for name in ("matrix", "basis", "mask", "centred", "scale", "operator", "operator_args")
+    }
     acquisition = {name: value for name, value in given.items() if value not in (None, {})}
     _check(acquisition, out)
 
+    from gcs_ray.core.parse import parse
+    from gcs_ray.core.registry import find_kind
     from gcs_ray.data.destination import require_writable
     from gcs_ray.data.images import is_image
-    from gcs_ray.kinds.parse import parse
-    from gcs_ray.kinds.solvers import SOLVERS
     from gcs_ray.recovery.files import Measured, describe, write_recovery
     from gcs_ray.recovery.recover import recover as recover_signals
 
-    require_choice("--solver", solver, SOLVERS)
+    known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "name", "version"}
     for name in settings:
-        require_choice("--set", name, SOLVERS[solver].model_fields.keys() - {"kind", "name"})
+        require_choice("--set", name, known)
     source = "images" if Path(measurements).is_dir() or is_image(Path(measurements)) else "measurements"
-    measured = parse(Measured, acquisition | {source: measurements})
+    measured = parse(
+        Measured, acquisition | {source: measurements}, spell=lambda f: "MEASUREMENTS" if f == source else option(f)
+    )
     if out.exists() and measured.is_read_from(out):
         raise InputError(f"{out} is one of the inputs; choose another --out")
     if out.exists() and not overwrite:
@@ -78,7 +86,11 @@ def recover(
 
     settings |= {name: options.pop(name) for name in ("magnitude", "noise", "seed")}
     decoder = load_network(**options)
-    result = recover_signals(decoder, *measured.arguments(decoder.shape), solver, **settings)
+    operator, readings = measured.readings(decoder.info, settings["magnitude"])
+    results = {reading: recover_signals(decoder, operator, b, solver, **settings) for reading, b in readings.items()}
+    reading, result = min(results.items(), key=lambda item: item[1].residual.sum())
+    if reading:
+        click.echo(f"The spectra were taken as {reading}, which fits better than the other convention for centring.")
     write_recovery(result, decoder.shape, out)
     click.echo("\n".join(describe(result)))
-    click.echo(f"x, z, residual, status and iterations are in {out}")
+    click.echo(f"x, z, residual, status, iterations and estimated_error are in {out}")

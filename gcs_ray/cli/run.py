@@ -1,12 +1,15 @@
 """`gcs-ray run`, `init`, `status` and `replay`."""
 
+import os
 import signal
+import sys
 from typing import Any, NoReturn
 
 import click
 
 from gcs_jobs.presets import presets
-from gcs_ray.errors import UnfinishedError, require_choice
+from gcs_ray.core.errors import UnfinishedError, require_choice
+from gcs_ray.core.progress import say
 
 
 def _terminated(number: int, _: object) -> NoReturn:
@@ -28,33 +31,30 @@ def _terminated(number: int, _: object) -> NoReturn:
     default=300,
     help="Seconds to wait for a suitable node.",
 )
+@click.option("--update", is_flag=True, help="Accept changed code, weights or options, and compute the new version.")
 @click.option("--dry-run", is_flag=True, help="Say what is left and what it would cost; write nothing.")
 def run(spec: str, out: str | None, dry_run: bool, **resources: Any) -> None:
     """Start, resume or extend the sweep in SPEC, a TOML file or the name of a preset."""
-    from gcs_ray.sweep.run import output_for
-    from gcs_ray.sweep.run import run as run_sweep
+    from gcs_ray.sweep import run as sweeps
+    from gcs_ray.sweep.execute.ray_session import usable_cpus
 
     if dry_run:
-        from gcs_ray.sweep.estimate import estimate
-        from gcs_ray.sweep.ray_session import usable_cpus
-        from gcs_ray.sweep.spec import read_spec
-
-        parsed = read_spec(spec)
         workers = 1 if resources["local"] else resources["workers"] or usable_cpus()
-        click.echo(estimate(parsed, output_for(parsed, out), resources["gpus"]).describe(workers))
+        click.echo(sweeps.dry_run(spec, out, resources["gpus"], resources["update"]).describe(workers))
         return
     # Ray installs a handler of its own that does the same.
     signal.signal(signal.SIGTERM, _terminated)
     try:
-        summary = run_sweep(spec, out, **resources)
+        summary = sweeps.run(spec, out, **resources)
     except (KeyboardInterrupt, SystemExit) as stop:
-        click.echo("Stopped. What was finished is stored; the same command goes on from there.", err=True)
+        say("Stopped. What was finished is stored; the same command goes on from there.")
         raise SystemExit(128 + (signal.SIGINT if isinstance(stop, KeyboardInterrupt) else signal.SIGTERM)) from None
-    click.echo(
-        "\n".join(["Figures:", *(f"  {figure}" for figure in summary.figures)])
-        if summary.figures
-        else f"Figures are in {summary.out}/figures"
-    )
+    drawn = "\n".join(["Figures:", *(f"  {figure}" for figure in summary.figures)])
+    try:
+        click.echo(drawn if summary.figures else f"Figures are in {summary.out}/figures")
+    except BrokenPipeError:
+        # The sweep is no less complete for that. Python would fail once more when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if summary.failed:
         raise UnfinishedError(
             f"{summary.failed:,} trials failed, and will be tried again by the same command. The first:\n\n"
@@ -74,7 +74,7 @@ def init(preset: str) -> None:
 @click.argument("out")
 def status(out: str) -> None:
     """Trials done, failed and left in OUT, and the ETA. The sweep may be running elsewhere."""
-    from gcs_ray.sweep.status import status as read_status
+    from gcs_ray.sweep.store.status import status as read_status
 
     click.echo(read_status(out))
 
@@ -88,6 +88,9 @@ def replay(out: str, trial_id: str, spec: str | None) -> None:
 
     This runs any code that the sweep's spec names.
     """
+    from gcs_analysis.plots.trial_figure import save_trial
     from gcs_ray.sweep.replay import replay as run_again
 
-    click.echo(run_again(out, trial_id, spec))
+    trial = run_again(out, trial_id, spec)
+    click.echo(trial)
+    click.echo(f"Figure: {save_trial(out, trial_id, trial.truth, trial.estimate, trial.losses, trial.title)}")

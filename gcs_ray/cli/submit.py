@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gcs_jobs.job import Job
 
 _COUNT = click.IntRange(1)
-_PASSED_ON = "workers", "gpus", "wait"
+_RESOURCES = "workers", "gpus", "wait"
 _NODES = "nodes", "cpus_per_node", "gpus_per_node", "memory", "retries"
 # The options that mean nothing to some target.
 _OWN = {
@@ -64,10 +64,13 @@ def _to_slurm(
 ) -> None:
     from gcs_jobs import slurm
     from gcs_jobs.job import Nodes
+    from gcs_ray.core.output import Output
+    from gcs_ray.sweep.store.source import note_source
 
     script = slurm.make_script(job, Nodes(*nodes), slurm.Slurm(**options), retries)
     if not dry_run:
         slurm.stage(script)
+        note_source(job.plan.spec, Output(script.folder.parents[1]))
     if dry_run or print_only:
         click.echo(script.text, nl=False)
         return
@@ -87,7 +90,7 @@ def _to_kuberay(job: "Job", dry_run: bool, nodes: tuple[Any, ...], retries: int,
     click.echo(manifest, nl=False)
 
 
-@click.command(params=[option for option in run.params if option.name in _PASSED_ON])
+@click.command(params=[option for option in run.params if option.name in (*_RESOURCES, "update")])
 @click.argument("spec", required=False)
 @click.option("--to", type=click.Choice(list(_OWN)), default="ray", help="Ray Jobs, Slurm or KubeRay.")
 @click.option("--out", metavar="DIR_OR_URI", help="A folder on the cluster, or an s3:// URI.  [Slurm: runs/SPEC]")
@@ -143,7 +146,7 @@ def submit(
         return _follow(follow, own["address"])
     if spec is None:
         return ray_jobs.stop(stop, own["address"])
-    job = make_job(spec, out, {name: options[name] for name in _PASSED_ON}, python)
+    job = make_job(spec, out, {name: options[name] for name in _RESOURCES}, python, options["update"])
     if to == "ray":
         return _to_ray(job, dry_run, **own)
     nodes = tuple(own.pop(name) for name in _NODES[:-1])

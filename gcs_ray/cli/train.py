@@ -6,14 +6,10 @@ from typing import Any, get_args
 
 import click
 from click.core import ParameterSource
-from pydantic import ValidationError
 
-from gcs_ray.errors import InputError
+from gcs_ray.core.errors import InputError, command_line_spelling, option
+from gcs_ray.core.parse import parse
 from gcs_ray.training.recipe import Recipe
-
-
-def _flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
 
 
 def _sizes(text: str) -> tuple[int, ...]:
@@ -25,7 +21,7 @@ def _sizes(text: str) -> tuple[int, ...]:
 
 def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, field in reversed(Recipe.model_fields.items()):
-        flag, settings = _flag(name), {"default": field.default, "help": field.description}
+        flag, settings = f"--{name.replace('_', '-')}", {"default": field.default, "help": field.description}
         if isinstance(field.default, bool):
             flag += f"/--no-{name}"
         elif isinstance(field.default, tuple):
@@ -47,17 +43,18 @@ def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
 )
 @click.option(
     "--data",
-    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
     show_default="download MNIST",
-    help="An MNIST folder, a folder of images, or an .npy, .npz or IDX file of signals in [0, 1].",
+    help="An MNIST folder, a folder of images, or a file of signals in [0, 1].",
 )
-@click.option("--key", help="Which array of an .npz file.")
+@click.option("--key", help="Which array of a file that holds several.")
 @click.option("--shape", type=_sizes, metavar="N,N", help="Shape of one signal, if the data are flat rows.")
 @_recipe_options
 @click.option("--device", show_default="a GPU if there is one", help="Where to train: cpu, cuda, cuda:1...")
+@command_line_spelling()
 def train(
     out: Path,
-    data: Path | None,
+    data: str | None,
     key: str | None,
     shape: tuple[int, ...] | None,
     device: str | None,
@@ -68,17 +65,13 @@ def train(
     The same command resumes after the last finished epoch.
     """
     invert = options.pop("invert")
-    try:
-        recipe = Recipe(**options)
-    except ValidationError as error:
-        problems = (f"{_flag(str(e['loc'][0]))} {e['input']}: {e['msg'].lower()}" for e in error.errors())
-        raise InputError("; ".join(problems)) from None
+    recipe = parse(Recipe, options)
     for name in ("basis", "strength"):
         is_given = click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
         if is_given and recipe.regulariser == "none":
-            raise InputError(f"{_flag(name)} has no effect without --regulariser authors or paper")
+            raise InputError(f"{option(name)} has no effect without --regulariser authors or paper")
 
-    from gcs_ray.data.arguments import basis_matrix, training_signals
+    from gcs_ray.cli.file_options import basis_matrix, training_signals
 
     matrix = basis_matrix(recipe.basis)
     signals, is_mnist = training_signals(data, key, shape or ())

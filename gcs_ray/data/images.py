@@ -2,11 +2,12 @@
 
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
-from gcs_ray.errors import InputError
+from gcs_ray.core.errors import InputError
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -23,16 +24,32 @@ def images_in(folder: Path) -> list[Path]:
     return sorted(shown, key=lambda path: [unicodedata.normalize("NFC", part) for part in names[path]])
 
 
+def _bits(file: Any) -> int:
+    """The depth of one channel in the file, to the extent that it may be more than Pillow keeps."""
+    if file.format == "TIFF":
+        return int(np.max(file.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1)))
+    arguments = file.tile[0][3] if file.format in ("PNG", "PPM") and file.tile else ""
+    if isinstance(arguments, tuple):  # A PPM's mode and largest value.
+        return arguments[-1].bit_length() if isinstance(arguments[-1], int) else 8
+    return 16 if ";16" in arguments else 8
+
+
 def read_image(path: Path) -> np.ndarray:
     """(H, W) or (H, W, 3), upright, in the file's own number type."""
     try:
         with Image.open(path) as file:
             # A phone's JPEG may carry a preview or a depth map as a second frame.
             frames = 1 if file.format == "MPO" else getattr(file, "n_frames", 1)
+            loses_bits = _bits(file) > 8 and file.mode not in ("I", "F") and not file.mode.startswith("I;16")
             image = ImageOps.exif_transpose(file)
             is_wide_pgm = file.format == "PPM" and file.mode == "I"
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is truncated, damaged or not an image: {error}") from None
+    if loses_bits:
+        raise InputError(
+            f"{path} has more than 8 bits in each of several channels, of which only 8 could be read; "
+            "save it as a grey image of 16 bits, or as an array in an .npy file"
+        )
     if frames > 1:
         raise InputError(f"{path} has {frames} frames; save them as separate images or as one .npy file")
     if image.has_transparency_data and np.asarray(image.convert("RGBA"))[..., 3].min() < 255:

@@ -8,9 +8,9 @@ import urllib.request
 import zlib
 from pathlib import Path
 
-from gcs_ray.errors import InputError
-from gcs_ray.files import write_atomically
-from gcs_ray.progress import say
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.files import write_atomically
+from gcs_ray.core.progress import say
 
 TRAINING_FILE, TEST_FILE = "train-images-idx3-ubyte", "t10k-images-idx3-ubyte"
 URL = f"https://ossci-datasets.s3.amazonaws.com/mnist/{TRAINING_FILE}.gz"
@@ -22,11 +22,6 @@ def mnist_file_in(folder: Path, name: str) -> Path | None:
     spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
     paths = (folder / inner / spelling for inner in ("", "raw", "MNIST/raw") for spelling in spellings)
     return next((path for path in paths if path.is_file()), None)
-
-
-def is_mnist(path: Path) -> bool:
-    """By the file's name, which Fashion-MNIST and other relatives share."""
-    return path.name.replace(".idx", "-idx").removesuffix(".gz") in (TRAINING_FILE, TEST_FILE)
 
 
 def download_mnist(url: str = URL, sha256: str = SHA256) -> Path:

@@ -2,15 +2,15 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gcs_ray.data.arrays import read_array
+from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.pictures import MOST_CHANNELS
+from gcs_ray.data.arrays import as_array, is_nifti, pairs_as_complex, read_array
 from gcs_ray.data.images import images_in, is_image
 from gcs_ray.data.mnist import TEST_FILE, TRAINING_FILE, mnist_file_in
-from gcs_ray.errors import InputError
-
-MOST_CHANNELS = 4
 
 
 def _white(array: np.ndarray, path: Path) -> int:
@@ -33,12 +33,34 @@ def _white(array: np.ndarray, path: Path) -> int:
     )
 
 
-def _read_floats(path: Path, key: str | None) -> np.ndarray:
-    array = read_array(path, key)
+def _as_floats(array: np.ndarray, path: Path) -> np.ndarray:
     if array.dtype.kind in "biu":
-        return array.astype(np.float32) / np.float32(_white(array, path))
+        # A scanner's integers are intensities, with no white.
+        return np.divide(array, np.float32(1 if is_nifti(path) else _white(array, path)), dtype=np.float32)
     single, double = (np.complex64, np.complex128) if array.dtype.kind == "c" else (np.float32, np.float64)
     return array.astype(single if array.itemsize <= np.dtype(single).itemsize else double, copy=False)
+
+
+def _read_floats(path: Path, key: str | None) -> np.ndarray:
+    array = read_array(path, key)
+    if is_nifti(path):  # Its slices, and then its volumes, are counted by the last axes.
+        array = np.ascontiguousarray(np.moveaxis(array.reshape(*array.shape[:2], -1, order="F"), -1, 0))
+    return _as_floats(array, path)
+
+
+def as_signals(value: Any) -> np.ndarray:
+    """An array or tensor, as `read_signals` would give it from a file."""
+    return np.atleast_2d(_as_floats(as_array(value), Path("the array")))
+
+
+def pixel_range(signals: np.ndarray) -> tuple[float, float]:
+    """0 and 1 for 8-bit pixels, whichever of them occur; otherwise the least and largest value, or modulus."""
+    least, most, is_8_bit = np.inf, -np.inf, signals.dtype.kind == "f"
+    for part in np.array_split(signals, min(len(signals), 1 + signals.size // 2**18)):
+        values = abs(part) if part.dtype.kind == "c" else part
+        least, most = min(least, float(values.min())), max(most, float(values.max()))
+        is_8_bit = is_8_bit and bool(abs(255 * values - np.rint(255 * values)).max() < 1e-4)
+    return (0.0, 1.0) if is_8_bit and least >= 0 and 0.5 / 255 < most <= 1 else (least, most)
 
 
 def _read_images(paths: list[Path], key: str | None) -> np.ndarray:
@@ -92,19 +114,45 @@ def _arrange(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
     return None
 
 
-def fit_shape(signals: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
-    """`signals` as (N, *shape), from flat rows, a single signal, or channels at either end."""
-    shape, have = tuple(shape), signals.shape
-    arranged = _arrange(signals, shape)
+def _arrange_any(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+    arranged, whole = _arrange(signals, shape), _core(signals.shape)
     # Rows of the wrong length are not one image merely because they add up to a flat decoder's size.
-    whole = _core(have)
     if arranged is None and not (len(_core(shape)) == 1 and len(whole) == 2 and whole[0] != whole[1]):
-        arranged = _arrange(signals[None], shape)
-    if arranged is not None:
-        return np.ascontiguousarray(arranged).reshape(-1, *shape)
+        return _arrange(signals[None], shape)
+    return arranged
+
+
+def _from_pairs(signals: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray | None:
+    """Real and imaginary parts on an axis of 2: the last, the one after the axis that counts signals, or the first."""
+    axes = [
+        axis for axis in dict.fromkeys((signals.ndim - 1, 1, 0)) if axis < signals.ndim and signals.shape[axis] == 2
+    ]
+    if len(axes) > 1 and axes[0] == 1 and signals.ndim > 2:
+        raise InputError(
+            f"{name} starts with two axes of 2, and either may hold its complex parts; save complex numbers"
+        )
+    found = (_arrange_any(np.atleast_2d(pairs_as_complex(signals, axis)), shape) for axis in axes)
+    return next((arranged for arranged in found if arranged is not None), None)
+
+
+def fit_shape(signals: np.ndarray, shape: tuple[int, ...], name: str, is_complex: bool = False) -> np.ndarray:
+    """`arrange`, as an array of shape (N, *shape)."""
+    return np.ascontiguousarray(arrange(signals, shape, name, is_complex)).reshape(-1, *shape)
+
+
+def arrange(signals: np.ndarray, shape: tuple[int, ...], name: str, is_complex: bool = False) -> np.ndarray:
+    """A view of `signals` with one along each index of its first axis, whose entries are in the order of `shape`.
+
+    They may be flat rows, a single signal, or have channels at either end. If they are to be complex, an axis of 2
+    may hold their parts.
+    """
+    shape, have = tuple(shape), signals.shape
+    arranged = _from_pairs(signals, shape, name) if is_complex and signals.dtype.kind != "c" else None
+    if arranged is not None or (arranged := _arrange_any(signals, shape)) is not None:
+        return arranged
     size, n = math.prod(have[1:]), math.prod(shape)
     if size == n and len(_core(shape)) == 1:
-        hint = "Its output is flat, so the order of the channels is unclear: give the network a `shape`"
+        hint = f"Its output is flat, so the order of the channels is unclear: give the network a {option('shape')}"
     elif size == n:
         hint = "Reshaping would scramble them; transpose them to the decoder's order"
     elif size == 3 * n or n == 3 * size:

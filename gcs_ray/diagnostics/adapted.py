@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from gcs_ray.diagnostics.arguments import require_count, stream
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.diagnostics.arguments import require_count
 from gcs_ray.diagnostics.coherence import local_coherences
-from gcs_ray.errors import InputError
-from gcs_ray.measurements import sampling
-from gcs_ray.measurements.bases import Basis, as_basis
-from gcs_ray.networks.decoder import Decoder, prepare
+from gcs_ray.operators import sampling
+from gcs_ray.operators.bases import Basis, as_basis
+from gcs_ray.priors.networks.decoder import Decoder, prepare
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def adapted_pattern(
     local = local_coherences(decoder, transform, pairs=pairs, seed=seed)
     if not local.sum() > 0:
         raise InputError("the decoder's output holds NaN or does not change with its latent")
-    operator, weights = sampling.adapted(transform, m, stream(seed, m), local)
-    rows = operator.rows[0].numpy()
+    drawn, weights = sampling.adapted_rows(m, Keys.of(seed, m), torch.from_numpy(local))
+    rows = drawn[0].numpy()
     local, mask = local.reshape(decoder.shape), np.isin(np.arange(decoder.n), rows).reshape(decoder.shape)
     return SamplingPattern(local, local**2 / np.square(local).sum(), mask, rows, weights[0].numpy())

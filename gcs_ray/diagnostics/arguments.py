@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.errors import InputError
-from gcs_ray.measurements.operators import Dense, Operator
-from gcs_ray.networks.decoder import Decoder
-from gcs_ray.networks.mlp import MLP
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.operators.matrices import Dense
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.priors.networks.mlp import MLP
 
 
 def require_count(argument: str, value: int, least: int = 1, most: float = math.inf) -> None:
@@ -53,7 +54,7 @@ def as_operator(operator: Operator | Tensor, decoder: Decoder) -> Operator:
         matrix = as_finite("the measurement matrix", operator)
         if matrix.ndim != 2:
             raise InputError(f"the measurement matrix must have shape (m, n), not {tuple(matrix.shape)}")
-        operator = Dense(matrix)
+        operator = Dense(Domain(tuple(matrix.shape[1:])), matrix)
     if operator.shape[1] != decoder.n:
         raise InputError(f"the operator takes {operator.shape[1]} entries, but the decoder's signals have {decoder.n}")
     if operator.batch not in (None, 1):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from gcs_ray.diagnostics.arguments import require_count, require_stack, stream
 from gcs_ray.diagnostics.coherence import coherence_floor, range_basis, row_coherences
 from gcs_ray.diagnostics.spans import pair_spans, span_count
-from gcs_ray.measurements.bases import Basis, as_basis
-from gcs_ray.networks.decoder import Decoder, prepare
-from gcs_ray.networks.mlp import MLP, random_decoder
+from gcs_ray.operators.bases import Basis, as_basis
+from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.priors.networks.mlp import MLP, random_decoder
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, require_count
-from gcs_ray.errors import InputError
-from gcs_ray.measurements.bases import Basis, as_basis
-from gcs_ray.networks.decoder import Decoder, prepare
-from gcs_ray.networks.mlp import MLP
+from gcs_ray.operators.bases import Basis, as_basis
+from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.priors.networks.mlp import MLP
 
 # Singular values below this share of the largest are rounding in float32 weights, not directions.
 RANK_TOLERANCE = 1e-6
@@ -76,7 +77,7 @@ def layer_coherence(weight: Tensor, basis: Basis) -> float:
     return float(row_coherences(range_basis(weight), basis).max())
 
 
-def coherence(decoder: nn.Module | Decoder, basis: str | Tensor = "dct") -> float:
+def coherence(decoder: nn.Module | Decoder, basis: str | Tensor | Basis = "dct") -> float:
     """The upper bound of Berk et al.: the coherence of the range of the last layer.
 
     It bounds the network's coherence when the end is linear. For a ReLU or sigmoid end it describes the layer
@@ -93,9 +94,10 @@ def local_coherences(
 ) -> np.ndarray:
     """For each row, the largest |<U_j, d>| seen over normalised differences d of generated signals."""
     require_count("pairs", pairs)
+    require_count("seed", seed, least=0)
     decoder = prepare(decoder)
     transform = as_basis(basis, decoder.shape)
-    latents = torch.from_numpy(np.random.default_rng(seed).standard_normal((pairs + 1, decoder.k)))
+    latents = Keys.of(seed, device=decoder.device).split("local coherences").normal(pairs + 1, decoder.k)[0]
     largest = torch.zeros(decoder.n, dtype=torch.float64, device=decoder.device)
     step = batch_size(decoder.n)
     with torch.no_grad():

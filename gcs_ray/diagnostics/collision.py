@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, as_layer
-from gcs_ray.errors import InputError
 
 
 @dataclass(frozen=True)

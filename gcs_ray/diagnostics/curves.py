@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.diagnostics.arguments import require_count, require_inside, stream
 from gcs_ray.diagnostics.bounds import spikiness, tail_level, typical_coherence_bound
 from gcs_ray.diagnostics.bracket import typical_coherence
@@ -16,10 +18,9 @@ from gcs_ray.diagnostics.isometry import SPANS, ascended_rric, norm_distortion, 
 from gcs_ray.diagnostics.regions import theorem_widths
 from gcs_ray.diagnostics.spans import affordable, draw_latents, generate, pair_spans, region_spans, span_count
 from gcs_ray.diagnostics.wdc import wdc_deviation
-from gcs_ray.errors import InputError, require_choice
-from gcs_ray.measurements import sampling
-from gcs_ray.measurements.bases import Basis, as_basis
-from gcs_ray.networks.decoder import Decoder, prepare
+from gcs_ray.operators import sampling
+from gcs_ray.operators.bases import Basis, as_basis
+from gcs_ray.priors.networks.decoder import Decoder, prepare
 
 SAMPLERS = ("uniform", "bernoulli", "gaussian")
 TAIL_PROBABILITY = 0.01
@@ -72,11 +73,11 @@ def isometry_curves(
 
     points = []
     for m, trial in product(ms, range(trials)):
-        rng = stream(seed, m, trial)
+        rng, keys = stream(seed, m, trial), Keys.of(seed, m, [trial])
         operator = (
-            sampling.gaussian(decoder.n, m, rng)
+            sampling.gaussian(decoder.info.domain, m, keys)
             if sampler == "gaussian"
-            else getattr(sampling, sampler)(transform, m, rng)
+            else getattr(sampling, sampler)(transform, m, keys)
         ).to(decoder.device, torch.float64)
         values = {
             "Gen-RIP on differences": norm_distortion(operator, pairs),
@@ -135,7 +136,7 @@ def wdc_curves(
     for k, expansion, trial in product(ks, expansions, range(trials)):
         n = max(1, round(k * expansion))
         rng = stream(seed, k, n, trial)
-        found = wdc_deviation(sampling.normal(rng, (n, k), 1.0), variance=1.0, steps=steps, seed=seed)
+        found = wdc_deviation(torch.from_numpy(rng.standard_normal((n, k))), variance=1.0, steps=steps, seed=seed)
         points.append(Point(f"k = {k}, sampled", n / k, trial, found.sampled))
         if steps:
             points.append(Point(f"k = {k}, ascended", n / k, trial, found.ascended))

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import stream
 from gcs_ray.diagnostics.coherence import batch_size
 from gcs_ray.diagnostics.spans import draw_latents, orthonormal, tangents
-from gcs_ray.errors import InputError
-from gcs_ray.networks.decoder import Decoder, prepare
+from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.priors.networks.probe import unfilled_batch_norms
 
 Verdict = Literal["ok", "warning", "failed"]
 Finding = tuple[Verdict, str]
@@ -45,6 +46,8 @@ def _output(decoder: Decoder, z: Tensor) -> Finding:
         return "failed", "it holds NaN or infinity for latents drawn from N(0, I)"
     if (signals == signals[0]).all():
         return "failed", "it is the same for every latent; were the weights loaded?"
+    if unfilled := unfilled_batch_norms(decoder.module):
+        return "failed", f"the BatchNorm layer {unfilled[0]!r} has no running statistics yet; were the weights loaded?"
     values = signals.abs() if decoder.is_complex else signals
     found = (
         f"{'modulus ' if decoder.is_complex else ''}from {values.min():.3g} to {values.max():.3g}, "

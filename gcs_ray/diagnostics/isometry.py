@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.operator import Operator
 from gcs_ray.diagnostics.arguments import as_operator, measure, require_count, stream
 from gcs_ray.diagnostics.ascent import Deviation, ascend
 from gcs_ray.diagnostics.coherence import batch_size
 from gcs_ray.diagnostics.spans import draw_latents, generate, pair_spans, region_spans, span_count
-from gcs_ray.errors import InputError
-from gcs_ray.measurements.operators import Operator
-from gcs_ray.networks.decoder import Decoder, prepare
+from gcs_ray.priors.networks.decoder import Decoder, prepare
 
 SPANS = 20
 CLIMBERS = 8

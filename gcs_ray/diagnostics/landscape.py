@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, as_operator, measure, require_count, stream
 from gcs_ray.diagnostics.coherence import batch_size
 from gcs_ray.diagnostics.regions import theorem_widths
-from gcs_ray.diagnostics.spans import affordable, draw_latents, generate, is_homogeneous
-from gcs_ray.errors import InputError
-from gcs_ray.measurements.operators import Identity, Operator
-from gcs_ray.networks.decoder import Decoder, prepare
+from gcs_ray.diagnostics.spans import affordable, draw_latents, generate
+from gcs_ray.operators import Identity, Operator
+from gcs_ray.priors.networks.decoder import Decoder, prepare
 
 REACH = 1.5
 
@@ -53,7 +53,7 @@ def rho(depth: int) -> float:
 
 
 def _spurious_point(decoder: Decoder, operator: Operator, target: Tensor) -> SpuriousPoint | None:
-    if not is_homogeneous(decoder) or not (depth := len(theorem_widths(decoder)) - 2):
+    if not decoder.info.is_homogeneous or not (depth := len(theorem_widths(decoder)) - 2):
         return None
     # G(-r z*) = r G(-z*), so the loss along the ray is a parabola in r.
     wanted, opposite = measure(operator, generate(decoder, torch.stack([target, -target])))
@@ -78,7 +78,7 @@ def landscape(
         raise InputError("a landscape needs a latent of at least 2 entries")
     points = max(15, math.isqrt(affordable(101**2, decoder.n))) if points is None else points
     require_count("points", points, least=2)
-    operator = as_operator(Identity(decoder.n) if operator is None else operator, decoder)
+    operator = as_operator(Identity(decoder.info.domain) if operator is None else operator, decoder)
     along, across = draw_latents(decoder, stream(seed), 2)
     if target is not None:
         along = as_finite("target", target).flatten().to(decoder.device)

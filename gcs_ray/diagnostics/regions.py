@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import require_count, require_stack, stream
 from gcs_ray.diagnostics.spans import ENTRIES, draw_latents
-from gcs_ray.errors import InputError
-from gcs_ray.networks.decoder import Decoder, prepare
-from gcs_ray.networks.mlp import MLP
+from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.priors.networks.mlp import MLP
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.autograd.functional import jvp
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import require_count
 from gcs_ray.diagnostics.coherence import RANK_TOLERANCE, batch_size, range_basis
-from gcs_ray.errors import InputError
-from gcs_ray.networks.decoder import Decoder
-from gcs_ray.networks.mlp import MLP
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.priors.networks.mlp import MLP
 
 # The numbers that a diagnostic generates unless told otherwise, and the most that one span holds: 128 MB.
 ENTRIES = 2**24
@@ -38,12 +38,6 @@ def generate(decoder: Decoder, latents: Tensor) -> Tensor:
     """G(z) in double precision, a few latents at a time."""
     signals = torch.cat([decoder(part) for part in latents.split(batch_size(decoder.n))])
     return signals.to(torch.promote_types(signals.dtype, torch.float64))
-
-
-def is_homogeneous(decoder: Decoder) -> bool:
-    """Whether the decoder is a ReLU stack with G(t z) = t G(z) for t > 0, as in both papers."""
-    stack = decoder.stack
-    return stack is not None and stack.final != "sigmoid" and all(bias is None for bias in stack.biases)
 
 
 def tangents(decoder: Decoder, z: Tensor, rng: np.random.Generator) -> Tensor:
@@ -91,5 +85,5 @@ def pair_spans(decoder: Decoder, count: int, rng: np.random.Generator) -> Iterat
     for index in range(count):
         previous, current = current, tangents(decoder, latents[index + 1], rng)
         # Without biases G(z) = J(z) z, so the difference of the two signals is in the span already.
-        offset = [] if is_homogeneous(decoder) else [decoder(latents[index : index + 2]).diff(dim=0)]
+        offset = [] if decoder.info.is_homogeneous else [decoder(latents[index : index + 2]).diff(dim=0)]
         yield orthonormal(torch.cat([previous, current, *offset]))

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, as_layer, require_count, require_inside, stream
 from gcs_ray.diagnostics.ascent import Deviation, ascend
-from gcs_ray.errors import InputError
 
 CLIMBERS = 8
 

@@ -1,1 +1,1 @@
-"""Bases, linear operators, and the recovery problems that they pose."""
+"""`[[measurements]]`: each file is the kind of that name."""

@@ -9,18 +9,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
+from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.files import write_atomically
+from gcs_ray.core.inputs import ArrayInput, CodeInput, Input, SignalsInput
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.data.arrays import as_matrix, pairs_as_complex
 from gcs_ray.data.signals import fit_shape
-from gcs_ray.files import write_atomically
-from gcs_ray.kinds.inputs import ArrayFile, BasisOrFile, CodeFile, Input, SignalsFile
-from gcs_ray.kinds.measurements import basis_of
-from gcs_ray.measurements.operators import rows_from_file, subsampled
+from gcs_ray.operators.bases import BasisInput, basis_for
+from gcs_ray.operators.centring import fourier_axes, image_shift_phases, spectra_look_centred
+from gcs_ray.operators.masks import mask_rows
+from gcs_ray.operators.rows import rows_of
 from gcs_ray.recovery.recover import Recovery
 
 _MEANINGS = {
-    "poor_fit": "nothing that was found explains the measurements. Check the scale and order of A and b, and "
-    "the range of the network's output; then try more restarts. If b is noisy, give --noise.",
+    "approximate": "the fit is not exact, and the estimated error comes from measurements that were held out. That is "
+    "to be expected of a real image, which lies outside the network's range, or under noise (give --noise). If "
+    "neither applies, check the order of A's columns and the scale of b, and try --set restarts=99.",
+    "poor_fit": "the fit hardly predicts measurements that were held out, so x is not to be trusted. Either A does "
+    "not describe how b was made (check order, scale and --centred), or the network cannot draw such signals, or "
+    "there are too few measurements for so much noise.",
     "underdetermined": "there are too few independent measurements to single out a signal, so this one may "
     "be wrong however well it fits.",
     "max_iterations": "the solver had not finished; give --set max_iterations=N.",
@@ -33,40 +43,61 @@ class Measured(BaseModel):
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 
-    measurements: ArrayFile | None = None
-    images: SignalsFile | None = None
-    matrix: ArrayFile | None = None
-    basis: BasisOrFile | None = None
-    mask: ArrayFile | None = None
+    measurements: ArrayInput | None = None
+    images: SignalsInput | None = None
+    matrix: ArrayInput | None = None
+    basis: BasisInput | None = None
+    mask: ArrayInput | None = None
+    centred: bool | None = None
     scale: PositiveFloat = 1.0
-    operator: CodeFile | None = None
+    operator: CodeInput | None = None
     operator_args: dict[str, Any] = {}
 
     def is_read_from(self, path: Path) -> bool:
         return any(isinstance(file, Input) and file.path and file.path.samefile(path) for _, file in self)
 
-    def arguments(self, shape: tuple[int, ...]) -> tuple[Any, np.ndarray]:
-        """A and b, for signals of this shape."""
+    def readings(self, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
+        """A; and b under each convention that it may follow, by a description of that if there are several."""
         file = self.measurements or self.images
         assert file
-        b = file.value
-        if self.images and not self.basis:
-            b = b.reshape(len(b), -1)
+        b = file.value.reshape(len(file.value), -1) if self.images and not self.basis else file.value
         if self.operator:
-            return partial(self.operator.value.load(), **self.operator_args), b
+            return partial(self.operator.value.load(), **self.operator_args), {"": b}
         if self.matrix:
-            is_column = b.shape == (*self.matrix.value.shape[-2:-1], 1)
-            return self.matrix.value, b[:, 0] if is_column else b
+            matrix = as_matrix(self.matrix.value, info.n)
+            return matrix, {"": b[:, 0] if b.shape == (*matrix.shape[-2:-1], 1) else b}
+        return self._of_basis(file, info, magnitude)
+
+    def _of_basis(self, file: Input, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
         assert self.basis
-        mask = self.mask.value if self.mask else np.ones(shape, bool)
-        rows = rows_from_file(mask, shape)
-        operator = subsampled(basis_of(self.basis, shape), shape, rows, self.scale)
-        m, n = operator.shape
-        if not self.images and b.ndim <= 2 and (b.shape[-1:] == (m,) or b.size % n):
-            return operator, b
-        # Whole images or spectra, with anything at all in the places that were not measured.
-        whole = fit_shape(b, shape, file.reference).reshape(-1, n)
-        return operator, whole[:, operator.rows.numpy()]
+        b, basis, axes = file.value, basis_for(self.basis, info.domain), fourier_axes(self.basis, info.shape)
+        mask = self.mask.value if self.mask else np.ones(info.shape, bool)
+        rows, saved = (mask_rows(mask, info.shape, self.basis, centred) for centred in (self.centred, False))
+        is_complex, m = (basis.is_complex or info.is_complex) and not magnitude, len(rows)
+        if (
+            is_complex
+            and b.dtype.kind != "c"
+            and b.ndim > 1
+            and (b.shape[-2:] == (m, 2) or (len(b), b.shape[-1]) == (2, m))
+        ):
+            b = pairs_as_complex(b, -1 if b.shape[-2:] == (m, 2) else 0)
+        b = b[:, 0] if b.shape == (m, 1) else b
+        if self.images or b.ndim > 2 or not (b.shape[-1:] == (m,) or b.size % info.n) or m == info.n:
+            # Whole images or spectra, with anything at all in the places that were not measured.
+            b = fit_shape(np.atleast_2d(b), info.shape, file.reference, is_complex).reshape(-1, info.n)
+            b = b[:, saved][0] if file.value.ndim == 1 else b[:, saved]
+        if axes and self.centred is None and b.shape[-1] == m:
+            spectra = np.zeros((*b.shape[:-1], info.n))
+            spectra[..., saved] = abs(b)
+            if spectra_look_centred(spectra, np.isin(np.arange(info.n), saved), axes):
+                raise InputError(
+                    f"{file.reference} seems to have frequency zero in its middle, as after fftshift. If so, give "
+                    f"{option('centred', True)}; if frequency zero is its first entry, give {option('centred', False)}"
+                )
+        operator = rows_of(basis, torch.from_numpy(rows), self.scale)
+        if not (self.centred and is_complex and b.shape[-1] == m):
+            return operator, {"": b}
+        return operator, {"fftshift(fft(ifftshift(x)))": b * image_shift_phases(rows, axes), "fftshift(fft(x))": b}
 
 
 def write_recovery(result: Recovery[np.ndarray], shape: tuple[int, ...], out: Path) -> None:
@@ -80,10 +111,12 @@ def write_recovery(result: Recovery[np.ndarray], shape: tuple[int, ...], out: Pa
 
 
 def describe(result: Recovery[np.ndarray]) -> Iterator[str]:
-    """A line for each signal, then what each worrying status means."""
-    statuses, residuals = np.atleast_1d(result.status, result.residual)
-    for index, (status, residual) in enumerate(zip(statuses, residuals, strict=True)):
-        yield f"signal {index}: {status}, relative residual {residual:.2g}"
+    """A line for each signal, then what each status other than a good fit's means."""
+    statuses, residuals, errors = np.atleast_1d(result.status, result.residual, result.estimated_error)
+    for index, (status, residual, error) in enumerate(zip(statuses, residuals, errors, strict=True)):
+        estimate = "" if np.isnan(error) else f", estimated error {error:.2g}"
+        yield f"signal {index}: {status}, relative residual {residual:.2g}{estimate}"
     for status, count in Counter(statuses).items():
         if status in _MEANINGS:
-            yield f"Warning: {count} of {len(statuses)} {status}: {_MEANINGS[status]}"
+            word = "Note" if status == "approximate" else "Warning"
+            yield f"{word}: {count} of {len(statuses)} {status}: {_MEANINGS[status]}"

@@ -2,36 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.draws import Draws
-from gcs_ray.errors import InputError
-from gcs_ray.kinds.parse import model_of, parse
-from gcs_ray.kinds.solvers import SOLVERS
-from gcs_ray.limits import BATCH_BYTES, working_bytes
-from gcs_ray.measurements.operators import Dense, Function, Identity, Operator
-from gcs_ray.measurements.problems import Fit
-from gcs_ray.networks.decoder import Decoder, prepare
-from gcs_ray.solvers.determined import is_determined
-from gcs_ray.solvers.rules import STATUS_NAMES
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.core.parse import parse
+from gcs_ray.core.precision import full_precision
+from gcs_ray.core.problem import Fit
+from gcs_ray.core.registry import find_kind
+from gcs_ray.core.sizing import CPU_BYTES, working_bytes
+from gcs_ray.core.solver import FINISHED, STATUS_NAMES, Estimate, Solver, checked_estimate
+from gcs_ray.data.arrays import pairs_as_complex
+from gcs_ray.operators import Dense, Function, Identity
+from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.recovery.determined import is_determined
+from gcs_ray.recovery.held_out import held_out_error
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 
-# Without a stated noise level, a fit is poor when it leaves this share of the measurements' norm.
-POOR_FIT = 0.1
+# A relative residual below this is an exact fit, by the precision that the decoder runs in.
+_EXACT = {torch.float64: 1e-5, torch.float32: 1e-4}
 
 
 @dataclass(frozen=True)
 class Recovery(Generic[Array]):
-    """One entry for each row of b, or no batch axis if b had none. Arrays are of b's kind, NumPy or torch,
-    in double precision, and x is shaped as the decoder returns it.
+    """One entry for each row of b, or no batch axis if b had none. Arrays are NumPy's or torch's, as b was.
 
-    `residual` is |A x - b| / |b|. `status` is the solver's (converged, stalled, max_iterations, nan), unless it is
-    "poor_fit", or "underdetermined": too few independent measurements to single out a signal.
+    Attributes:
+        x: The signals, in double precision, and shaped as the decoder returns them.
+        z: Their latents.
+        residual: |A x - b| / |b|.
+        status: "converged" or "stalled" for a fit that is exact or within the declared noise. Otherwise
+            "approximate", "poor_fit", "underdetermined", "max_iterations" or "nan".
+        iterations: Over all starts.
+        estimated_error: For a fit that is not good, its relative error as judged from held-out measurements; else NaN.
     """
 
     x: Array
@@ -39,6 +48,7 @@ class Recovery(Generic[Array]):
     residual: Array
     status: Any
     iterations: Any
+    estimated_error: Array
 
 
 def _numbers(value: object, name: str) -> Tensor:
@@ -58,15 +68,28 @@ def _numbers(value: object, name: str) -> Tensor:
 
 def _operator(given: object, decoder: Decoder) -> Operator:
     if given is None:
-        return Identity(decoder.n)
+        return Identity(decoder.info.domain)
     if isinstance(given, Operator):
-        return given.to(torch.device("cpu"), torch.float64)
+        return given.to("cpu", torch.float64)
     if callable(given):
-        return Function(given, decoder.shape)
+        return Function(given, decoder.shape, is_complex=decoder.is_complex)
     matrix = _numbers(given, "A")
     if matrix.ndim not in (2, 3) or not matrix.numel():
         raise InputError(f"A must have shape (m, {decoder.n}) or (B, m, {decoder.n}), not {tuple(matrix.shape)}")
-    return Dense(matrix)
+    domain = decoder.info.domain if matrix.shape[-1] == decoder.n else Domain((matrix.shape[-1],))
+    return Dense(domain, matrix.contiguous())
+
+
+def _flat_target(target: Tensor, operator: Operator, is_complex: bool) -> Tensor:
+    """b as (m,) or (B, m), from the shape that the operator gives, or with its complex parts on an axis of 2."""
+    layout = getattr(operator, "image_shape", operator.domain.shape if operator.factors() == (None, None) else ())
+    endings = {(operator.m,), layout} - {()}
+    for axis in (-1, 0) if is_complex and not target.is_complex() and target.ndim > 1 else ():
+        paired = target.shape[axis] == 2 and pairs_as_complex(target.numpy(), axis)
+        if paired is not False and any(paired.shape[-len(ending) :] == ending for ending in endings):
+            target = torch.from_numpy(paired)
+            break
+    return target.flatten(-len(layout)) if layout and tuple(target.shape[-len(layout) :]) == layout else target
 
 
 def _problem(decoder: Decoder, operator: Operator, target: Tensor, magnitude: bool, noise: float | None) -> Fit:
@@ -82,24 +105,48 @@ def _problem(decoder: Decoder, operator: Operator, target: Tensor, magnitude: bo
             raise InputError("b is complex, but magnitudes, or a real A on real signals, give real measurements")
         target = target.real
     if is_complex and not target.is_complex():
-        raise InputError("b is real, but the measurements are complex; for their magnitudes give magnitude=True")
+        magnitudes = option("magnitude", True).replace(" = true", "=True")
+        raise InputError(f"b is real, but the measurements are complex; for their magnitudes give {magnitudes}")
     if isinstance(operator, Dense) and operator.batch is None and len(target) == 1:
         # A matrix that serves one trial is not worth folding into the network.
-        operator = Dense(operator.matrix[None])
-    return Fit(operator, target, magnitude, None if noise is None else target.real.new_full([len(target)], noise**2))
+        operator = Dense(operator.domain, operator.matrix[None])
+    return Fit(operator, target, magnitude, None if noise is None else target.real.new_full([len(target)], noise))
 
 
-def _is_poor(residual: np.ndarray, problem: Fit, noise: float | None, decoder: Decoder) -> np.ndarray:
-    if noise is None:
-        return residual > POOR_FIT
+def _is_good(residual: Tensor, problem: Fit, decoder: Decoder) -> Tensor:
     # The noise's norm is within this factor of its expected size, all but once in a few hundred thousand times.
-    margin = 1 + 3.2 / np.sqrt(problem.operator.shape[0])
-    rounding = 1e-5 if decoder.dtype == torch.float64 else 1e-3
-    poor: np.ndarray = (residual - rounding) * problem.loss_at_zero.sqrt().numpy() > margin * noise
-    return poor
+    allowed = 0 if problem.noise is None else (1 + 3.2 / problem.operator.m**0.5) * problem.noise
+    return (residual - _EXACT[decoder.dtype]) * problem.loss_at_zero.sqrt() <= allowed
+
+
+def _judged(solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, keys: Keys) -> tuple[Any, ...]:
+    """The residual, status and estimated error."""
+    residual = (problem.loss(found.x) / problem.loss_at_zero.clamp(min=1e-300)).sqrt()
+    codes = torch.full_like(keys.trial, FINISHED) if found.status is None else found.status
+    status, error = np.array(STATUS_NAMES, dtype=object)[codes.cpu().numpy()], torch.full_like(residual, torch.nan)
+    # Without the prior's range to hold it, any signal can be made to fit.
+    is_good = _is_good(residual, problem, decoder) & solver.stays_in_range
+    if solver.stays_in_range:
+        status[~is_determined(decoder, problem).cpu().numpy()] = "underdetermined"
+    if len(doubtful := (~is_good & residual.isfinite()).nonzero()[:, 0]):
+        own = Estimate(found.x[doubtful], None if found.z is None else found.z[doubtful])
+        held_out = held_out_error(solver, decoder, problem.select(doubtful), own, keys.select(doubtful))
+        error[doubtful], rows = held_out.error, doubtful.cpu().numpy()
+        is_explained = np.isin(status[rows], ("underdetermined", "max_iterations"))
+        is_poor = held_out.is_useless.cpu().numpy() & (
+            (status[rows] != "underdetermined") | (residual[doubtful] > 0.5).cpu().numpy()
+        )
+        status[rows] = np.where(is_poor, "poor_fit", np.where(is_explained, status[rows], "approximate"))
+    status[~residual.isfinite().cpu().numpy()] = "nan"
+    return residual, status, error
+
+
+def solver_of(kind: str, options: dict[str, Any]) -> Solver:
+    return cast(Solver, parse(find_kind("solver", kind, option("solver")), {"kind": kind, **options}, spell=str))
 
 
 @torch.inference_mode(False)
+@full_precision()
 def recover(
     decoder: nn.Module | Decoder,
     A: Any,
@@ -113,46 +160,49 @@ def recover(
     device: str | None = None,
     **options: Any,
 ) -> Recovery[Any]:
-    """Find x = G(z) with A x close to b, or with |A x| close to b if `magnitude`.
+    """Find x = G(z) with A x close to b.
 
-    `A` is a matrix (m, n) or (B, m, n), one of our operators, a linear torch function of signals, or None for the
-    identity. `b` is (m,) or (B, m). `noise`, the expected norm of b's error, judges a fit and saves restarts.
-    `options` are those of the `solver` in a spec, such as restarts=3. Many calls go faster with `prepare(decoder)`.
+    Args:
+        decoder: Any torch module from latents to signals. Many calls go faster with `prepare(decoder)`.
+        A: A matrix (m, n) or (B, m, n), one of our operators, a linear torch function of signals, or None for the
+            identity.
+        b: The measurements, (m,) or (B, m), as an array or a tensor.
+        solver: A kind of solver, as in a spec.
+        latent_shape: The shape of one latent, where the module does not reveal it.
+        magnitude: Fit |A x| to b.
+        noise: The expected norm of one signal's noise, by which its fit is judged.
+        seed: For the solver's random starts.
+        device: Where to compute; by default where the module is.
+        options: The solver's, such as restarts=3.
+
+    Raises:
+        InputError: If the arguments do not fit together.
     """
-    chosen = parse(model_of(SOLVERS, {"kind": solver}, "solver "), {"kind": solver, **options})
+    chosen = solver_of(solver, options)
     if not (isinstance(seed, int) and 0 <= seed < 2**63):
-        raise InputError(f"seed = {seed!r} must be a whole number from 0 to 2**63 - 1")
+        raise InputError(f"{option('seed', seed)} must be a whole number from 0 to 2**63 - 1")
     if noise is not None and not 0 <= noise < np.inf:
-        raise InputError(f"noise = {noise!r} must be a norm: finite, and at least 0")
+        raise InputError(f"{option('noise', noise)} must be a norm: finite, and at least 0")
     decoder = prepare(decoder, latent_shape, device=device)
-    operator, target = _operator(A, decoder), _numbers(b, "b")
-    layout = operator.image_shape if isinstance(operator, Function) else decoder.shape if A is None else ()
-    if layout and tuple(target.shape[-len(layout) :]) == layout:
-        target = target.flatten(-len(layout))
+    operator = _operator(A, decoder)
+    target = _flat_target(_numbers(b, "b"), operator, (operator.is_complex or decoder.is_complex) and not magnitude)
     single = target.ndim == 1
     whole = _problem(decoder, operator, target[None] if single else target, magnitude, noise)
 
-    budget = BATCH_BYTES * (2 if decoder.device.type == "cpu" else 64)
-    parts = []
-    for rows in torch.arange(len(whole), device="cpu").split(
-        max(1, budget // working_bytes(decoder.k, decoder.n, decoder.widths))
-    ):
-        problem = whole.select(rows) if len(rows) < len(whole) else whole
-        starts = [Draws(seed, 0, row).starts.standard_normal((chosen.starts, decoder.k)) for row in rows.tolist()]
-        solution = chosen.solve(decoder, problem, np.array(starts))
-        residual = np.sqrt(solution.loss / problem.loss_at_zero.numpy().clip(min=1e-300))
-        status = STATUS_NAMES[solution.status]
-        if solution.z.size:
-            status[(status != "nan") & ~is_determined(decoder, problem)] = "underdetermined"
-        status[_is_poor(residual, problem, noise, decoder)] = "poor_fit"
-        parts.append((solution.x, solution.z, residual, status, solution.iterations))
+    size = max(1, CPU_BYTES * (2 if decoder.device.type == "cpu" else 64) // working_bytes(decoder.info))
+    solve, parts = chosen.prepare(decoder), []
+    for rows in torch.arange(len(whole), device="cpu").split(size):
+        problem = (whole.select(rows) if len(rows) < len(whole) else whole).to(decoder.device, torch.float64)
+        keys = Keys.of(seed, 0, rows, decoder.device)
+        found = checked_estimate(solve(problem, keys), decoder, len(rows))
+        residual, status, error = _judged(chosen, decoder, problem, found, keys)
+        z = found.x.real[:, :0] if found.z is None else found.z.reshape(len(rows), *decoder.latent_shape)
+        iterations = found.stats.get("iterations", torch.zeros_like(rows))
+        numbers = [found.x.reshape(len(rows), *decoder.returns), z, residual, error, iterations]
+        parts.append([*(part.numpy(force=True) for part in numbers), status])
 
-    x, z, residual, status, iterations = (np.concatenate(column) for column in zip(*parts, strict=True))
-    arrays: list[Any] = [
-        x.reshape(len(x), *decoder.returns),
-        z.reshape(len(z), *decoder.latent_shape) if z.size else z,
-        residual,
-    ]
-    if isinstance(b, Tensor):
-        arrays = [torch.tensor(array, device=b.device) for array in arrays]
-    return Recovery(*(part[0] if single else part for part in (*arrays, status, iterations)))
+    *arrays, iterations, status = (np.concatenate(column) for column in zip(*parts, strict=True))
+    x, z, residual, error = (
+        torch.tensor(array, device=b.device) if isinstance(b, Tensor) else array for array in arrays
+    )
+    return Recovery(*(part[0] if single else part for part in (x, z, residual, status, iterations, error)))

@@ -1,1 +1,1 @@
-"""Solvers: each rule is written once and run by a compiled loop or a batched torch loop."""
+"""`[[solvers]]`: each file is the kind of that name. The loops that the iterative ones share are in engines/."""

@@ -1,41 +1,112 @@
-"""The sparsity baseline of Bora et al., by scikit-learn's coordinate descent. It does not use the decoder."""
+"""The sparsity baseline of Bora et al.: x = `offset` + U'c, where c minimises |A x - b|^2 / 2 + `alpha` |c|_1.
 
-import time
-import warnings
+It is solved by FISTA with adaptive restarts, without a matrix, until the duality gap is small. The prior is not used.
+"""
 
-import numpy as np
-import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Lasso
+from __future__ import annotations
 
-from gcs_ray.measurements.bases import Basis
-from gcs_ray.measurements.problems import Fit, real_view
-from gcs_ray.solvers.descent import Solution, single_pass
-from gcs_ray.solvers.rules import CONVERGED, MAX_ITERATIONS
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import PositiveFloat
+
+from gcs_ray.core.batches import real_view, squared_norms
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.problem import Problem
+from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate, Solver
+from gcs_ray.operators.bases import Basis, BasisInput, basis_on_device, check_basis
+from gcs_ray.solvers._iterative import Iterations
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The duality gap, as a share of the objective, at which a trial ends; and how often it is looked at.
+_GAP, _CHECK_EVERY = 1e-4, 10
+_POWER_ITERATIONS = 15
 
 
-def lasso(problem: Fit, basis: Basis, alpha: float, offset: float, max_iterations: int) -> Solution:
-    """x = offset + U'c, where c minimises |A x - b|^2 / 2 + alpha |c|_1."""
-    began, signals, counts = time.perf_counter(), [], []
-    for trial in torch.arange(len(problem), device="cpu")[:, None]:
-        one = problem.select(trial)
-        m, n = one.operator.shape
-        if not m:  # Bernoulli sampling may keep no row.
-            signals.append(np.full(n, offset))
-            counts.append(0)
-            continue
-        # The real and imaginary parts of row j of A are Re A* e_j and Re A* i e_j.
-        picks = torch.eye(m * (1 + one.target.is_complex()), dtype=torch.float64, device="cpu")
-        picks = torch.view_as_complex(picks.unflatten(1, (m, 2))) if one.target.is_complex() else picks
-        design = basis.forward(one.operator.adjoint(picks[None])[0].real).numpy()
-        target = real_view(one.target - one.operator.forward(torch.full((1, n), offset, dtype=torch.float64)))[0]
-        # scikit-learn takes the mean of the squares, where we take their sum.
-        model = Lasso(alpha / len(design), fit_intercept=False, max_iter=max_iterations)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(design, target.numpy())
-        signals.append(offset + basis.adjoint(torch.from_numpy(model.coef_)).numpy())
-        counts.append(model.n_iter_)
-    iterations = np.array(counts)
-    status = np.where(iterations < max_iterations, CONVERGED, MAX_ITERATIONS)
-    no_latents = np.empty((len(problem), 0))
-    return single_pass(problem, no_latents, np.array(signals), iterations, status, time.perf_counter() - began)
+def _step_sizes(operator: Operator, keys: Keys) -> Tensor:
+    """About 1 / |A|^2, of shape (B, 1). The power method errs low, which the margin makes up for."""
+    vector = keys.split("power method").normal(operator.domain.n)
+    for _ in range(_POWER_ITERATIONS):
+        vector = operator.adjoint(operator.forward(torch.nn.functional.normalize(vector, eps=1e-300))).real
+    return 1 / (1.1 * vector.norm(dim=1, keepdim=True)).clamp(min=1e-300)
+
+
+def _is_optimal(coefficients: Tensor, residual: Tensor, gradient: Tensor, target: Tensor, alpha: float) -> Tensor:
+    objective = squared_norms(residual) / 2 + alpha * coefficients.abs().sum(1)
+    dual = real_view(residual) * (alpha / gradient.abs().amax(1, keepdim=True).clamp(min=alpha))
+    return objective + (dual * (dual / 2 + real_view(target))).sum(1) <= _GAP * objective
+
+
+def fista(
+    operator: Operator, basis: Basis, target: Tensor, alpha: float, max_iterations: int, keys: Keys
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The coefficients (B, n), the iterations and the status."""
+    step, trials = _step_sizes(operator, keys), torch.arange(len(target), device=target.device)
+    found, iterations = step.new_zeros(len(target), basis.n), torch.full_like(trials, max_iterations)
+    status = torch.full_like(trials, MAX_ITERATIONS)
+    coefficients = last_coefficients = found.clone()
+    last_descended, age = found.clone(), torch.zeros_like(step)
+    for iteration in range(max_iterations):
+        residual = operator.forward(basis.adjoint(coefficients)) - target
+        gradient = basis.forward(operator.adjoint(residual).real)
+        if (
+            iteration % _CHECK_EVERY == 0
+            and (done := _is_optimal(coefficients, residual, gradient, target, alpha)).any()
+        ):
+            found[trials[done]], iterations[trials[done]], status[trials[done]] = (
+                coefficients[done],
+                iteration,
+                CONVERGED,
+            )
+            going = (~done).nonzero()[:, 0]
+            state = trials, target, step, age, coefficients, last_coefficients, last_descended, gradient
+            trials, target, step, age, coefficients, last_coefficients, last_descended, gradient = (
+                part[going] for part in state
+            )
+            operator = operator.select(going)
+            if not len(going):
+                break
+        # The gradient is linear, so the step from the extrapolated point is an extrapolation of the last two steps.
+        momentum, descended = age / (age + 3), coefficients - step * gradient
+        ahead = coefficients + momentum * (coefficients - last_coefficients)
+        moved = descended + momentum * (descended - last_descended)
+        new = moved - moved.clamp(-alpha * step, alpha * step)
+        went_uphill = ((ahead - new) * (new - coefficients)).sum(1, keepdim=True) > 0
+        coefficients, last_coefficients, last_descended, age = new, coefficients, descended, (age + 1) * ~went_uphill
+    found[trials] = coefficients
+    return found, iterations, status
+
+
+class LassoSolver(Solver):
+    # Revision 1 was scikit-learn's coordinate descent, which stops elsewhere.
+    revision: ClassVar[int] = 2
+
+    alpha: PositiveFloat = 0.1
+    basis: BasisInput = "pixel"
+    offset: float = 0.0
+    max_iterations: Iterations = 1000
+
+    def _require_real(self, info: PriorInfo) -> None:
+        is_complex = self.basis.startswith("dft") if isinstance(self.basis, str) else self.basis.value.dtype.kind == "c"
+        if info.is_complex or is_complex:
+            raise InputError("the Lasso needs real signals and a real basis")
+
+    def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
+        if not measurement.is_linear:
+            raise InputError(f"it needs linear measurements, which those of kind = {measurement.kind!r} are not")
+        check_basis(self.basis, info.shape)
+        self._require_real(info)
+
+    def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
+        self._require_real(prior.info)
+        fit, basis = problem.as_linear("the Lasso"), prior.remember(basis_on_device, self.basis)
+        offset = torch.full((len(fit), prior.n), self.offset, dtype=torch.float64, device=prior.device)
+        target = fit.target - fit.operator.forward(offset)
+        coefficients, iterations, status = fista(fit.operator, basis, target, self.alpha, self.max_iterations, keys)
+        return Estimate(offset + basis.adjoint(coefficients), None, status, {"iterations": iterations})

@@ -1,61 +1,71 @@
 """Invert a ReLU network from its last layer back (Lei, Jalal, Dhillon and Dimakis).
 
 A positive output is an equation for the layer's input, and a zero is an inequality. Where the equations have full
-rank they settle it. Otherwise a linear program finds one of the inputs that fit.
+rank they settle it. Otherwise a linear program finds one of the inputs that fit. It runs on the CPU.
 """
 
-import time
+from __future__ import annotations
 
-import numpy as np
-from scipy.linalg import lstsq
-from scipy.optimize import linprog
-from scipy.special import logit
+from typing import TYPE_CHECKING, cast
 
-from gcs_ray.errors import InputError
-from gcs_ray.measurements.operators import Identity
-from gcs_ray.measurements.problems import Fit, Problem
-from gcs_ray.networks.decoder import Decoder
-from gcs_ray.solvers.descent import Solution, single_pass
-from gcs_ray.solvers.paths import generate
-from gcs_ray.solvers.rules import CONVERGED, STALLED
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import optimize, torch
+from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.problem import Problem
+from gcs_ray.core.sizing import CPU_BYTES
+from gcs_ray.core.solver import CONVERGED, STALLED, Estimate, Solver
+from gcs_ray.solvers import engines
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gcs_ray.priors.networks.decoder import Decoder
 
 # A recovered activation below this share of the largest is a zero, blurred by rounding.
 _ZERO = 1e-9
 
 
-def invert_layer(weight: np.ndarray, values: np.ndarray, active: np.ndarray, nonnegative: bool) -> np.ndarray:
-    """An h with (W h)_i = values_i on the active rows and (W h)_i <= values_i on the rest, if there is one."""
-    estimate, rank = np.zeros(weight.shape[1]), 0
-    if active.any():
-        estimate, _, rank, _ = lstsq(
-            weight[active], values[active], cond=1e-10, lapack_driver="gelsy", check_finite=False
-        )
-    if rank < weight.shape[1]:
-        bounds = (0 if nonnegative else None, None)
-        found = linprog(
-            np.zeros_like(estimate), weight[~active], values[~active], weight[active], values[active], bounds
-        )
-        estimate = found.x if found.success else estimate
-    return estimate
+def invert_layer(weight: Tensor, values: Tensor, active: Tensor, nonnegative: bool) -> Tensor:
+    """For each row, an h with (W h)_i = values_i on the active units and (W h)_i <= values_i on the rest, if any."""
+    found = torch.linalg.lstsq(weight * active[..., None], (values * active)[..., None], rcond=1e-10, driver="gelsd")
+    inputs: Tensor = found.solution[..., 0].clone()
+    for trial in (found.rank < weight.shape[1]).nonzero()[:, 0]:
+        on, off = active[trial], ~active[trial]
+        constraints = (part.numpy() for part in (weight[off], values[trial, off], weight[on], values[trial, on]))
+        program = optimize.linprog([0] * weight.shape[1], *constraints, (0 if nonnegative else None, None))
+        if program.success:
+            inputs[trial] = torch.from_numpy(program.x)
+    return inputs
 
 
-def layerwise(decoder: Decoder, problem: Problem) -> Solution:
-    stack, began = decoder.stack, time.perf_counter()
-    if not (stack and isinstance(problem, Fit) and isinstance(problem.operator, Identity) and not problem.magnitude):
-        raise InputError("the layerwise solver needs a fully connected ReLU network and the whole signal (A=None)")
-    weights = [weight.cpu().double().numpy() for weight in stack.weights]
-    biases = [0 if bias is None else bias.cpu().double().numpy() for bias in stack.biases]
-    latents = []
-    for signal in problem.target.numpy():
-        values = logit(signal) if stack.final == "sigmoid" else signal
-        for layer in reversed(range(len(weights))):
-            gated = stack.final == "relu" or layer + 1 < len(weights)
-            active = values > _ZERO * abs(values).max() if gated else np.isfinite(values)
-            values = invert_layer(weights[layer], np.where(active, values, 0) - biases[layer], active, layer > 0)
-        latents.append(values)
-    z = np.array(latents)
-    x = generate(decoder, z)
-    target = problem.target.numpy()
-    fits = np.linalg.norm(x - target, axis=1) <= 1e-6 * np.linalg.norm(target, axis=1)
-    steps = np.full(len(z), len(weights))
-    return single_pass(problem, z, x, steps, np.where(fits, CONVERGED, STALLED), time.perf_counter() - began)
+class LayerwiseSolver(Solver):
+    @property
+    def stays_in_range(self) -> bool:
+        return True
+
+    def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
+        if not info.is_relu_stack:
+            raise InputError("it inverts fully connected ReLU networks only")
+        if measurement.kind != "identity" or measurement.is_noisy:
+            raise InputError('it needs the whole signal without noise: a measurement of kind = "identity"')
+
+    def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
+        stack, fit = cast("Decoder", prior).stack, problem.as_linear("the layerwise solver")
+        if not stack or fit.operator.factors() != (None, None):
+            raise InputError("the layerwise solver needs a fully connected ReLU network and the whole signal (A=None)")
+        values, depth = fit.target.cpu(), len(stack.weights)
+        values = values.logit() if stack.final == "sigmoid" else values
+        for layer in reversed(range(depth)):
+            weight, bias = stack.weights[layer].cpu().double(), stack.biases[layer]
+            is_gated = stack.final == "relu" or layer + 1 < depth
+            active = values > _ZERO * values.abs().amax(1, keepdim=True) if is_gated else values.isfinite()
+            values = values.where(active, 0) - (0 if bias is None else bias.cpu())
+            size = max(1, CPU_BYTES // weight.nbytes)
+            parts = zip(values.split(size), active.split(size), strict=True)
+            values = torch.cat([invert_layer(weight, *part, nonnegative=layer > 0) for part in parts])
+        z = values.to(prior.device)
+        x = engines.generate(prior, z)
+        status = torch.where(fit.relative_residual(x) <= 1e-6, CONVERGED, STALLED)
+        return Estimate(x, z, status, {"iterations": torch.full_like(status, depth)})

@@ -1,85 +1,115 @@
 """One stored trial again, in this process, with its pictures and its loss curve."""
 
-import bisect
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
-from gcs_ray.draws import Draws
-from gcs_ray.errors import InputError
-from gcs_ray.output import CELL_ID_LENGTH, FIGURES, LABELS, RUNS, Output
-from gcs_ray.sweep.group import Group
-from gcs_ray.sweep.plan import make_plan
-from gcs_ray.sweep.pool import local_device, one_thread
-from gcs_ray.sweep.spec import Spec, parse_spec, read_spec
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.identity import Identity
+from gcs_ray.core.output import Output
+from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS
+from gcs_ray.metrics._standard import as_real
+from gcs_ray.sweep.execute.columns import as_arrow
+from gcs_ray.sweep.execute.pool import local_device, one_thread
+from gcs_ray.sweep.execute.worker import Worker
+from gcs_ray.sweep.run import SpecSource, load_spec
+from gcs_ray.sweep.spec.curve import Batch, Curve
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import Spec, parse_spec
 
 _COMPARED = ("status", "rre", "latent_rre", "residual", "iterations", "starts")
 
 
 @dataclass(frozen=True)
 class Replay:
+    """`truth` and `estimate` have the signal's shape; of complex ones, the modulus. `losses` is by iteration."""
+
     title: str
     stored: dict[str, Any]
     replayed: dict[str, Any]
-    figure: str
+    truth: np.ndarray
+    estimate: np.ndarray
+    losses: np.ndarray
 
     def __str__(self) -> str:
         lines = [f"{name:12}{self.stored[name]!s:26}{self.replayed.get(name)}" for name in _COMPARED]
-        return "\n".join([self.title, f"{'':12}{'stored':26}replayed", *lines, f"Figure: {self.figure}"])
+        return "\n".join([self.title, f"{'':12}{'stored':26}replayed", *lines])
 
 
 def _stored_row(output: Output, trial_id: str) -> dict[str, Any]:
+    needed = {"trial_id", *LABELS, "m", "trial", "config", "noise", "run", *_COMPARED}
     for name in reversed(output.result_files()):
-        rows = output.read_table(name, ["trial_id", *LABELS, "m", "trial", *_COMPARED])
+        rows = output.read_table(name, needed.__contains__)
         for row in rows.filter(pc.equal(rows["trial_id"], trial_id)).to_pylist():
             return dict(row)
     raise InputError(f"{output.where()} holds no trial {trial_id!r}; the ids are in its results' trial_id column")
 
 
-def _recorded_specs(output: Output, problems: list[str]) -> Iterator[Spec]:
-    for name in reversed(output.files(RUNS)):
-        record = output.read_json(name)
-        try:
-            yield parse_spec(record["spec"], Path(record["folder"]), name)
-        except InputError as error:
-            problems.append(str(error))
+def _relative(value: Any, folder: str) -> Any:
+    """A recorded spec, with the paths that start at its `folder` relative again."""
+    if isinstance(value, Mapping):
+        return {name: _relative(inner, folder) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_relative(inner, folder) for inner in value]
+    return value.removeprefix(f"{folder}/") if isinstance(value, str) else value
 
 
-def _group_of(output: Output, cell_id: str, spec: str | None) -> Group:
+def _recorded_specs(output: Output, run: str | None, problems: list[str]) -> Iterator[Spec]:
+    """That of the `run` first; each from its place beside the output, in case both have moved, and where it was."""
+    newest_first = output.runs()[::-1]
+    for record in sorted(newest_first, key=lambda record: record.get("name") != run):
+        if record.get("has_live_objects"):
+            problems.append("its spec held Python objects, so call gcs_ray.replay(out, trial_id, spec) with that dict")
+            continue
+        folders = [Path(record["folder"])]
+        if output.is_local and "folder_from_output" in record:
+            folders.insert(0, (Path(output.location).expanduser().resolve() / record["folder_from_output"]).resolve())
+        for folder in dict.fromkeys(folders):
+            try:
+                yield parse_spec(_relative(record["spec"], record["folder"]), folder)
+            except InputError as error:
+                problems.append(str(error))
+
+
+def _curve_of(output: Output, stored: Mapping[str, Any], spec: SpecSource | None) -> Curve:
     problems: list[str] = []
-    for candidate in [read_spec(spec)] if spec else _recorded_specs(output, problems):
-        plan = make_plan(candidate)
-        if cell_id in plan.cell_ids:
-            return plan.groups[bisect.bisect_right(plan.first_cells, plan.cell_ids.index(cell_id)) - 1]
+    then = Identity.from_config(stored["config"], stored["noise"])
+    for candidate in [load_spec(spec)] if spec else _recorded_specs(output, stored.get("run"), problems):
+        for curve in make_plan(candidate).curves:
+            if curve.identity.cell_id(stored["m"]) == stored["trial_id"][:CELL_ID_LENGTH]:
+                return curve
+            if curve.identity.revisions["draws"] != then.revisions["draws"] or curve.identity.keys == then.keys:
+                raise InputError(
+                    "the trial was computed by another revision of the draws or of a kind, and only that can repeat "
+                    "it. Install the version that its run's record names, or compute the sweep anew with `run --update`"
+                )
     cause = problems[0] if problems else "the spec, or a file that it names, has changed since"
     raise InputError(f"the trial cannot be rebuilt: {cause}. Give --spec the spec that made it")
 
 
-def replay(out: str | os.PathLike[str], trial_id: str, spec: str | None = None) -> Replay:
-    """An error in the trial is raised, not caught, so that it can be debugged."""
+def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None = None) -> Replay:
+    """Compute one stored trial again. An error in it is raised, not caught, so that it can be debugged.
+
+    Args:
+        out: The sweep's output.
+        trial_id: From its results' column of that name.
+        spec: The spec that made the trial, if it was a dict or its files are no longer where the output says.
+    """
     output = Output(out)
     output.require_sweep()
     stored = _stored_row(output, trial_id)
-    group = _group_of(output, trial_id[:CELL_ID_LENGTH], spec)
-
-    from gcs_analysis.export import render
-    from gcs_analysis.trial_figure import draw_trial
-    from gcs_ray.sweep.trials import recover_trials
-    from gcs_ray.sweep.worker import Worker
-
-    draws = Draws(group.seed, stored["m"], stored["trial"])
+    curve = replace(_curve_of(output, stored, spec), ms=(stored["m"],))
     with one_thread():
-        decoder = Worker([group], local_device(None)).decoder(group, draws)
-        recovered = recover_trials(group, decoder, [draws])
+        batch = Batch(0, np.zeros(1, int), np.array([stored["trial"]]))
+        _, recovered = Worker([curve], local_device(None)).recover(batch, traced=True)
+    (row,) = as_arrow(recovered, np.zeros(1, bool), None).to_pylist()
     title = f"{', '.join(stored[label] for label in LABELS)}, m = {stored['m']}, trial {stored['trial']}"
-    shape = group.facts.shape if group.facts.is_image else (-1,)
-    truth, estimate = recovered.pictures(0)
-    drawing = draw_trial(truth.reshape(shape), estimate.reshape(shape), recovered.history, title)
-    stem = f"{FIGURES}/replay-{trial_id}"
-    output.write(f"{stem}.png", drawing.encode())
-    output.write(f"{stem}.csv", render(drawing.numbers, "csv").encode())
-    return Replay(title, stored, recovered.rows[0], output.where(f"{stem}.png"))
+    truth, estimate = (
+        as_real(x).reshape(curve.info.shape).cpu().numpy() for x in (recovered.truth.x, recovered.estimate.x)
+    )
+    return Replay(title, stored, row, truth, estimate, np.array(row.get("trace") or [], float))

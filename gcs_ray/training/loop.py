@@ -5,7 +5,6 @@ times the squared parameters, and `strength` times the regulariser. A decoder wi
 through a sigmoid all the same, and drops it afterwards: under squared error the regulariser fails.
 """
 
-import hashlib
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -16,14 +15,14 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.files import write_atomically
+from gcs_ray.core.progress import Progress, say
 from gcs_ray.data.destination import require_writable
-from gcs_ray.errors import InputError
-from gcs_ray.files import write_atomically
-from gcs_ray.measurements.bases import Basis, as_basis
-from gcs_ray.networks.copies import usable_device
-from gcs_ray.networks.header import Architecture, read_header
-from gcs_ray.networks.vae import VAE, dump_vae, load_vae
-from gcs_ray.progress import Progress, say
+from gcs_ray.data.header import Architecture, array_digest, read_header
+from gcs_ray.operators.bases import Basis, as_basis
+from gcs_ray.priors.networks.copies import usable_device
+from gcs_ray.priors.networks.vae import VAE, dump_vae, load_vae
 from gcs_ray.training.recipe import Recipe
 from gcs_ray.training.regulariser import add_regulariser_gradient
 
@@ -121,10 +120,6 @@ def _restore(vae: VAE, optimiser: torch.optim.Adam, path: Path) -> None:
     optimiser.load_state_dict(state)
 
 
-def _digest(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
-
-
 def train(
     images: np.ndarray,
     out: Path,
@@ -145,9 +140,9 @@ def train(
         raise InputError(
             f"training data must lie in [0, 1], but span [{images.min():g}, {images.max():g}]; rescale them"
         )
-    record = recipe.model_dump(mode="json", exclude={"epochs"}) | {"data_sha256": _digest(images)}
+    record = recipe.model_dump(mode="json", exclude={"epochs"}) | {"data_sha256": array_digest(images)}
     if basis is not None:
-        record["basis"] = _digest(basis)
+        record["basis"] = array_digest(basis)
     place = usable_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     vae = initial_vae(recipe, images.shape[1:]).to(place)
     optimiser = make_optimiser(vae, recipe)

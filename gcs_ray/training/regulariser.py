@@ -10,7 +10,7 @@ W'W is symmetric.
 import torch
 from torch import Tensor
 
-from gcs_ray.measurements.bases import Basis
+from gcs_ray.operators.bases import Basis
 
 # Columns of W handled at a time, so that the intermediate results of a transform stay in a CPU's cache.
 _BAND = 128

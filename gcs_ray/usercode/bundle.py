@@ -16,14 +16,20 @@ import tokenize
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gcs_ray.errors import InputError, suggest
-from gcs_ray.files import write_atomically
+from gcs_ray.core.errors import InputError, suggest
+from gcs_ray.core.files import write_atomically
+from gcs_ray.usercode.files import file_digest, note_opened, watching
 from gcs_ray.usercode.imports import locate, module_in, own_sources
+from gcs_ray.usercode.syntax import meaning_of
+
+# For each private package, the files that it read when it was imported, with their digests at that time.
+_READ_ON_IMPORT: dict[str, dict[Path, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,14 @@ class Code:
     def reference(self) -> str:
         return f"{self.entry}:{self.name}"
 
-    @property
+    @cached_property
     def digest(self) -> str:
+        """Of what the code does, so that comments, docstrings and layout have no part in it."""
+        meanings = [(place, meaning_of(text)) for place, text in self.sources]
+        return hashlib.sha256(json.dumps([self.reference, meanings]).encode()).hexdigest()
+
+    @cached_property
+    def text_digest(self) -> str:
         return hashlib.sha256(json.dumps([self.reference, self.sources]).encode()).hexdigest()
 
     def load(self) -> Callable[..., Any]:
@@ -68,9 +80,21 @@ class Code:
         return self.reference
 
     def _import(self) -> ModuleType:
-        package = f"gcs_user_{self.digest[:16]}"
-        if self.sources and package not in sys.modules:
-            sys.meta_path.insert(0, _Importer(package, self))
+        package = f"gcs_user_{self.text_digest[:16]}"
+        if any(file_digest(path) != digest for path, digest in _READ_ON_IMPORT.get(package, {}).items()):
+            del _READ_ON_IMPORT[package]
+            for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+                del sys.modules[name]
+        if package not in _READ_ON_IMPORT:
+            if self.sources:
+                sys.meta_path.insert(0, _Importer(package, self))
+            with watching() as read:
+                self._run(package)
+            _READ_ON_IMPORT[package] = read
+        note_opened(_READ_ON_IMPORT[package])
+        return self._run(package)
+
+    def _run(self, package: str) -> ModuleType:
         # A training script that parses its arguments on import gets its defaults, the same in every process.
         arguments, sys.argv = sys.argv, [self.entry]
         try:
@@ -82,7 +106,7 @@ class Code:
             if isinstance(error, ModuleNotFoundError):
                 problem += ". Install it, or if it is yours put it beside the file and name it in an `import`"
             elif isinstance(error, FileNotFoundError | SystemExit):
-                problem += '. Only source travels; keep scripts under `if __name__ == "__main__":`'
+                problem += '. Name its files in `args`, and keep scripts under `if __name__ == "__main__":`'
             problem = problem.replace(f"{package}/", "").replace(f"{package}.", "")
             raise InputError(f"importing {self.entry} failed. {problem}") from error
         finally:

@@ -3,11 +3,12 @@
 import ast
 import importlib.util
 import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from gcs_ray.errors import InputError
+from gcs_ray.core.errors import InputError
 
 _OURS = ("gcs_ray", "gcs_analysis", "gcs_jobs", "__main__")
 _NEVER_TRUE = ("__name__ == '__main__'", "'__main__' == __name__", "TYPE_CHECKING", "typing.TYPE_CHECKING")
@@ -28,6 +29,23 @@ def _folder_of(package: Path) -> Path | None:
     return package if package.is_dir() else package.parent if package.name == "__init__.py" else None
 
 
+def is_library(module: str) -> bool:
+    """Whether a module that has been imported is one that every machine has for itself."""
+    top = module.partition(".")[0]
+    if top == "__main__" or top not in sys.modules:
+        return False
+    package = vars(sys.modules[top])
+    place = package.get("__file__") or next(iter(package.get("__path__", ())), "")
+    if top in _OURS or (place and not place.endswith(".py") and not Path(place).is_dir()):
+        return True
+    return _lies_with_libraries(place) or (top in sys.stdlib_module_names and not place)
+
+
+def _lies_with_libraries(place: str) -> bool:
+    path = Path(place)
+    return bool({"site-packages", "dist-packages"} & {*path.parts}) or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
 def locate(name: str, first: Path, last: Sequence[Path] = ()) -> Path | None:
     """Where a top-level module of the user's lies: None for a library, which every machine has for itself.
 
@@ -45,7 +63,7 @@ def locate(name: str, first: Path, last: Sequence[Path] = ()) -> Path | None:
     if spec is None:
         return local or next(filter(None, (module_in(folder, name) for folder in last)), None)
     place = spec.origin or next(iter(spec.submodule_search_locations or ()), None)
-    if name in sys.stdlib_module_names or not place or {"site-packages", "dist-packages"} & {*Path(place).parts}:
+    if name in sys.stdlib_module_names or not place or _lies_with_libraries(place):
         return None
     if not spec.origin:
         return local or Path(place)

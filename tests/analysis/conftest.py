@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gcs_ray.output import CELLS, LABELS, MANIFEST, PLAN, ROWS, Output
+from gcs_ray.core.output import MANIFEST, PLAN, Output
+from gcs_ray.core.schema import CELLS, LABELS, ROWS
 
 
 class Sweep:

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from gcs_analysis.adaptive import wanted
-from gcs_analysis.adaptive_spec import Adaptive
-from gcs_analysis.intervals import wilson
-from gcs_analysis.transition import crossing
+from gcs_analysis.stats.adaptive import adaptive_trials
+from gcs_analysis.stats.intervals import wilson
+from gcs_analysis.stats.transition import crossing
+from gcs_ray.core.adaptive import Adaptive
 
 MS, TRUTH = np.arange(10, 220, 10), 87
 RATES = expit((MS - TRUTH) / 8)
@@ -19,7 +19,7 @@ def finish(rule, outcomes, ms=MS, deliver=lambda have, want: want):
     """The runner's loop. Returns the final counts and the number of calls that asked for more."""
     have, rounds = np.zeros(len(ms), dtype=int), 0
     while True:
-        want = wanted(rule, ms, [cell[:n] for cell, n in zip(outcomes, have, strict=True)], outcomes.shape[1])
+        want = adaptive_trials(rule, ms, [cell[:n] for cell, n in zip(outcomes, have, strict=True)], outcomes.shape[1])
         if (want <= have).all():
             return want, rounds
         have, rounds = np.maximum(have, deliver(have, want)), rounds + 1
@@ -36,8 +36,8 @@ def test_the_final_trials_depend_on_the_outcomes_alone():
     interrupted, _ = finish(rule, outcomes, deliver=lambda have, want: have + rng.integers(0, 40, len(have)))
     order = rng.permutation(len(MS))
     np.testing.assert_array_equal(interrupted, counts)
-    np.testing.assert_array_equal(wanted(rule, MS, outcomes, 400), counts)
-    np.testing.assert_array_equal(wanted(rule, MS[order], outcomes[order], 400), counts[order])
+    np.testing.assert_array_equal(adaptive_trials(rule, MS, outcomes, 400), counts)
+    np.testing.assert_array_equal(adaptive_trials(rule, MS[order], outcomes[order], 400), counts[order])
     assert rounds <= 10
 
 
@@ -46,7 +46,7 @@ def test_coverage_and_cost_under_the_rule():
     found, costs, covered = [], [], []
     for _ in range(repeats):
         outcomes = draws(rng, 600)
-        counts = wanted(rule, MS, outcomes, 600)
+        counts = adaptive_trials(rule, MS, outcomes, 600)
         wins = wins_of(outcomes, counts)
         low, high = wilson(wins, counts)
         found.append(crossing(MS, wins, counts, adaptive=True))
@@ -74,7 +74,7 @@ def test_a_precision_out_of_reach_ends_at_the_cap(ms):
     rates = np.full(1, 0.5) if len(ms) == 1 else (ms > 30).astype(float)
     counts, _ = finish(Adaptive(precision=0.5), draws(np.random.default_rng(0), 50, rates), ms)
     assert counts.max() == counts[ms == 40] == 50
-    assert wanted(Adaptive(precision=1), ms, [np.array([])] * len(ms), cap=2).tolist() == [2] * len(ms)
+    assert adaptive_trials(Adaptive(precision=1), ms, [np.array([])] * len(ms), cap=2).tolist() == [2] * len(ms)
 
 
 def test_a_jump_that_the_grid_cannot_resolve_is_left_before_the_cap():

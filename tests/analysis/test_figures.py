@@ -15,7 +15,7 @@ from scipy import stats
 
 from gcs_analysis import Figure, draw, draw_all, load
 from gcs_ray.cli import main
-from gcs_ray.errors import InputError
+from gcs_ray.core.errors import InputError
 
 WON, LOST = 1e-9, 0.5
 
@@ -33,7 +33,7 @@ def test_curves_show_the_geometric_mean_its_envelope_and_the_trials(sweep):
     dots, line = ax.lines
     mean, sd = stats.gmean(list(errors.values()), axis=1), stats.gstd(list(errors.values()), axis=1)
     np.testing.assert_allclose(line.get_xydata(), np.c_[[20, 40], mean])
-    np.testing.assert_allclose(dots.get_ydata(), errors[20] + errors[40])
+    np.testing.assert_allclose(sorted(map(tuple, dots.get_xydata())), sorted((m, e) for m in errors for e in errors[m]))
     corners = np.unique(ax.collections[0].get_paths()[0].vertices[:, 1])
     np.testing.assert_allclose(corners, np.sort([*(mean / sd), *(mean * sd)]))
     assert ax.get_yscale() == "log"
@@ -148,7 +148,7 @@ def test_the_plot_command(sweep):
         ("--name", "../up"): "name = '../up'",
         ("--kind", "phase"): "needs two axes",
         ("--kind", "images"): "no trial kept an image",
-        ("--y", "m"): "is not a score",
+        ("--y", "m"): "y = 'm' is not known",
         ("--y", "psnr"): "no trial has a value of psnr",
         ("--where", "m=7"): "no trial has m = 7",
     }.items():

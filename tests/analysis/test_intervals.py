@@ -4,39 +4,29 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from gcs_analysis import intervals
-from gcs_analysis.transition import crossing
+from gcs_analysis.stats import intervals
+from gcs_analysis.stats.transition import crossing
 
 MS = np.arange(10.0, 220, 10)
 
 
 def test_wilson_and_mcnemar_agree_with_scipy():
-    for wins, n in [(0, 7), (3, 20), (20, 20), (1, 1), (617, 1000)]:
-        expected = stats.binomtest(wins, n).proportion_ci(0.9, "wilson")
+    for wins, n in [(0, 7), (3, 20), (5, 20), (20, 20), (1, 1), (617, 1000)]:
+        test = stats.binomtest(wins, n)
+        low, high = test.proportion_ci(0.9, "wilson")
+        exact_low, exact_high = test.proportion_ci(0.84, "exact")
+        expected = min(low, exact_low), max(high, exact_high)
         np.testing.assert_allclose(intervals.wilson(np.array(wins), np.array(n), 0.9), expected, atol=1e-12)
-        assert intervals.mcnemar(wins, n - wins) == pytest.approx(stats.binomtest(wins, n).pvalue)
+        assert intervals.mcnemar(wins, n - wins) == pytest.approx(test.pvalue)
     assert intervals.mcnemar(0, 0) == 1
 
 
-def test_wilson_coverage():
-    wins, rates = np.arange(21), np.linspace(0.02, 0.98, 49)[:, None]
-    low, high = intervals.wilson(wins, np.full(21, 20))
-    coverage = (stats.binom.pmf(wins, 20, rates) * ((low <= rates) & (rates <= high))).sum(axis=1)
-    assert coverage.mean() == pytest.approx(0.95, abs=0.01)
-    assert coverage.min() > 0.91
-
-
-@pytest.mark.parametrize("failing", [0.0, 0.3])
-def test_coverage_of_mean_and_sd_of_log_errors(failing):
-    """With failures the log errors have two modes, 18 apart."""
-    rng, repeats, n = np.random.default_rng(0), 4000, 40
-    logs = rng.normal(size=(repeats, n)) + 18 * (rng.random((repeats, n)) < failing)
-    count, mean, sd = intervals.moments(logs.ravel(), np.repeat(np.arange(repeats), n), repeats)
-    low, high = intervals.student(count, mean, sd)
-    assert np.mean((low <= 18 * failing) & (18 * failing <= high)) == pytest.approx(0.95, abs=0.02)
-    low, high = intervals.sd_interval(count, sd, stats.kurtosis(logs, axis=1, fisher=False))
-    true_sd = np.sqrt(1 + 18**2 * failing * (1 - failing))
-    assert np.mean((low <= true_sd) & (true_sd <= high)) == pytest.approx(0.95, abs=0.025)
+@pytest.mark.parametrize("n", [10, 13, 20, 50, 200])
+def test_the_success_rate_is_covered_at_every_rate(n):
+    wins, rates = np.arange(n + 1), np.linspace(0.001, 0.999, 999)[:, None]
+    low, high = intervals.wilson(wins, np.full(n + 1, n))
+    coverage = (stats.binom.pmf(wins, n, rates) * ((low <= rates) & (rates <= high))).sum(axis=1)
+    assert coverage.min() >= 0.92
 
 
 @pytest.mark.parametrize("chances", [(0.3, 0.1, 0.6), (0.15, 0.15, 0.7)])

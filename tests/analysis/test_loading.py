@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from gcs_analysis import load, select, summarise
-from gcs_ray.errors import InputError
-from gcs_ray.output import Output
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.output import Output
 
 
 def test_rows_equal_those_of_plain_pandas_and_config_becomes_columns(sweep):
@@ -60,17 +60,17 @@ def test_a_renamed_entry_keeps_its_trials(sweep):
 def test_files_merged_while_they_are_read_lose_nothing(sweep, monkeypatch):
     for m in (20, 40, 60):
         sweep.cell(m, [0.1, 0.2]).write(f"part-{m}")
-    read = Output.read
+    read = Output.read_table
 
-    def merging(output, name):
+    def merging(output, name, columns=None):
         if name.endswith("part-40.parquet") and output.exists(name):
             for m in (20, 40, 60):
                 sweep.cell(m, [0.1, 0.2])
                 output.delete(f"results/part-{m}.parquet")
             sweep.write("merged")
-        return read(output, name)
+        return read(output, name, columns)
 
-    monkeypatch.setattr(Output, "read", merging)
+    monkeypatch.setattr(Output, "read_table", merging)
     assert list(load(sweep.path)["m"]) == [20, 20, 40, 40, 60, 60]
 
 
@@ -99,9 +99,9 @@ def test_wrong_input_is_named(sweep, tmp_path):
 
 def test_importing_is_cheap_and_nothing_loads_torch_or_ray():
     script = """
-import sys, gcs_analysis, gcs_analysis.adaptive_spec
+import sys, gcs_analysis
 assert not {"numpy", "pandas", "matplotlib"} & set(sys.modules)
-import gcs_analysis.adaptive
+import gcs_analysis.stats.adaptive
 assert "pandas" not in sys.modules
 for name in gcs_analysis.__all__:
     getattr(gcs_analysis, name)

@@ -7,8 +7,9 @@ from click.testing import CliRunner
 from scipy import stats
 
 from gcs_analysis import compare, diagnose, load, render, summarise, transitions
+from gcs_analysis.stats.intervals import wilson
 from gcs_ray.cli import main
-from gcs_ray.errors import InputError
+from gcs_ray.core.errors import InputError
 
 WON, LOST = 1e-9, 0.5
 
@@ -17,10 +18,10 @@ def test_the_summary_agrees_with_scipy(sweep):
     errors = np.random.default_rng(0).lognormal(-10, 3, 25)
     row = summarise(load(sweep.cell(20, list(errors)).write()), threshold=1e-4, confidence=0.9).iloc[0]
     assert (row["gmean"], row["gsd"]) == pytest.approx((stats.gmean(errors), stats.gstd(errors)))
-    expected = np.exp(stats.ttest_1samp(np.log(errors), 0).confidence_interval(0.9))
-    assert (row["gmean_low"], row["gmean_high"]) == pytest.approx(expected)
-    expected = stats.binomtest(int((errors < 1e-4).sum()), 25).proportion_ci(0.9, "wilson")
-    assert (row["success_low"], row["success_high"]) == pytest.approx(expected)
+    low, high = stats.ttest_1samp(np.log(errors), 0).confidence_interval(0.9)
+    assert 0 <= low - np.log(row["gmean_low"]) < 0.15 * (high - low)
+    assert 0 <= np.log(row["gmean_high"]) - high < 0.15 * (high - low)
+    assert (row["success_low"], row["success_high"]) == pytest.approx(wilson((errors < 1e-4).sum(), np.array(25), 0.9))
     assert row["gsd_low"] < row["gsd"] < row["gsd_high"]
 
 
@@ -73,6 +74,13 @@ def test_a_paired_comparison_agrees_with_scipy(sweep):
     only_a, only_b = ((a < 1e-5) & (b >= 1e-5)).sum(), ((b < 1e-5) & (a >= 1e-5)).sum()
     assert (row["pairs"], row["only_a"], row["only_b"]) == (30, only_a, only_b)
     assert row["p_value"] == pytest.approx(stats.binomtest(only_a, only_a + only_b).pvalue)
+    assert row["ratio"] == pytest.approx(stats.gmean(a / b)) and np.isnan(row["ratio_low"])
+
+
+def test_under_noise_the_ratio_of_errors_has_students_interval(sweep):
+    a, b = np.random.default_rng(0).lognormal(-3, 0.3, (2, 30))
+    sweep.cell(20, list(a), solver="a", true_residual=0.1).cell(20, list(b), solver="b", true_residual=0.1)
+    row = compare(load(sweep.write()), "solver", "a", "b").squeeze()
     expected = np.exp(stats.ttest_rel(np.log(a), np.log(b)).confidence_interval())
     assert (row["ratio_low"], row["ratio_high"]) == pytest.approx(expected)
 

@@ -199,7 +199,7 @@ def stored(out):
 
 def rows(out):
     """Straight from the files, so that a trial stored twice shows."""
-    frame = pd.read_parquet(Path(out, "results")).drop(columns="seconds")
+    frame = pd.read_parquet(Path(out, "results")).drop(columns=["seconds", "run"])
     return frame.sort_values("trial_id", ignore_index=True)
 
 

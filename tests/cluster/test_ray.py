@@ -19,32 +19,32 @@ from .servers import free_ports
 FAKE_GPUS = """
 import json, os, sys
 import ray
-from gcs_ray.sweep import ray_pool
-from gcs_ray.sweep.ray_session import ray_session
+from gcs_ray.sweep.execute import ray_pool
+from gcs_ray.sweep.execute.ray_session import ray_session
 
 
 class Actor:
-    def __init__(self, groups, gpus):
+    def __init__(self, curves, gpus):
         self.share = gpus
 
-    def hardware(self):
-        return {f"actor {os.getpid()}": [len(ray.get_gpu_ids()), self.share]}
+    def introduce(self):
+        return {f"actor {os.getpid()}": [len(ray.get_gpu_ids()), self.share]}, "node", 0
 
 
 ray_pool.DecoderActor = Actor
 with ray_session(sys.argv[1], None, 0):
     for gpus in (0.5, None):
         pool = ray_pool.RayPool([], None, gpus, 100, 300)
-        while len(pool.hungry()) < ray_pool.IN_FLIGHT * pool.size:
-            pool.collect()
+        while len(pool.free_places()) < pool.size:
+            pool.collect(0, print)
         actors = [value for key, value in pool.hardware.items() if key.startswith("actor")]
-        print(json.dumps({"actors": actors, "on_gpu": all(on_gpu for _, on_gpu in pool.hungry())}))
+        print(json.dumps({"actors": actors, "on_gpu": all(on_gpu for _, on_gpu in pool.free_places())}))
         pool.close()
 """
 READ_BACK = """
 import sys
 import gcs_analysis, pyarrow.fs
-from gcs_ray.output import escaped_uri
+from gcs_ray.core.output import escaped_uri
 
 gcs_analysis.load(sys.argv[1])[["trial_id", "rre"]].to_parquet("loaded.parquet")
 pyarrow.fs.copy_files(escaped_uri(sys.argv[1]), "copy")

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.data.arrays import read_array
+from gcs_ray.data.header import MNIST_TEST_IMAGES
 from gcs_ray.data.signals import fit_shape, read_signals
-from gcs_ray.errors import InputError
-from gcs_ray.networks.header import MNIST_TEST_IMAGES
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 6, 7, 3), dtype=np.uint8)
 GREY = np.ascontiguousarray(COLOUR[..., 0])
@@ -47,12 +47,12 @@ def test_arrays_come_back_as_stored_in_native_order(tmp_path):
         ("a.npy", lambda p: p.write_bytes(b""), None, "truncated"),
         ("a.npy", lambda p: (np.save(p, GREY), p.write_bytes(p.read_bytes()[:-4])), None, "truncated"),
         ("a.npz", lambda p: (np.savez(p, GREY), p.write_bytes(p.read_bytes()[:-40])), None, "truncated"),
-        ("a.npz", lambda p: np.savez(p, images=GREY, labels=[1]), None, "images, labels.*key"),
+        ("a.npz", lambda p: np.savez(p, images=GREY, labels=[1]), None, "images, labels.*a.npz:images"),
         ("a.npz", lambda p: np.savez(p, images=GREY), "image", "Did you mean 'images'"),
-        ("a.npy", lambda p: np.save(p, GREY), "x", "is not"),
+        ("a.npy", lambda p: np.save(p, GREY), "x", "holds one"),
         ("a.idx", lambda p: p.write_bytes(idx(GREY)[:-1]), None, "truncated"),
         ("a.gz", lambda p: p.write_bytes(gzip.compress(idx(GREY))[:-9]), None, "truncated"),
-        ("a.csv", lambda p: p.write_text("1,2"), None, "must be an .npy"),
+        ("a.doc", lambda p: p.write_text("1,2"), None, "one of these kinds"),
         ("a.png", lambda p: p.write_text("<html>"), None, "not an image"),
         ("a.png", lambda p: Image.new("RGBA", (2, 2), (9, 9, 9, 128)).save(p), None, "transparent"),
         ("a.tif", lambda p: (i := Image.new("L", (2, 2))).save(p, append_images=[i]), None, "2 frames"),
@@ -178,7 +178,7 @@ def test_signals_take_the_decoders_shape_pixel_for_pixel(given, expected):
     [
         (GREY, (7, 6), "scramble"),
         (COLOUR, (3, 7, 6), "scramble"),
-        (COLOUR, (126,), "give the network a `shape`"),
+        (COLOUR, (126,), "give the network a shape"),
         (COLOUR, (1, 6, 7), "colour"),
         (GREY.reshape(5, 42).T, (42,), "first axis"),
         (GREY.reshape(5, 42), (210,), "Resize"),

@@ -9,7 +9,7 @@ from torch import nn
 
 import gcs_ray
 from gcs_ray import MLP, InputError, diagnostics, random_decoder
-from gcs_ray.measurements.bases import as_basis
+from gcs_ray.operators.bases import as_basis
 
 
 def normal(seed, *shape):

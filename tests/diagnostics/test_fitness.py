@@ -40,6 +40,8 @@ def complaints(module):
 
 def test_a_dcgan_in_train_mode_is_fit():
     module = dcgan().train()
+    assert complaints(module) == [("output", "failed")], "its BatchNorm has seen no data yet"
+    module(torch.randn(16, 6, 1, 1))
     assert complaints(module) == []
     assert module.training
 

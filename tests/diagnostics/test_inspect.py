@@ -19,7 +19,9 @@ from torch import nn
 def colour(**norm):
     torch.manual_seed(0)
     first, last = nn.ConvTranspose2d(6, 8, 4), nn.ConvTranspose2d(8, 3, 4, 2, 1)
-    return nn.Sequential(first, nn.BatchNorm2d(8, **norm), nn.ReLU(), last, nn.Tanh())
+    module = nn.Sequential(first, nn.BatchNorm2d(8, **norm), nn.ReLU(), last, nn.Tanh())
+    module(torch.randn(16, 6, 1, 1))
+    return module
 
 def mixing():
     return colour(track_running_stats=False)
@@ -65,7 +67,7 @@ def test_own_convolutional_decoder_and_its_mask(inspect):
     assert mask.shape == probabilities.shape == (3, 8, 8)
     assert probabilities.sum() == pytest.approx(1)
     assert len(rows) == 50
-    assert gcs_ray.subsampled("dft-2d", mask.shape, mask).rows.tolist() == sorted(set(rows))
+    assert gcs_ray.subsampled("dft-2d", mask.shape, mask).outer.rows.tolist() == sorted(set(rows))
 
 
 def test_curves_and_landscape(inspect, tmp_path):

@@ -19,8 +19,8 @@ from gcs_jobs import ray_jobs
 from gcs_jobs.bundle import make_bundle
 from gcs_jobs.job import make_job
 from gcs_ray.cli import main
-from gcs_ray.sweep.plan import make_plan
-from gcs_ray.sweep.spec import read_spec
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import read_spec
 
 AWKWARD = "a b 'c' \"d\" $(touch pwned) `touch pwned` $HOME \\ 100%j {{ é }}\n#SBATCH --next"
 SPEC = """
@@ -84,7 +84,7 @@ def test_a_slurm_script_keeps_its_words_and_runs_a_snapshot(spec, python, tmp_pa
     script = submit(spec, *SLURM, "--out", AWKWARD, "--python", python, "--print")
     assert submit(spec, *SLURM, "--out", AWKWARD, "--python", python, "--print") == script
     folder, words = received("bash", "-c", script)
-    assert words[-2:] == ["--out", str(tmp_path / AWKWARD)]
+    assert words[-4:] == ["--out", str(tmp_path / AWKWARD), "--gpus", "0.0"], "a job without GPUs takes none"
     assert list((tmp_path / AWKWARD / "jobs").iterdir()) == [folder]
     cells = make_plan(read_spec(spec)).cell_ids
     Path("venv/basis.npy").unlink()
@@ -151,7 +151,7 @@ def test_a_bundle_runs_by_itself_and_is_the_same_each_time(spec, tmp_path):
     bundle = make_bundle(job)
     assert make_bundle(job) == bundle
     zipfile.ZipFile(io.BytesIO(bundle.content)).extractall("job")
-    code = "import gcs_ray.sweep.spec as spec; spec.read_spec('spec.toml'); print(spec.find_spec('quickstart'))"
+    code = "from gcs_ray.sweep import run; run.load_spec('spec.toml'); print(run.find_spec('quickstart'))"
     found = subprocess.run([sys.executable, "-c", code], cwd="job", check=True, capture_output=True, text=True)
     assert found.stdout.startswith(str(tmp_path / "job"))
     np.save("venv/basis.npy", -np.eye(8))

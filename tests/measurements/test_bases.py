@@ -5,7 +5,7 @@ import scipy.linalg
 import torch
 
 from gcs_ray import InputError
-from gcs_ray.measurements.bases import as_basis
+from gcs_ray.operators.bases import as_basis
 
 REFERENCES = {
     "dct": lambda x, axes: scipy.fft.dctn(x, 2, axes=axes, norm="ortho"),

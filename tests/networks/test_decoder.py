@@ -6,9 +6,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from gcs_ray.errors import InputError
-from gcs_ray.networks.decoder import prepare
-from gcs_ray.networks.recognise import as_relu_stack
+from gcs_ray.core.errors import InputError
+from gcs_ray.priors.networks.decoder import prepare
+from gcs_ray.priors.networks.recognise import as_relu_stack
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|weight_norm)")
 
@@ -190,6 +190,18 @@ def test_a_forward_that_works_in_place_leaves_the_latent_alone():
     assert torch.equal(z, torch.ones(2, 4))
 
 
+def test_a_class_that_pickles_as_its_base_survives_being_copied():
+    class Doubled(nn.Linear):
+        def forward(self, z):
+            return 2 * super().forward(z)
+
+        def __reduce__(self):
+            return nn.Linear, (3, 8), vars(self)
+
+    module, z = Doubled(3, 8), torch.ones(1, 3)
+    torch.testing.assert_close(prepare(module)(z), module(z))
+
+
 def holding_a_lock():
     module = convolutional()
     module.lock = threading.Lock()
@@ -210,7 +222,7 @@ def holding_a_lock():
         (lambda: Layers(lambda m, z: m.plain(z).T), r"returned shape \(12, 3\)"),
         (lambda: Layers(lambda m, z: m.b(z)), r"is latent_shape = \[4\] right"),
         (lambda: Layers(lambda m, z: m.plain(z.double())), "fixed precision"),
-        (lambda: nn.Conv2d(2, 3, 1), "give latent_shape"),
+        (lambda: nn.Conv2d(2, 3, 1), "give it, as in latent_shape"),
         (holding_a_lock, "cannot be copied"),
     ],
 )

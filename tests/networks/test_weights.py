@@ -1,5 +1,7 @@
 import argparse
+import collections
 import copy
+import datetime
 import io
 import zipfile
 from pathlib import Path
@@ -11,9 +13,9 @@ import torch
 from torch import nn
 
 import gcs_ray
-from gcs_ray.errors import InputError
-from gcs_ray.networks.header import pretrained_path
-from gcs_ray.networks.weights import load_weights
+from gcs_ray.core.errors import InputError
+from gcs_ray.data.header import pretrained_path
+from gcs_ray.priors.networks.weights import load_weights
 
 
 def network(seed, width=6):
@@ -57,7 +59,23 @@ def training_checkpoint(state):
     return saved({"G": state, "D": network(6, width=4).state_dict(), "optimiser": optimiser.state_dict(), **extras})
 
 
+class Settings:
+    """As a framework's configuration, scheduler or logger is."""
+
+    def __init__(self):
+        self.rates, self.device, self.when = collections.defaultdict(list), torch.device("cpu"), datetime.date.today()
+
+
+def npz(state):
+    np.savez(buffer := io.BytesIO(), **{name: tensor.numpy() for name, tensor in state.items()})
+    return buffer.getvalue()
+
+
 WAYS = {
+    "npz": npz,
+    "a framework's checkpoint": lambda state: saved(
+        {"state_dict": prefixed("model.generator.", state), "hyper_parameters": Settings(), "callbacks": {Settings: 1}}
+    ),
     "plain": saved,
     "safetensors": safetensors.torch.save,
     "old format": lambda state: saved(state, _use_new_zipfile_serialization=False),
@@ -129,6 +147,12 @@ def test_modules_whose_names_differ_from_the_files(make_source, make_module, tmp
     assert torch.equal(getattr(module, "module", module)(torch.ones(1, 3)), source(torch.ones(1, 3)))
 
 
+def test_a_wrapper_takes_the_weights_of_the_module_inside_it():
+    wrapper = nn.ModuleDict({"generator": network(1), "end": nn.Tanh()})
+    load_weights(wrapper, saved(network(0).state_dict()), "g.pth")
+    torch.testing.assert_close(wrapper.generator.state_dict(), network(0).state_dict(), rtol=0, atol=0)
+
+
 def test_two_fitting_sets_need_a_key():
     ema, module = network(2).state_dict(), network(1)
     content = saved({"generator": network(0).state_dict(), "generator_ema": prefixed("module.", ema)})
@@ -143,7 +167,7 @@ def test_two_fitting_sets_need_a_key():
 def test_layers_left_over_are_refused_until_the_key_names_the_rest():
     vae = nn.ModuleDict({f"fc{n}": nn.Linear(4, 4) for n in (1, 3, 4)})
     decoder = nn.ModuleDict({f"fc{n}": nn.Linear(4, 4) for n in (3, 4)})
-    with pytest.raises(InputError, match=r'has no fc1\.weight.*key "fc3, fc4"'):
+    with pytest.raises(InputError, match=r"has no fc1\.weight.*weights_key = 'fc3, fc4'"):
         load_weights(decoder, saved(vae.state_dict()), "vae.pt")
     load_weights(decoder, saved(vae.state_dict()), "vae.pt", "fc3, fc4")
     assert torch.equal(decoder.fc4.weight, vae.fc4.weight)
@@ -176,7 +200,7 @@ def test_a_file_from_gcs_ray_train_fills_linear_layers():
         (lambda state: safetensors.torch.save(state)[:-5], "truncated"),
         (lambda state: saved(network(0)), "state_dict"),
         (lambda state: b"", "is empty"),
-        (lambda state: b"<html>Not found</html>", "neither safetensors nor"),
+        (lambda state: b"<html>Not found</html>", "neither safetensors, nor"),
         (lambda state: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )

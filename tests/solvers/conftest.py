@@ -1,13 +1,9 @@
-import numpy as np
 import pytest
 import torch
 
 import gcs_ray
-from gcs_ray.draws import Draws
-from gcs_ray.measurements import observe, sampling
-from gcs_ray.measurements.bases import as_basis
-from gcs_ray.measurements.operators import Dense, Downsample, Identity
-from gcs_ray.measurements.problems import stack
+from gcs_ray import Fit, Keys
+from gcs_ray.operators import Dense, Domain, Downsample, Identity, as_basis, sampling
 
 # widths, end, biases, measurement
 CASES = [
@@ -28,22 +24,30 @@ CASES = [
 
 
 def _instances(widths, final, bias, measurement, count=4, noise=0.0):
+    """The decoder, the batch of problems, each trial's problem by itself, the true signals, and ten starts for each."""
     decoder = gcs_ray.prepare(gcs_ray.random_decoder(widths, final=final, bias=bias, seed=1))
-    rng, n, m = np.random.default_rng(2), widths[-1], 37
-    shared = Dense(sampling.normal(rng, (m, n), m**-0.5))
+    domain, m, keys = decoder.info.domain, 37, Keys.of(2, 0, range(count))
+    shared = Dense(domain, keys.shared().normal(m, domain.n)[0] / m**0.5)
     operators = {
-        "dct": lambda: sampling.uniform(as_basis("dct", (n,)), m, rng),
-        "dft": lambda: sampling.uniform(as_basis("dft", (n,)), m, rng),
-        "bernoulli": lambda: sampling.bernoulli(as_basis("dct3", (n,)), m, rng),
-        "identity": lambda: Identity(n),
-        "shared": lambda: shared,
-        "downsample": lambda: Downsample((8, 8), 2),
+        "dct": lambda keys: sampling.uniform(as_basis("dct", domain.shape), m, keys),
+        "dft": lambda keys: sampling.uniform(as_basis("dft", domain.shape), m, keys),
+        "bernoulli": lambda keys: sampling.bernoulli(as_basis("dct3", domain.shape), m, keys),
+        "identity": lambda _: Identity(domain),
+        "shared": lambda _: shared,
+        "downsample": lambda _: Downsample(Domain((8, 8)), 2),
     }
-    draw = operators.get(measurement, lambda: sampling.gaussian(n, m, rng, "complex" in measurement))
-    truth = decoder(torch.from_numpy(rng.standard_normal((count, widths[0]))))
-    magnitude = "phase" in measurement
-    parts = [observe.linear(x[None], draw(), noise, Draws(0, m, i), magnitude) for i, x in enumerate(truth)]
-    return decoder, stack(parts), parts, truth.numpy(), rng.standard_normal((count, 10, widths[0]))
+    draw = operators.get(measurement, lambda keys: sampling.gaussian(domain, m, keys, "complex" in measurement))
+    truth, magnitude = decoder(keys.split("signal").normal(widths[0])), "phase" in measurement
+
+    def problem_of(trial):
+        operator = draw(own := keys.select(slice(trial, trial + 1)))
+        image = operator.measure(truth[trial : trial + 1])
+        image = image.abs() if magnitude else image
+        error = noise / m**0.5 * own.split("noise").normal(operator.m, is_complex=image.is_complex())
+        return Fit(operator, image + error, magnitude, torch.tensor([noise], dtype=torch.float64))
+
+    parts = [problem_of(trial) for trial in range(count)]
+    return decoder, parts[0].followed_by(parts[1:]), parts, truth, keys.split("starts").normal(10, widths[0])
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def test_phase_retrieval_is_scored_up_to_sign(trials):
 
 
 def test_deconvolution_needs_expanding_channels(trials):
-    networks = [{"kind": "deconvolutional", "side": 3, "expansion": [1, 4]}]
+    networks = [{"kind": "deconvolutional", "side": 3, "expansion": [1, 4], "redraw": True}]
     rows = trials(networks=networks, measurements=[{"kind": "inpaint"}], m=60, trials=12)
     assert (rows[rows.n == 16 * 144].latent_rre < 1e-5).all()
     assert (rows[rows.n == 144].latent_rre > 1e-5).any()
@@ -116,3 +116,10 @@ def test_the_transition_of_figure_1_is_adams(trials):
     success = (rows.rre < 1e-5).groupby([rows.solver, rows.coherence]).mean()
     assert success["adam", low] >= 0.9 and success["adam", high] <= 0.6
     assert (success["lm"] == 1).all()
+
+
+@pytest.mark.parametrize("final", ["relu", "linear"])
+@pytest.mark.parametrize(("widths", "m"), [((10, 100), 60), ((5, 30), 25), ((20, 400), 100)])
+def test_negations_default_step_suits_one_layer(trials, widths, m, final):
+    rows = trials(networks=network(*widths, final=final), solvers=[{"kind": "negation"}], m=m, trials=30)
+    assert (rows.status != "nan").all() and (rows.rre < 1e-5).mean() >= 0.9

@@ -1,21 +1,20 @@
 """Both paths against autograd and torch.optim.Adam, and against each other."""
 
 from dataclasses import replace
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 import gcs_ray
-from gcs_ray.measurements import observe, sampling
-from gcs_ray.measurements.bases import as_basis
-from gcs_ray.measurements.operators import Identity
-from gcs_ray.measurements.problems import Fit
-from gcs_ray.solvers import rules
-from gcs_ray.solvers.batched import BatchedEngine
-from gcs_ray.solvers.compiled.engine import CompiledEngine
-from gcs_ray.solvers.paths import engine_for, generate
+from gcs_ray import Fit, Keys
+from gcs_ray.core.registry import find_kind
+from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS
+from gcs_ray.operators import Domain, Identity, as_basis, sampling
+from gcs_ray.solvers.engines import rules
+from gcs_ray.solvers.engines.batched import BatchedEngine
+from gcs_ray.solvers.engines.choice import engine_for, generate
+from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
 
 RULES = {
     "adam": rules.Adam(70, 1e-2, 0.0, 0.1),
@@ -26,7 +25,7 @@ RULES = {
 
 
 def torch_adam(decoder, problem, start, steps, lr, penalty=0.0, tolerance=0.0):
-    z = torch.tensor(start[None], requires_grad=True)
+    z = start[None].clone().requires_grad_()
     optimiser, losses = torch.optim.Adam([z], lr), []
     while True:
         optimiser.zero_grad()
@@ -39,28 +38,28 @@ def torch_adam(decoder, problem, start, steps, lr, penalty=0.0, tolerance=0.0):
 
 
 def last(engine, problem, starts):
-    return engine.descend(np.array([len(problem) - 1]), starts[-1:, 0])
+    return engine.descend(torch.tensor([len(problem) - 1]), starts[-1:, 0])
 
 
 @pytest.mark.parametrize("engine", [CompiledEngine, BatchedEngine])
 def test_adam_follows_torch(case, instances, engine):
     decoder, problem, parts, _, starts = instances(*case, noise=0.01)
-    found = last(engine(decoder, problem, rules.Adam(150, 0.0, 0.02, 0.03)), problem, starts)
+    found = last(engine(decoder, problem, rules.Adam(150, 0.0, 0.02, 0.03), True), problem, starts)
     z, losses = torch_adam(decoder, parts[-1], starts[-1, 0], 150, 0.03, 0.02)
-    np.testing.assert_allclose(found.history, losses, rtol=1e-8)
+    np.testing.assert_allclose(found.trace, losses, rtol=1e-8)
     np.testing.assert_allclose(found.z[0], z, atol=1e-8)
-    assert (found.iterations[0], found.status[0]) == (150, rules.MAX_ITERATIONS)
+    assert (found.iterations[0], found.status[0]) == (150, MAX_ITERATIONS)
 
 
 @pytest.mark.parametrize(("name", "steps"), [("mnist-low-coherence", 600), ("mnist-high-coherence", 600)])
-def test_the_papers_protocol_follows_torch_on_the_papers_networks(name, steps, draws):
-    decoder, rng = gcs_ray.prepare(gcs_ray.pretrained(name)), np.random.default_rng(0)
-    truth, start = rng.standard_normal((2, 20))
-    operator = sampling.uniform(as_basis("dct3", (784,)), 100, rng)
-    problem = observe.linear(decoder(torch.tensor(truth[None])), operator, 0, draws(100))
-    found = CompiledEngine(decoder, problem, rules.Adam(steps, 1e-7, 0.0, 0.1)).descend(np.zeros(1, int), start[None])
+def test_the_papers_protocol_follows_torch_on_the_papers_networks(name, steps):
+    decoder, keys = gcs_ray.prepare(gcs_ray.pretrained(name)), Keys.of(0)
+    truth, start = keys.split("latents").normal(2, 20)[0]
+    operator = sampling.uniform(as_basis("dct3", (784,)), 100, keys)
+    problem = Fit(operator, operator.forward(decoder(truth[None])))
+    found = CompiledEngine(decoder, problem, rules.Adam(steps, 1e-7, 0.0, 0.1), True).descend(keys.trial, start[None])
     z, losses = torch_adam(decoder, problem, start, steps, 0.1, tolerance=1e-7)
-    np.testing.assert_allclose(found.history, losses, rtol=1e-6, atol=1e-14)
+    np.testing.assert_allclose(found.trace, losses, rtol=1e-6, atol=1e-14)
     np.testing.assert_allclose(found.z[0], z, atol=1e-7)
 
 
@@ -68,26 +67,26 @@ def test_zigzagging_along_kinks_keeps_the_jacobians_exact(instances):
     """Much noise puts the minimum on kinks. After thousands of flips the tracked loss must still be the true one."""
     decoder, problem, parts, _, starts = instances([6, 200, 200, 96], "linear", True, "dct", noise=1.0)
     short, long = (
-        last(CompiledEngine(decoder, problem, rules.Adam(n, 0, 0, 0.1)), problem, starts) for n in (6000, 6001)
+        last(CompiledEngine(decoder, problem, rules.Adam(n, 0, 0, 0.1), True), problem, starts) for n in (6000, 6001)
     )
-    assert np.ptp(long.history[-100:]) > 1e-6
-    assert long.history[6000] == pytest.approx(parts[-1].loss(decoder(torch.tensor(short.z))).item(), rel=1e-11)
+    assert np.ptp(long.trace[-100:].numpy()) > 1e-6
+    assert long.trace[6000] == pytest.approx(parts[-1].loss(decoder(short.z)).item(), rel=1e-11)
 
 
 def test_adam_stops_where_torch_does(instances):
     decoder, problem, parts, _, starts = instances([6, 60, 70, 96], "linear", False, "dct")
-    found = CompiledEngine(decoder, problem, rules.Adam(5000, 1e-7, 0.0, 0.1)).descend(np.arange(4), starts[:, 0])
-    for trial in np.flatnonzero(found.status == rules.CONVERGED)[:2]:
+    found = CompiledEngine(decoder, problem, rules.Adam(5000, 1e-7, 0.0, 0.1)).descend(torch.arange(4), starts[:, 0])
+    for trial in np.flatnonzero(found.status == CONVERGED)[:2]:
         losses = torch_adam(decoder, parts[trial], starts[trial, 0], 5000, 0.1, tolerance=1e-7)[1]
         assert found.iterations[trial] == len(losses) - 1
-    assert (found.status == rules.CONVERGED).any()
+    assert (found.status == CONVERGED).any()
 
 
 @pytest.mark.parametrize("name", ["negation", "lm"])
 def test_the_paths_agree(case, instances, name):
     decoder, problem, _, _, starts = instances(*case, noise=0.01)
     compiled, batched = (
-        engine(decoder, problem, RULES[name]).descend(np.arange(4), starts[:, 0])
+        engine(decoder, problem, RULES[name]).descend(torch.arange(4), starts[:, 0])
         for engine in (CompiledEngine, BatchedEngine)
     )
     np.testing.assert_allclose(compiled.z, batched.z, atol=1e-7)
@@ -98,21 +97,21 @@ def test_the_paths_agree(case, instances, name):
 @pytest.mark.parametrize("name", ["adam", "negation", "lm"])
 def test_a_compiled_trial_is_the_same_to_the_bit_in_any_batch(case, instances, name):
     decoder, problem, parts, _, starts = instances(*case)
-    together = engine_for(decoder, problem, RULES[name]).descend(np.arange(4), starts[:, 0])
+    together = engine_for(decoder, problem, RULES[name]).descend(torch.arange(4), starts[:, 0])
     for trial in (0, 3):
-        alone = engine_for(decoder, parts[trial], RULES[name]).descend(np.zeros(1, int), starts[trial, :1])
+        alone = engine_for(decoder, parts[trial], RULES[name]).descend(torch.arange(1), starts[trial, :1])
         assert (alone.z[0].tolist(), alone.loss[0]) == (together.z[trial].tolist(), together.loss[trial])
-    np.testing.assert_allclose(generate(decoder, starts[0]), decoder(torch.tensor(starts[0])), atol=1e-13)
+    np.testing.assert_allclose(generate(decoder, starts[0]), decoder(starts[0]), atol=1e-13)
 
 
 @pytest.mark.parametrize("name", RULES)
 def test_rare_checks_as_on_a_gpu_change_nothing(instances, name):
     decoder, problem, _, _, starts = instances([5, 40, 64], "relu", True, "gaussian", count=6)
     often, rarely = (
-        BatchedEngine(decoder, problem, RULES[name], check_every).descend(np.arange(6), starts[:, 0])
+        BatchedEngine(decoder, problem, RULES[name], check_every=check_every).descend(torch.arange(6), starts[:, 0])
         for check_every in (1, 16)
     )
-    assert len(set(often.iterations)) > 1
+    assert len(often.iterations.unique()) > 1
     np.testing.assert_array_equal(often.iterations, rarely.iterations)
     np.testing.assert_array_equal(often.status, rarely.status)
     np.testing.assert_allclose(often.z, rarely.z, atol=1e-9)
@@ -124,27 +123,25 @@ def test_no_tensor_lands_on_the_wrong_device(instances, name, measurement, monke
     """torch refuses to mix the data-less meta device with the CPU, just as it refuses to mix a GPU with it."""
     decoder, problem, _, truth, starts = instances([5, 40, 64], "linear", True, measurement)
     if measurement.startswith("wi"):
-        arguments = (0.1,) if measurement == "wigner" else (9, 0.1)
-        problem = getattr(observe, measurement)(torch.tensor(truth[:1]), *arguments, np.random.default_rng(0))
-    rule, trials = RULES[name]._replace(max_iterations=3), np.arange(len(problem))
-    expected = BatchedEngine(decoder, problem, rule, 2).descend(trials, starts[trials, 0])
+        kind = find_kind("measurement", measurement, "kind")(kind=measurement, noise=0.1)
+        problem = kind.measure(decoder, truth, 9, Keys.of(0, 9, range(4)))
+    rule, trials = RULES[name]._replace(max_iterations=3), torch.arange(4)
+    expected = BatchedEngine(decoder, problem, rule, check_every=2).descend(trials, starts[:, 0])
     # With the data on the CPU, a tensor made without naming a device lands on meta.
     with torch.device("meta"):
-        found = BatchedEngine(decoder, problem, rule, 2).descend(trials, starts[trials, 0])
+        found = BatchedEngine(decoder, problem, rule, check_every=2).descend(trials, starts[:, 0])
     np.testing.assert_array_equal(found.z, expected.z)
 
-    # With the data on meta, a tensor left on the host fails; only fetching the results should.
+    # With the data on meta, a tensor left on the host fails. Nothing is known there, so no trial ever ends.
     meta = torch.device("meta")
     engine = engine_for(replace(decoder, module=decoder.module.frozen(meta, torch.float64), device=meta), problem, rule)
     monkeypatch.setattr(torch.Tensor, "any", lambda _: False)
-    monkeypatch.setattr(torch.Tensor, "cpu", Mock(side_effect=EOFError))
-    with pytest.raises(EOFError):
-        engine.descend(trials, starts[trials, 0])
+    assert engine.descend(trials.to(meta), starts[:, 0].to(meta)).z.device == meta
 
 
 def test_the_path_is_chosen_by_the_decoder():
     stack, rule = gcs_ray.random_decoder([3, 8, 16]), RULES["adam"]
-    problem = Fit(Identity(16), torch.ones(1, 16, dtype=torch.float64))
+    problem = Fit(Identity(Domain((16,))), torch.ones(1, 16, dtype=torch.float64))
     smooth = gcs_ray.MLP(list(stack.weights), activation="tanh")
     assert isinstance(engine_for(gcs_ray.prepare(stack), problem, rule), CompiledEngine)
     assert isinstance(engine_for(gcs_ray.prepare(smooth), problem, rule), BatchedEngine)
@@ -156,5 +153,8 @@ def test_the_path_is_chosen_by_the_decoder():
 def test_a_gpu_agrees_with_the_cpu(case, instances, name):
     decoder, problem, _, _, starts = instances(*case, noise=0.01)
     on_gpu, rule = gcs_ray.prepare(decoder.module, device="cuda"), RULES[name]._replace(max_iterations=20)
-    cpu, gpu = (engine_for(one, problem, rule).descend(np.arange(4), starts[:, 0]) for one in (decoder, on_gpu))
-    np.testing.assert_allclose(gpu.z, cpu.z, atol=1e-6)
+    cpu, gpu = (
+        engine_for(one, problem, rule).descend(torch.arange(4).to(one.device), starts[:, 0].to(one.device))
+        for one in (decoder, on_gpu)
+    )
+    np.testing.assert_allclose(gpu.z.cpu(), cpu.z, atol=1e-6)

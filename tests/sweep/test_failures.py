@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from gcs_ray.sweep.plan import make_plan
-from gcs_ray.sweep.schedule import Schedule
-from gcs_ray.sweep.spec import read_spec
+from gcs_ray.sweep.execute.pool import Loss
+from gcs_ray.sweep.execute.schedule import Schedule
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import read_spec
 
 SOLVER = """
 import os
@@ -31,7 +32,7 @@ def broken(sweep, monkeypatch):
 def test_a_batch_that_runs_out_of_memory_is_split(broken):
     sweep = broken([], trials=9)
     sweep.run()
-    assert sweep.rows().status.tolist() == ["converged"] * 18
+    assert sweep.rows().status.tolist() == ["finished"] * 18
 
 
 def test_errors_are_rows_and_are_tried_again(broken):
@@ -43,7 +44,7 @@ def test_errors_are_rows_and_are_tried_again(broken):
     with pytest.raises(ZeroDivisionError):
         sweep.command("replay", sweep.out, rows[rows.m == 6].trial_id.iloc[0])
     assert "Computed 20;" in broken([], trials=20, m=[6, 20, 30]).run()
-    assert sweep.rows().status.tolist() == ["converged"] * 60
+    assert sweep.rows().status.tolist() == ["finished"] * 60
 
 
 def test_when_everything_fails_it_stops_early_and_the_code_may_be_mended(broken):
@@ -53,7 +54,7 @@ def test_when_everything_fails_it_stops_early_and_the_code_may_be_mended(broken)
     assert len(sweep.rows()) < 200
     (sweep.folder / "mine.py").write_text("def solve(decoder, problem, z):\n    return z\n")
     broken([]).run()
-    assert sweep.rows().status.tolist() == ["converged"] * 6
+    assert sweep.rows().status.tolist() == ["finished"] * 6
 
 
 def test_a_trial_that_kills_its_workers_is_singled_out_in_bounded_tries(sweep):
@@ -64,17 +65,18 @@ def test_a_trial_that_kills_its_workers_is_singled_out_in_bounded_tries(sweep):
             finished += batch.trials.tolist()
             continue
         deaths += 1
-        abandoned += [] if schedule.retry(batch, was_running=True) else batch.trials.tolist()
+        abandoned += [] if schedule.retry(batch, Loss.DIED) else batch.trials.tolist()
     assert (abandoned, sorted([*finished, 11]), deaths) == ([11], list(range(16)), 3 + 4)
 
 
 def test_a_nan_is_one_rows_status(sweep):
-    sweep.write(
+    said = sweep.write(
         solvers=[{"kind": "negation", "step": [0.3, 1e6]}],
         networks=[{"kind": "random", "widths": [3, 40], "final": "linear"}],
         m=20,
     ).run()
     rows = sweep.rows()
+    assert "3 of those computed ended in NaN" in said
     assert ((rows.status == "nan") == rows.config.str.contains("1000000")).all() and (rows.status == "nan").sum() == 3
 
 

@@ -1,29 +1,83 @@
-"""Results that format 1 stored must open, resume and replay in every later release. Never regenerate them."""
+"""Results and weights that a release stored must open whole in every later one. Never regenerate these samples."""
 
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+import torch
 
 import gcs_analysis
+import gcs_ray
 
-STORED = Path(__file__).parent / "format-1"
-
-
-def test_format_1_opens_whole_and_resumes(sweep):
-    shutil.copy(STORED / "sweep.toml", sweep.spec)
-    shutil.copytree(STORED / "results", sweep.out / "results")
-    raw = pd.read_parquet(STORED / "results").set_index("trial_id")
-    frame = gcs_analysis.load(sweep.out, latents=True, images=True).set_index("trial_id")
-    assert len(raw) == 8 and set(raw) - set(frame) == {"config"}
-    pd.testing.assert_series_equal(frame.rre[raw.index], raw.rre)
-    assert "Computed 0;" in sweep.run()
+HERE = Path(__file__).parent
 
 
-def test_format_1_ids_still_name_the_same_instances(sweep):
-    shutil.copy(STORED / "sweep.toml", sweep.spec)
+@pytest.fixture
+def stored(sweep):
+    def restore(name):
+        shutil.copytree(HERE / name, sweep.folder, dirs_exist_ok=True)
+        if (sweep.folder / "results").exists():
+            sweep.out.mkdir()
+            (sweep.folder / "results").rename(sweep.out / "results")
+        return sweep
+
+    return restore
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-project", "format-2"])
+def test_every_value_is_loaded_and_a_finished_sweep_computes_nothing(stored, name):
+    sweep = stored(name)
+    raw, before = sweep.rows().set_index("trial_id"), contents(sweep.out / "results")
+    frame = gcs_analysis.load(sweep.out, latents=True, images=True, traces=True).set_index("trial_id").loc[raw.index]
+    assert len(raw) == 8 and frame.current.all() and set(raw) - set(frame) <= {"config", "metrics"}
+    for column in set(raw) & set(frame) - {"coherence"}:
+        for ours, theirs in zip(frame[column], raw[column], strict=True):
+            assert np.array_equal(ours, theirs) or (pd.isna(ours) and pd.isna(theirs)), column
+    np.testing.assert_allclose(frame.coherence, raw.coherence.astype(float), atol=1e-9)
+
+    said = sweep.run()
+    assert "Computed 0;" in said or "Nothing to compute" in said
+    assert contents(sweep.out / "results") == before
+    for command in ("status", "table", "report"):
+        assert sweep.command(command, sweep.out).exit_code == 0
+
+
+def test_extending_format_1_computes_new_curves_beside_the_old(stored):
+    sweep = stored("format-1")
+    old = sweep.rows()
+    sweep.spec.write_text(sweep.spec.read_text().replace("trials = 2", "trials = 3"))
+    assert "the random draws (revision 1, now 2)" in sweep.run()
+    frame = gcs_analysis.load(sweep.out)
+    assert frame.groupby(["draws_revision", "current"]).size().to_dict() == {(1, False): 8, (2, True): 12}
+    assert frame.set_index("trial_id").rre[old.trial_id].tolist() == old.rre.tolist()
+    assert "another revision" in sweep.command("replay", sweep.out, old.trial_id[0]).output
+
+
+def test_in_format_1_too_a_comment_is_no_change_once_the_code_has_been_seen(stored):
+    sweep = stored("format-1-project")
     sweep.run()
-    stored, now = pd.read_parquet(STORED / "results").sort_values("trial_id"), sweep.rows()
-    assert stored.trial_id.tolist() == now.trial_id.tolist()
-    np.testing.assert_allclose(now.true_residual, stored.true_residual, rtol=1e-9)
+    code = sweep.folder / "mine.py"
+    code.write_text(f"# A remark.\n{code.read_text()}")
+    assert "Nothing to compute" in sweep.run()
+    code.write_text(code.read_text().replace("0.1", "0.2"))
+    assert "--update" in sweep.run(status=2)
+
+
+def test_weights_of_format_1_draw_the_signals_that_they_drew(stored):
+    sweep = stored("format-1-project")
+    rows = sweep.rows().query("network == 'vae' and trial == 0")
+    decoder = gcs_ray.pretrained(sweep.folder / "vae.safetensors").double()
+    np.testing.assert_allclose(decoder(torch.tensor(np.stack(rows.z))), np.stack(rows.x_hat), rtol=1e-6)
+
+
+def test_format_2_ids_still_name_the_same_instances(stored):
+    sweep = stored("format-2")
+    for row in sweep.rows().itertuples():
+        trial = gcs_ray.replay(sweep.out, row.trial_id)
+        assert trial.replayed["true_residual"] == pytest.approx(row.true_residual, rel=1e-9)

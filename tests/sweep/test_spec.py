@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from gcs_jobs.presets import presets
-from gcs_ray.sweep.plan import make_plan
-from gcs_ray.sweep.snapshot import snapshot
-from gcs_ray.sweep.spec import read_spec
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import read_spec
+from gcs_ray.sweep.spec.snapshot import snapshot
 
 LOW = {"kind": "pretrained", "id": "mnist-low-coherence"}
 MISTAKES = [
@@ -100,5 +100,5 @@ def test_a_snapshot_runs_the_same_trials_without_the_originals(sweep, tmp_path):
 def test_every_preset_is_printed_and_plans(sweep, name):
     sweep.spec.write_text(sweep.command("init", name).stdout, "utf-8")
     plan = make_plan(read_spec(sweep.spec))
-    assert plan.cell_ids == make_plan(read_spec(name)).cell_ids and plan.spec.figures
+    assert plan.cell_ids == make_plan(read_spec(presets()[name])).cell_ids and plan.spec.figures
     assert name != "berk-fig1" or len(plan.cell_ids) * plan.spec.settings.trials == 8820

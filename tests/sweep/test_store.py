@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from gcs_ray.output import Output
-from gcs_ray.sweep.store import FAN_IN, Store
+from gcs_ray.core.output import Output
+from gcs_ray.sweep.store.results import FAN_IN, Store
 
 
 @pytest.fixture
@@ -113,9 +113,9 @@ def test_a_full_disk_stops_with_its_reason_and_the_sweep_goes_on(sweep):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "gcs_ray.sweep.pool.LocalPool.submit",
-            lambda pool, _, batch: (pool._waiting.append(batch), patch.setattr("os.fsync", full)),
+            "gcs_ray.sweep.execute.pool.LocalPool.submit",
+            lambda pool, _, batch: (setattr(pool, "_waiting", batch), patch.setattr("os.fsync", full)),
         )
         assert "No space left on device" in sweep.write(trials=5).run(status=1)
-    assert len(sweep.rows()) == 6 and not list(sweep.out.glob("results/.*"))
+    assert len(sweep.rows()) == 6 and not list(sweep.out.glob(".*"))
     assert "Computed 4;" in sweep.run()

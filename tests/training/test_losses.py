@@ -5,7 +5,7 @@ import scipy.stats
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from gcs_ray.measurements.bases import as_basis
+from gcs_ray.operators.bases import as_basis
 from gcs_ray.training.loop import initial_vae, vae_loss
 from gcs_ray.training.recipe import Recipe
 from gcs_ray.training.regulariser import add_regulariser_gradient

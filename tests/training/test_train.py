@@ -12,8 +12,8 @@ from click.testing import CliRunner
 import gcs_ray
 from gcs_ray.cli import main
 from gcs_ray.data.arrays import read_array
-from gcs_ray.networks.header import MNIST_TEST_IMAGES, read_header
-from gcs_ray.networks.vae import load_vae
+from gcs_ray.data.header import MNIST_TEST_IMAGES, read_header
+from gcs_ray.priors.networks.vae import load_vae
 from gcs_ray.training.recipe import Recipe
 
 SMALL = ["--latent", "4", "--hidden", "16,12", "--device", "cpu"]
@@ -68,21 +68,21 @@ def test_a_finished_run_is_extended_but_never_replaced(tmp_path):
     assert np.array_equal(np.load("digits.npy"), DIGITS)
 
 
-def test_only_mnist_is_inverted_by_default(tmp_path):
-    (tmp_path / "mnist").mkdir()
+def test_only_mnist_is_inverted_by_default_whatever_the_files_are_called(tmp_path):
+    (tmp_path / "fashion").mkdir()
     header = bytes([0, 0, 8, 3]) + np.array(DIGITS.shape, ">u4").tobytes()
-    (tmp_path / "mnist/train-images-idx3-ubyte").write_bytes(header + DIGITS.tobytes())
-    runs = {
-        "a": ("mnist",),
-        "b": ("digits.npy", "--invert"),
-        "c": ("mnist", "--no-invert"),
-        "d": ("digits.npy",),
-    }
-    for out, (data, *options) in runs.items():
-        train("--epochs", 1, *options, data=data, out=out)
-    a, b, c, d = ((tmp_path / out).read_bytes() for out in runs)
-    assert a == b and c == d
-    assert read_header(a, "a").architecture.inverted and not read_header(d, "d").architecture.inverted
+    (tmp_path / "fashion/train-images-idx3-ubyte").write_bytes(header + DIGITS.tobytes())
+    np.save("mnist.npy", read_array(MNIST_TEST_IMAGES))
+    for number, (data, options, is_inverted) in enumerate(
+        [
+            ("fashion", [], False),
+            ("fashion", ["--invert"], True),
+            ("mnist.npy", [], True),
+            ("mnist.npy", ["--no-invert"], False),
+        ]
+    ):
+        train("--epochs", 1, "--batch-size", 2000, *options, data=data, out=str(number))
+        assert read_header((tmp_path / str(number)).read_bytes(), "").architecture.inverted == is_inverted
 
 
 def test_a_basis_from_a_file_trains_like_the_same_basis_by_name(tmp_path):
@@ -105,7 +105,7 @@ def test_the_network_knows_the_shape_of_its_images(signals, options, shape, tmp_
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--lr", "0"], "--lr 0.0: input should be greater than 0"),
+        (["--lr", "0"], "--lr 0.0: it should be greater than 0"),
         (["--hidden", "16x2"], "such as 500,500"),
         (["--basis", "dct"], "no effect without --regulariser"),
         (["--regulariser", "paper", "--basis", "dtc3"], "Did you mean 'dct3'"),
@@ -113,7 +113,7 @@ def test_the_network_knows_the_shape_of_its_images(signals, options, shape, tmp_
         (["--regulariser", "paper", "--basis", "floats.npy"], "must be 81 x 81"),
         (["--regulariser", "paper", "--hidden", "100"], "lower --hidden"),
         (["--data", "floats.npy"], "must lie in [0, 1], but span [0, 255]"),
-        (["--device", "gpu"], "device 'gpu' cannot be used"),
+        (["--device", "gpu"], "--device gpu cannot be used"),
         (["--out", "digits.npy/vae"], "cannot be written"),
         (["--lr", "1e30"], "lower --lr"),
     ],

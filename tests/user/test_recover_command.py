@@ -60,6 +60,18 @@ def test_signals_measured_with_numpy_are_recovered(b, options):
     assert "signal 1: converged" in output and "Warning" not in output
 
 
+@pytest.mark.parametrize("shifts_image", [False, True])
+def test_centred_k_space_is_refused_until_it_is_said_to_be(shifts_image):
+    spectra = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(X, (1, 2)) if shifts_image else X, norm="ortho"), (1, 2))
+    pairs, options = (
+        np.stack([spectra.real, spectra.imag], -1) * MASK[..., None],
+        ["--basis", "dft-2d", "--mask", "mask.png"],
+    )
+    assert "give --centred" in recover(pairs, *options, status=2)
+    recover(pairs, *options, "--centred")
+    np.testing.assert_allclose(np.load("x.npz")["x"], X, atol=1e-6)
+
+
 def test_a_column_is_one_signal():
     recover(A @ FLAT[:1].T, "--matrix", "set up.npz:A")
     np.testing.assert_allclose(np.load("x.npz")["x"], X[0], atol=1e-6)
@@ -96,11 +108,15 @@ def test_no_file_is_lost():
         (X, ["--basis", "pixel", "--out", "x.npy"], "an .npz file"),
         (X, ["--basis", "pixel", "--set", "restart=3"], "Did you mean 'restarts'"),
         (X, ["--basis", "pixel", "--set", "curvature=secant"], "a line of a spec"),
-        (X, ["--basis", "pixel", "--device", "gpu"], "device 'gpu'"),
+        (X, ["--basis", "pixel", "--device", "gpu"], "--device gpu"),
+        (X, ["--basis", "pixel", "--set", "restarts=-1"], "restarts = -1"),
+        (X, ["--basis", "dft-2d"], "give --magnitude"),
+        (X, ["--basis", "pixel", "--noise", "-1"], "--noise -1"),
+        (X, ["--basis", "pixel", "--shape", "5,5"], "--shape 5,5"),
         (X * np.nan, ["--basis", "pixel"], "NaN"),
         (np.ones(149), ["--matrix", "set up.npz:A"], "(150,)"),
         (np.ones(5), ["--basis", "dct", "--mask", "mask.png"], f"({MASK.sum()},)"),
-        ("set up.npz", ["--matrix", "set up.npz:A"], "choose one by key"),
+        ("set up.npz", ["--matrix", "set up.npz:A"], "as in set up.npz:A"),
         (X, ["--operator", "ops.py:differences"], "step"),
     ],
 )

@@ -1,0 +1,12 @@
+from .data.axes import select as select
+from .data.loading import load as load
+from .plots.drawing import Figure as Figure
+from .plots.drawing import draw as draw
+from .plots.publish import draw_all as draw_all
+from .report.export import render as render
+from .report.page import write_report as write_report
+from .stats.adaptive import adaptive_trials as adaptive_trials
+from .stats.diagnosis import diagnose as diagnose
+from .stats.paired import compare as compare
+from .stats.summary import summarise as summarise
+from .stats.summary import transitions as transitions

@@ -1,0 +1,86 @@
+"""The table of cells: their labels, with `config` spelt out as columns."""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+from gcs_analysis.data.axes import as_text
+from gcs_ray.core.identity import REVISED_PARTS, Identity, argument_columns
+from gcs_ray.core.output import MANIFEST, PLAN, DamagedFileError, Output
+from gcs_ray.core.progress import say
+from gcs_ray.core.schema import CELLS, LABELS
+
+DESCRIPTION = [*LABELS, "m", "k", "n", "noise", "config"]
+
+
+def spec_of(output: Output) -> dict[str, Any]:
+    """The resolved spec; empty where only the results were kept."""
+    spec: dict[str, Any] = output.read_record(MANIFEST).get("spec", {})
+    return spec
+
+
+def plan_of(output: Output) -> pd.DataFrame:
+    """The cells of the latest spec; none where only the results were kept."""
+    try:
+        return output.read_table(PLAN).cast(CELLS).to_pandas()
+    except DamagedFileError as error:
+        say(f"Skipped: {error}. `gcs-ray run` writes it again.")
+    except FileNotFoundError:
+        pass
+    return CELLS.empty_table().to_pandas()
+
+
+def _variants(cells: pd.DataFrame) -> pd.Series:
+    """1, 2, ... for curves that look alike and differ. One clash at any m keeps the outputs apart at every m."""
+    curve = cells.groupby([name for name in DESCRIPTION if name != "m"], dropna=False).ngroup()
+    clashes = cells.duplicated(DESCRIPTION).groupby(curve).transform("any")
+    origin = cells["output"] * len(cells) + cells.groupby([curve, "m", "output"]).cumcount()
+    return origin.where(clashes, 0).groupby(curve).rank(method="dense").astype(int)
+
+
+def categories(values: Any) -> pd.Categorical:
+    return pd.Categorical.from_codes(*pd.factorize(pd.Series(values, dtype=object)))
+
+
+def _column(values: list[Any]) -> Any:
+    numbers = pd.Series(values) if all(type(value) in (int, float, type(None)) for value in values) else None
+    if numbers is not None and numbers.dtype.kind in "iuf":
+        return numbers.to_numpy()
+    return categories([None if value is None else as_text(value) for value in values])
+
+
+def _options(config: str) -> dict[str, Any]:
+    options: dict[str, Any] = json.loads(config)
+    for section, own in Identity.from_config(config, None).options.items() if '_args"' in config else ():
+        options |= argument_columns(section, own)
+    return options
+
+
+def describe_cells(outputs: list[Output], plans: list[pd.DataFrame], stored: pd.DataFrame) -> pd.DataFrame:
+    """Every planned or stored cell. Plans come first: they hold the latest labels, in the spec's order."""
+    stored = stored.drop_duplicates("cell_id").sort_values([*LABELS, "config", "m"])
+    sources = [
+        plan.assign(adaptive=bool(spec_of(output).get("adaptive")), output=number)
+        for number, (output, plan) in enumerate(zip(outputs, plans, strict=True))
+    ]
+    cells = pd.concat([*sources, stored.assign(trials=0, adaptive=False)], ignore_index=True)
+    cells[["planned", "adaptive"]] = cells.groupby("cell_id")[["trials", "adaptive"]].transform("max")
+    cells = cells.drop_duplicates("cell_id", ignore_index=True)
+    variant = _variants(cells)
+    codes, configs = pd.factorize(cells["config"])
+    parsed = [_options(config) for config in configs]
+    unrecorded = {f"{part}_revision": 1 for part in REVISED_PARTS}
+    options = {
+        name: _column([config.get(name, unrecorded.get(name)) for config in parsed]).take(codes)
+        for name in dict.fromkeys(name for config in parsed for name in config)
+    }
+    return pd.DataFrame(
+        {
+            **{name: categories(cells[name]) for name in ("cell_id", *LABELS)},
+            **{name: cells[name] for name in ("m", "k", "n", "noise")},
+            **options,
+            **({"variant": variant} if (variant > 1).any() else {}),
+            **{name: cells[name] for name in ("planned", "adaptive")},
+        }
+    )

@@ -1,0 +1,1 @@
+"""Curves, phase portraits and image panels."""

@@ -1,0 +1,1 @@
+"""Success rates, means, transitions and comparisons, with their intervals."""

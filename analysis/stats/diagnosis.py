@@ -1,0 +1,71 @@
+"""Why trials failed, which says whether to change the solver or to take more measurements.
+
+The true signal sets the standard. A result that fits the measurements worse than it does is the
+solver's fault. One that fits as well and is still far away shows that they do not determine the signal.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gcs_analysis.data.axes import cell_of_each_row, group, with_context
+from gcs_analysis.data.trials import Trials
+from gcs_analysis.stats.scoring import Criterion, caveats, outcomes
+from gcs_ray.core.scores import RELATIVE_ERRORS, SUCCESS_THRESHOLD
+
+VERDICTS = {
+    "recovered": "the trial succeeded",
+    "noise_limited": "the fit is as good as the true signal's, and the error is of the size of the noise "
+    "or of the distance to the network's range",
+    "too_few": "the fit is as good as the true signal's, yet the error is large: take more measurements",
+    "stalled": "the solver stopped short of the true signal's fit: give it restarts or iterations",
+    "unknown": "the image was not projected onto the network's range, so nothing says what fit it allows",
+    "nans": "the solver diverged",
+    "errors": "the trial raised an exception",
+}
+# Without noise, a relative residual below _FITS is a fit, and a relative error above _FAR is far away.
+_FITS, _FAR = 1e-5, 1e-3
+# With noise, both are judged against its relative size. Weights and penalties move the best fit a little.
+_RESIDUAL_SLACK, _AMPLIFICATION = 1.1, 3.0
+
+
+def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
+    """Each row's place in VERDICTS; -1 for a pending row."""
+    state = outcomes(frame, criterion)
+    threshold = criterion.threshold if criterion.on in RELATIVE_ERRORS else SUCCESS_THRESHOLD
+    unavoidable = np.hypot(frame["true_residual"].fillna(0), frame["representation_rre"].fillna(0))
+    # For a real image the standard is the nearest signal in the range, whose residual may be far above its error.
+    standard = frame["representation_residual"].fillna(unavoidable)
+    # A solver that also weighs a penalty, or has no latent, does not aim at the best fit.
+    has_other_aim = (frame.get("solver_penalty", 0) > 0) | (frame.get("solver_kind") == "lasso")
+    # Without a projection, nothing says what fit a real image allows.
+    has_no_standard = (frame.get("signal_kind") == "dataset") & frame["representation_residual"].isna()
+    fits = frame["residual"] <= np.maximum(_RESIDUAL_SLACK * standard, _FITS)
+    fits |= has_other_aim & (frame["status"] == "converged")
+    far = frame["rre"] > np.maximum(_AMPLIFICATION * unavoidable, _FAR)
+    tests = {
+        "errors": state.error,
+        "nans": state.nan,
+        "recovered": state.success,
+        "too_few": fits & far & ~(has_no_standard & frame["representation_rre"].isna()),
+        "noise_limited": fits & (unavoidable > threshold / _AMPLIFICATION),
+        "unknown": has_no_standard & state.done,
+        "stalled": state.done,
+    }
+    return np.select(list(tests.values()), [list(VERDICTS).index(name) for name in tests], -1)
+
+
+def diagnose(
+    frame: pd.DataFrame, *, threshold: float | None = None, on: str = "rre", pool: Sequence[str] = ()
+) -> pd.DataFrame:
+    """For each cell, how many trials had each of the VERDICTS."""
+    trials = Trials.of(frame)
+    groups, criterion = group(trials.cells, pool=pool), Criterion.of(trials.scores, threshold, on)
+    of_row, verdict = groups.of_cell[cell_of_each_row(frame)], verdicts(frame, criterion)
+    masks = {"trials": verdict >= 0} | {name: verdict == place for place, name in enumerate(VERDICTS)}
+    counts = {name: np.bincount(of_row[mask], minlength=len(groups.keys)) for name, mask in masks.items()}
+    table = with_context(groups).assign(**counts)
+    meanings = [f"{name}: {meaning}." for name, meaning in VERDICTS.items()]
+    table.attrs["notes"] = [f"Success is {criterion}.", *meanings, *caveats(trials, pool=pool)]
+    return table

@@ -1,0 +1,118 @@
+"""Confidence intervals, over arrays with one entry per group. A group that is too small gets NaN.
+
+Counts need not be whole numbers, since pooled trials that share their draws count for less.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr, betaincinv, ndtri, stdtrit
+
+Interval = tuple[np.ndarray, np.ndarray]
+
+
+class Sample(NamedTuple):
+    """`gap` is the failures' mean less the successes'; NaN unless there are both."""
+
+    count: np.ndarray  # type: ignore[assignment]
+    mean: np.ndarray
+    sd: np.ndarray
+    skewness: np.ndarray
+    kurtosis: np.ndarray
+    failures: np.ndarray
+    gap: np.ndarray
+
+
+def _exact_lower_end(events: np.ndarray, trials: np.ndarray, tail: float) -> np.ndarray:
+    """Clopper and Pearson's."""
+    with np.errstate(all="ignore"):
+        return np.where(events > 0, betaincinv(events, trials - events + 1, tail), 0.0)
+
+
+def wilson(successes: np.ndarray, trials: np.ndarray, confidence: float = 0.95) -> Interval:
+    """Wilson's interval. At 95% it can cover as little as 84%, so it is widened to hold the exact 92% interval."""
+    z = ndtri(0.5 + confidence / 2)
+    n = np.where(trials > 0, trials, np.nan)
+
+    def lower_end(events: np.ndarray) -> np.ndarray:
+        usual = (events + z**2 / 2 - z * np.sqrt(events * (n - events).clip(min=0) / n + z**2 / 4)) / (n + z**2)
+        return np.minimum(usual, _exact_lower_end(events, n, 0.8 * (1 - confidence))).clip(min=0)
+
+    return lower_end(successes), 1 - lower_end((n - successes).clip(min=0))
+
+
+def moments(values: np.ndarray, group: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Count, mean and sample SD of the finite values in each of `size` groups."""
+    finite = np.isfinite(values)
+    values, group = values[finite], group[finite]
+    count = np.bincount(group, minlength=size)
+    mean = np.bincount(group, values, size) / np.where(count > 0, count, np.nan)
+    squares = np.bincount(group, (values - mean[group]) ** 2, size)
+    return count, mean, np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
+
+
+def student(count: np.ndarray, mean: np.ndarray, sd: np.ndarray, confidence: float = 0.95) -> Interval:
+    """Student's interval for a mean."""
+    half = stdtrit(np.maximum(count - 1, 1), 0.5 + confidence / 2) * sd / np.sqrt(np.maximum(count, 1))
+    return mean - half, mean + half
+
+
+def _failure_shares(sample: Sample, confidence: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The share of failures, and its exact interval.
+
+    This is only asked when both modes were seen, so one trial of each says nothing and is not counted.
+    """
+    n, failures, tail = sample.count, sample.failures, (1 - confidence) / 2
+    return (
+        failures / n,
+        _exact_lower_end(failures - 1, n - 1, tail),
+        1 - _exact_lower_end(n - failures - 1, n - 1, tail),
+    )
+
+
+def mean_interval(sample: Sample, confidence: float = 0.95) -> Interval:
+    """Student's, longer on the side of a long tail; and wide enough for any share of failures that is plausible."""
+    count, mean, sd, skewness, _, _, gap = sample
+    half = student(count, mean, sd, confidence)[1] - mean
+    # The first term of the Cornish-Fisher expansion, doubled because small samples understate their skewness.
+    z = ndtri(0.5 + confidence / 2)
+    lean = half * 2 * skewness * (2 * z**2 + 1) / (6 * z * np.sqrt(count))
+    share, least, most = _failure_shares(sample, confidence)
+    # With two modes, the spread within them and the doubt about their shares add as squares (Zou and Donner).
+    within = half * np.sqrt((1 - share * (1 - share) * gap**2 / sd**2).clip(min=0))
+    below, above = np.sort([gap * (least - share), gap * (most - share)], axis=0)
+    has_both = np.isfinite(gap)
+    down = np.where(has_both, np.fmax(half, np.hypot(within, below)), half - np.minimum(lean, 0))
+    up = np.where(has_both, np.fmax(half, np.hypot(within, above)), half + np.maximum(lean, 0))
+    return mean - down, mean + up
+
+
+def sd_interval(sample: Sample, confidence: float = 0.95) -> Interval:
+    """Bonett's interval, widened; and wide enough for any share of failures that is plausible."""
+    z, sd = ndtri(0.5 + confidence / 2), sample.sd
+    n = np.where(sample.count > max(z, 3), sample.count, np.nan)
+    widening = n / (n - z)
+    # A small sample understates its kurtosis. The allowance was set by simulation, and fades as the sample grows.
+    half = z * widening * np.sqrt((sample.kurtosis + 12 / n - (n - 3) / n) / (n - 1))
+    low, high = sd * np.sqrt(widening * np.exp(-half)), sd * np.sqrt(widening * np.exp(half))
+    share, least, most = _failure_shares(sample, confidence)
+    within = (sd**2 - share * (1 - share) * sample.gap**2 * n / (n - 1)).clip(min=0)
+    narrowest, widest = np.minimum(least * (1 - least), most * (1 - most)), np.clip(0.5, least, most)
+    # The modes' own spread is uncertain too, by Bonett's factor.
+    low_with_modes = np.sqrt(within * (low / sd) ** 2 + narrowest * sample.gap**2)
+    high_with_modes = np.sqrt(within + widest * (1 - widest) * sample.gap**2)
+    low, high = np.where(np.isfinite(n), [np.fmin(low, low_with_modes), np.fmax(high, high_with_modes)], np.nan)
+    return low, high
+
+
+def paired_difference(only_a: np.ndarray, only_b: np.ndarray, pairs: np.ndarray, confidence: float = 0.95) -> Interval:
+    """Bonett and Price's interval for a's success rate less b's, from the pairs in which they disagree."""
+    a, b = (only_a + 1) / (pairs + 2), (only_b + 1) / (pairs + 2)
+    half = ndtri(0.5 + confidence / 2) * np.sqrt((a + b - (a - b) ** 2) / (pairs + 2))
+    return np.maximum(a - b - half, -1), np.minimum(a - b + half, 1)
+
+
+def mcnemar(only_a: np.ndarray, only_b: np.ndarray) -> np.ndarray:
+    """The exact two-sided p-value for equal success rates."""
+    only_a, only_b = (np.rint(count).astype(int) for count in (only_a, only_b))
+    return np.minimum(2 * bdtr(np.minimum(only_a, only_b), only_a + only_b, 0.5), 1.0)

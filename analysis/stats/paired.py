@@ -1,0 +1,153 @@
+"""Two solvers, networks or samplers on the same instances.
+
+Trials with equal seed, m and number share their random draws, so only the pairs that disagree carry
+information, and a difference shows with far fewer trials than two separate intervals would need.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gcs_analysis.data.axes import (
+    as_text,
+    cell_of_each_row,
+    cells_of,
+    free_axes,
+    group,
+    levels,
+    part_of,
+    require_axes,
+    scores_of,
+    select,
+)
+from gcs_analysis.data.trials import Trials
+from gcs_analysis.stats import intervals
+from gcs_analysis.stats.dependence import Clusters, draw_sets
+from gcs_analysis.stats.estimates import may_hide_a_mode
+from gcs_analysis.stats.scoring import Criterion, caveats, outcomes, require_fraction, require_judged, values_of
+from gcs_ray.core.errors import InputError, require_choice
+
+_NO_INTERVAL = (
+    "Where trials can be recovered exactly, the comparison of {score} has no interval: "
+    "it is decided by the few pairs in which only one side succeeds."
+)
+
+
+def compare(
+    frame: pd.DataFrame,
+    column: str,
+    a: Any,
+    b: Any,
+    *,
+    score: str | None = None,
+    threshold: float | None = None,
+    on: str = "rre",
+    pool: Sequence[str] = (),
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """The trials with `column` = `a` against those with `column` = `b`, wherever both were run.
+
+    `difference` is a's success rate less b's, with McNemar's exact `p_value`. `ratio` is the geometric
+    mean of a's `score` over b's, in the pairs where both have one; a score on a linear scale gets their
+    `mean_difference` instead. `score` defaults to `on`.
+    """
+    require_fraction("confidence", confidence)
+    cells, scores, score = cells_of(frame), scores_of(frame), score or on
+    require_choice("score", score, scores)
+    criterion = Criterion.of(scores, threshold, on)
+    require_axes(cells, "column", [column])
+    require_axes(cells, "pool", pool)
+    if part_of(column) in (None, "draws"):
+        raise InputError(f"trials that differ in {column} share no random draws, so they cannot be paired")
+    first, second = (select(frame, {column: [value]}) for value in (a, b))
+    if first["cell_id"].isin(second["cell_id"].unique()).any():
+        raise InputError(f"{column} = {as_text(a)} and {as_text(b)} are the same trials")
+    both = pd.concat([first, second])
+
+    # An option of the compared part is matched if it varies on both sides. If it varies on one, each
+    # of its values meets the whole of the other side.
+    own = [[x for x in free_axes(cells_of(side), [column]) if _is_own(x, column)] for side in (first, second)]
+    matched = [x for x in free_axes(cells_of(both), [column]) if not _is_own(x, column) and x != "m"]
+    matched += [*(x for x in own[0] if x in own[1]), "m"]
+    extras = [[x for x in axes if x not in matched] for axes in own]
+    # A pooled column may stand for an axis, as coherence does for a blend's position. That axis is pooled too.
+    pooled = {*pool, *free_axes(cells_of(both), [column])} - {*free_axes(cells_of(both), [column, *pool])}
+    if repeated := [x for x in extras[0] + extras[1] if x in pooled]:
+        raise InputError(f"pooling {repeated[0]} would count the other side's trials more than once")
+    both.attrs = frame.attrs
+    first_side = _side(first, matched + extras[0], criterion, score, confidence)
+    second_side = _side(second, matched + extras[1], criterion, score, confidence)
+    pairs = first_side.merge(second_side, on=[*matched, "trial"], suffixes=("_a", "_b"))
+    if pairs.empty:
+        raise InputError(f"{column} = {as_text(a)} and {as_text(b)} have no seed, m and trial in common")
+
+    keys, place = levels(pairs, [x for x in [*extras[0], *extras[1], *matched] if x not in pooled])
+    is_linear = scores[score].scale == "linear"
+    statistics = _statistics(pairs, place, len(keys), is_linear, confidence)
+    table = pd.concat([keys, statistics], axis=1)
+    meaning = f"mean_difference is a's {score} less b's" if is_linear else f"ratio is a's {score} over b's"
+    table.attrs["notes"] = [
+        f"a is {column} = {as_text(a)}; b is {as_text(b)}. Success is {criterion}.",
+        f"difference is a's success rate less b's; {meaning}.",
+        f"Intervals are {100 * confidence:g}%.",
+        *[_NO_INTERVAL.format(score=score)] * bool((pairs["has_modes_a"] | pairs["has_modes_b"]).any()),
+        *caveats(Trials.of(both), [on, score], pool),
+    ]
+    return table
+
+
+def _is_own(axis: str, column: str) -> bool:
+    return part_of(axis) == part_of(column) or axis == "variant"
+
+
+def _side(frame: pd.DataFrame, axes: list[str], criterion: Criterion, name: str, confidence: float) -> pd.DataFrame:
+    trials, cell, state = Trials.of(frame), cell_of_each_row(frame), outcomes(frame, criterion)
+    require_judged(criterion, state.finished.sum(), (state.finished & state.judged).sum())
+    groups, values = group(trials.cells), values_of(frame, name, trials.scores[name])
+    return frame[[*axes, "trial"]].assign(
+        won=state.success,
+        value=values if trials.scores[name].scale == "linear" else np.log(values),
+        draw_set=draw_sets(trials.cells)[cell],
+        has_modes=may_hide_a_mode(trials, groups, criterion, confidence)[0, groups.of_cell[cell]],
+        cell=cell,
+    )[state.judged]
+
+
+def _share_independent(pairs: pd.DataFrame, place: np.ndarray, values: np.ndarray, confidence: float) -> np.ndarray:
+    units, unit = levels(pairs.assign(place=place), ["place", "draw_set_a", "cell_a", "cell_b"])
+    lengths = pairs["trial"].groupby(unit).max().to_numpy() + 1
+    clusters = Clusters(units["place"].to_numpy(), units["draw_set_a"].to_numpy(), lengths)
+    clusters.add(unit, pairs["trial"].to_numpy(), values - intervals.moments(values, place, place.max() + 1)[1][place])
+    return clusters.share_independent(confidence)
+
+
+def _statistics(pairs: pd.DataFrame, place: np.ndarray, size: int, is_linear: bool, confidence: float) -> pd.DataFrame:
+    a, b = pairs["won_a"].to_numpy(), pairs["won_b"].to_numpy()
+    count, wins_a, wins_b, only_a, only_b = (
+        np.bincount(place[mask], minlength=size) for mask in (slice(None), a, b, a & ~b, b & ~a)
+    )
+    share = _share_independent(pairs, place, a.astype(float) - b, confidence)
+    low, high = intervals.paired_difference(share * only_a, share * only_b, share * count, confidence)
+    changes = (pairs["value_a"] - pairs["value_b"]).to_numpy()
+    scored, mean, sd = intervals.moments(changes, place, size)
+    ends = intervals.student(_share_independent(pairs, place, changes, confidence) * scored, mean, sd, confidence)
+    has_modes = np.bincount(place, pairs["has_modes_a"] | pairs["has_modes_b"], size) > 0
+    name, numbers = "mean_difference" if is_linear else "ratio", [mean, *np.where(has_modes, np.nan, ends)]
+    with np.errstate(over="ignore"):
+        numbers = numbers if is_linear else list(np.exp(numbers))
+    return pd.DataFrame(
+        {
+            "pairs": count,
+            "success_a": wins_a / count,
+            "success_b": wins_b / count,
+            "only_a": only_a,
+            "only_b": only_b,
+            "difference": (only_a - only_b) / count,
+            "difference_low": low,
+            "difference_high": high,
+            "p_value": intervals.mcnemar(share * only_a, share * only_b),
+            **dict(zip((name, f"{name}_low", f"{name}_high"), numbers, strict=True)),
+        }
+    )

@@ -1,0 +1,97 @@
+"""Objects that hold tensors for a batch of trials, and so can be cut down, moved to a device and joined."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from gcs_ray.core.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def cast(tensor: Tensor, device: torch.device | str, dtype: torch.dtype) -> Tensor:
+    """On `device`, in the precision of the real `dtype`. Complex values stay complex, and integers stay integers."""
+    if tensor.is_complex():
+        return tensor.to(device, dtype.to_complex())
+    return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
+
+
+def real_view(values: Tensor) -> Tensor:
+    """Complex entries as pairs of real ones along the last axis."""
+    return torch.view_as_real(values.resolve_conj()).flatten(-2) if values.is_complex() else values
+
+
+def squared_norms(rows: Tensor) -> Tensor:
+    """Along the last axis. Unlike `Tensor.norm` and a complex `abs`, it rounds a row alike in any batch."""
+    return real_view(rows).square().sum(-1)
+
+
+def modulus(values: Tensor) -> Tensor:
+    """|values|, rounded alike in any batch. It has no gradient at a complex zero."""
+    return squared_norms(values[..., None]).sqrt() if values.is_complex() else values.abs()
+
+
+def _join_padded(parts: Sequence[Tensor]) -> Tensor:
+    if len({part.shape[1:] for part in parts}) == 1:
+        return torch.cat(list(parts))
+    longest = max(part.shape[1] for part in parts)
+    pad = torch.nn.functional.pad
+    return torch.cat([pad(part, [0, 0] * (part.ndim - 2) + [0, longest - part.shape[1]]) for part in parts])
+
+
+class Batched:
+    """`axes_of_one` names the tensors that may differ from trial to trial, with the number of axes of one trial's.
+
+    A tensor with one more axis holds a row for each trial. All others are shared. Attributes that are `Batched`
+    themselves are followed.
+    """
+
+    axes_of_one: ClassVar[Mapping[str, int]] = {}
+
+    def _is_per_trial(self, name: str) -> bool:
+        value = getattr(self, name)
+        if isinstance(value, Batched):
+            return value.batch is not None
+        return name in self.axes_of_one and value is not None and value.ndim > self.axes_of_one[name]
+
+    def _per_trial(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if self._is_per_trial(name)}
+
+    def _changed(self, values: Mapping[str, Any]) -> Self:
+        """A copy with these attributes; or itself if they are the same, so that what is cached for it stays valid."""
+        if all(value is getattr(self, name) for name, value in values.items()):
+            return self
+        duplicate = copy.copy(self)
+        vars(duplicate).update(values)
+        return duplicate
+
+    @property
+    def batch(self) -> int | None:
+        """The number of trials, or None if all trials share everything."""
+        sizes = (part.batch if isinstance(part, Batched) else len(part) for part in self._per_trial().values())
+        return next(sizes, None)
+
+    def select(self, index: Tensor) -> Self:
+        """The same for some of the trials."""
+        parts = self._per_trial().items()
+        return self._changed({n: part.select(index) if isinstance(part, Batched) else part[index] for n, part in parts})
+
+    def to(self, device: torch.device | str, dtype: torch.dtype) -> Self:
+        """On `device`, in the precision of the real `dtype`."""
+        moved = {
+            name: value.to(device, dtype) if isinstance(value, Batched) else cast(value, device, dtype)
+            for name, value in vars(self).items()
+            if isinstance(value, Batched | torch.Tensor)
+        }
+        return self._changed(moved)
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """One batch of all the trials. Zeros along each tensor's second axis make up for a smaller m."""
+        joined = {}
+        for name, first in self._per_trial().items() if others else ():
+            rest = [getattr(other, name) for other in others]
+            joined[name] = first.followed_by(rest) if isinstance(first, Batched) else _join_padded([first, *rest])
+        return self._changed(joined)

@@ -1,0 +1,34 @@
+"""Philox on a CPU, compiled by numba. Each function fills `out` (B, 4 * blocks) with one row for each trial."""
+
+from pathlib import Path
+
+import numba
+from numpy import ndarray
+
+from gcs_ray.core import philox
+from gcs_ray.core.jit import cached_njit
+
+_philox, _normal_pair = (numba.njit(inline="always")(function) for function in (philox.philox, philox.normal_pair))
+_kernel = cached_njit([Path(__file__), Path(philox.__file__)], error_model="numpy", nogil=True, no_cfunc_wrapper=True)
+
+
+@_kernel
+def fill_words(out: ndarray, draw: int, trials: ndarray, ms: ndarray, key0: int, key1: int) -> None:
+    for row in range(len(out)):
+        line, trial, m = out[row], trials[row], ms[row]
+        for block in range(len(line) // 4):
+            at = 4 * block
+            line[at], line[at + 1], line[at + 2], line[at + 3] = _philox(block, draw, trial, m, key0, key1)
+
+
+@_kernel
+def words_to_normals(words: ndarray, normals: ndarray) -> None:
+    """For flat arrays, which may be the same memory."""
+    firsts, seconds = words[:64].copy(), words[:64].copy()
+    for start in range(0, len(words), 128):
+        source, target = words[start : start + 128], normals[start : start + 128]
+        # Taking a piece out first lets the compiler vectorise the loop below, although the arrays overlap.
+        for pair in range(len(source) // 2):
+            firsts[pair], seconds[pair] = source[2 * pair], source[2 * pair + 1]
+        for pair in range(len(source) // 2):
+            target[2 * pair], target[2 * pair + 1] = _normal_pair(firsts[pair], seconds[pair], 1.0)

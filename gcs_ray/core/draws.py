@@ -1,0 +1,118 @@
+"""Every random number of a trial, as a pure function of the seed, its purpose, m, the trial's number and its position.
+
+Neither the device, the batch nor the order of work has a say, and nor has the solver, network or measurement. Trials
+that differ only in those see the same random numbers, which makes their comparison a paired one.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import struct
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gcs_ray.core import philox
+from gcs_ray.core.lazy import compiled_draws, torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Raised whenever the instances that a seed stands for change. Revision 1 drew from NumPy's generators.
+REVISION = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """The source of random numbers for a batch of B trials.
+
+    It holds no state: the same call gives the same numbers. For other numbers, `split` off another purpose, or
+    count up `draw`.
+
+    >>> keys = Keys.of(seed=0, m=50, trials=range(3))
+    >>> keys.split("dither").normal(2, 5, draw=7).shape
+    torch.Size([3, 2, 5])
+    """
+
+    seed: int
+    m: Tensor
+    trial: Tensor
+    purpose: tuple[str | int, ...] = ()
+
+    @classmethod
+    def of(cls, seed: int, m: Any = 0, trials: Any = (0,), device: str | torch.device = "cpu") -> Keys:
+        """The keys of the trials with these numbers. `m` is one number, or one for each trial."""
+        numbers = torch.as_tensor(trials, dtype=torch.int64, device=device)
+        return cls(seed, torch.as_tensor(m, dtype=torch.int64, device=device).expand_as(numbers), numbers)
+
+    def __len__(self) -> int:
+        return len(self.trial)
+
+    @property
+    def device(self) -> torch.device:
+        return self.trial.device
+
+    def select(self, index: Tensor | slice) -> Keys:
+        """The keys of some of the trials."""
+        return replace(self, m=self.m[index], trial=self.trial[index])
+
+    def on(self, device: str | torch.device) -> Keys:
+        """Keys that give the same numbers on another device."""
+        return replace(self, m=self.m.to(device), trial=self.trial.to(device))
+
+    def split(self, *purpose: str | int) -> Keys:
+        """Keys for the same trials, whose numbers are independent of these and of any other purpose's."""
+        return replace(self, purpose=(*self.purpose, *purpose))
+
+    def shared(self) -> Keys:
+        """A batch of one that depends on the seed and the purpose alone, for what all trials have in common."""
+        return Keys.of(self.seed, device=self.device).split(*self.purpose)
+
+    def _words(self, count: int, draw: int) -> Tensor:
+        """(B, count rounded up to a multiple of 4)."""
+        key = struct.unpack_from("<2I", hashlib.sha256(json.dumps([self.seed, *self.purpose]).encode()).digest())
+        blocks = -(-count // 4)
+        if self.device.type == "cpu":
+            words = np.empty((len(self), 4 * blocks), np.int64)
+            trials, ms = (counter.contiguous().numpy() for counter in (self.trial, self.m))
+            compiled_draws.fill_words(words, draw, trials, ms, *key)
+            return torch.from_numpy(words)
+        positions = torch.arange(blocks, device=self.device)
+        return torch.stack(philox.philox(positions, draw, self.trial[:, None], self.m[:, None], *key), -1).flatten(1)
+
+    def words(self, count: int, *, draw: int = 0) -> Tensor:
+        """(B, count) whole numbers, uniform from 0 to 2^32 - 1."""
+        return self._words(count, draw)[:, :count]
+
+    def uniform(self, *shape: int, draw: int = 0) -> Tensor:
+        """(B, *shape) float64 numbers, uniform strictly between 0 and 1."""
+        return ((self.words(math.prod(shape), draw=draw).double() + 0.5) * 2.0**-32).reshape(len(self), *shape)
+
+    def normal(self, *shape: int, draw: int = 0, is_complex: bool = False) -> Tensor:
+        """(B, *shape) standard normal numbers in double precision. A complex one has variance 1/2 in each part."""
+        if is_complex:
+            return torch.view_as_complex(self.normal(*shape, 2, draw=draw).mul_(0.5**0.5))
+        count = math.prod(shape)
+        words = self._words(count, draw)
+        if self.device.type == "cpu":
+            normals = words.view(torch.float64)
+            compiled_draws.words_to_normals(words.view(-1).numpy(), normals.view(-1).numpy())
+        else:
+            one = torch.ones((), dtype=torch.float64, device=self.device)
+            normals = torch.stack(philox.normal_pair(words[:, 0::2], words[:, 1::2], one), -1).flatten(1)
+        return normals[:, :count].contiguous().reshape(len(self), *shape)
+
+    def _ranks(self, count: int, draw: int) -> Tensor:
+        """Random numbers without ties, so that every sorting algorithm puts them in the same order."""
+        return self.words(count, draw=draw) << 31 | torch.arange(count, device=self.device)
+
+    def permutation(self, count: int, *, draw: int = 0) -> Tensor:
+        """(B, count): the numbers below `count`, in a random order."""
+        return self._ranks(count, draw).argsort(-1)
+
+    def subset(self, size: int, of: int, *, draw: int = 0) -> Tensor:
+        """(B, size) distinct numbers below `of`, in rising order."""
+        return self._ranks(of, draw).topk(size, largest=False, sorted=False).indices.sort(-1).values

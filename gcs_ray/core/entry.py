@@ -1,0 +1,92 @@
+"""What all entries of a spec have in common: checked options, a label, and an identity made from their content."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.identity import Options, digest_of
+from gcs_ray.core.inputs import Input, map_inputs
+
+
+class Entry(BaseModel):
+    """One network, measurement, signal, solver or metric, with a single value for each option.
+
+    A subclass's fields are its options. One that is None is left out of the entry's identity, so a new option must
+    default to None. `revision` must be raised whenever the kind's results change by more than rounding.
+    """
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        strict=True,
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+    )
+
+    section: ClassVar[str]
+    revision: ClassVar[int] = 1
+    takes_args: ClassVar[str] = ""  # The option that names the user's function to which `args` go.
+
+    kind: str
+    name: str | None = Field(default=None, min_length=1, max_length=200)
+    version: str | int | None = None
+
+    @model_validator(mode="after")
+    def _has_an_identity(self) -> Self:
+        unreadable = [part for found in self.inputs for part in found.unreadable]
+        if unreadable and self.version is None:
+            raise InputError(
+                f"the content of {unreadable[0]} cannot be read, so a change in it would go unnoticed. "
+                'Give this entry a version, such as "version": 1, and raise that whenever it changes'
+            )
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.name or self.default_label()
+
+    def default_label(self) -> str:
+        return self.kind
+
+    def given(self) -> Iterator[tuple[str, Any]]:
+        """The options that are set, with their values."""
+        return ((field, value) for field in type(self).model_fields if (value := getattr(self, field)) is not None)
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The files and live objects among its options."""
+        found: list[Input] = []
+        map_inputs(dict(self.given()), found.append)
+        return found
+
+    def _content(self, digest: Callable[[Input], str]) -> Options:
+        content = map_inputs({field: value for field, value in self.given() if field != "name"}, digest)
+        # TOML's dates and times are the only values that are not JSON's too.
+        options: Options = json.loads(json.dumps(content, default=str))
+        return options
+
+    @cached_property
+    def options(self) -> Options:
+        """The scientific content, as JSON values. A file or live object stands as the digest of what it holds."""
+        return self._content(attrgetter("digest"))
+
+    @property
+    def format_1_options(self) -> Options:
+        """`options` as results of format 1 recorded them."""
+        return self._content(lambda found: found.format_1_name or found.digest)
+
+    @cached_property
+    def key(self) -> str:
+        return digest_of(self.options)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and (self.section, self.key) == (other.section, other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.key)

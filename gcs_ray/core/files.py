@@ -1,0 +1,19 @@
+"""Writing a local file so that a kill leaves either the old content or the new."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def write_atomically(path: Path, content: bytes, staging: Path | None = None) -> None:
+    """The unfinished file lies beside `path`, or in the folder `staging` on the same disk."""
+    temporary = (staging or path.parent) / f".{uuid.uuid4().hex}.tmp"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,67 @@
+"""What a stored cell stands for. Its id hashes all of this, and its `config` column spells it out."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS
+
+Options = dict[str, Any]
+# What has a revision: the random draws, and the kind of each of a curve's four entries.
+REVISED_PARTS = ("draws", *LABELS)
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@dataclass(frozen=True)
+class Identity:
+    """All of a cell but m. `options` and `revisions` are by part of the spec. Labels have no part in it."""
+
+    seed: int
+    options: Mapping[str, Options]
+    revisions: Mapping[str, int]
+
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(digest_of(self.options[section]) for section in LABELS)
+
+    @cached_property
+    def _raised(self) -> dict[str, int]:
+        """Revision 1 is never recorded, so raising a revision is the only thing that changes an id."""
+        return {f"{part}_revision": self.revisions[part] for part in REVISED_PARTS if self.revisions[part] > 1}
+
+    def cell_id(self, m: int) -> str:
+        words = [self.seed, *self.keys, m, *(f"{name}={number}" for name, number in self._raised.items())]
+        return hashlib.sha256(" ".join(map(str, words)).encode()).hexdigest()[:CELL_ID_LENGTH]
+
+    @property
+    def config(self) -> str:
+        """JSON of everything but the measurement's noise, which has a column of its own."""
+        flat = {f"{section}_{name}": value for section in LABELS for name, value in self.options[section].items()}
+        flat.pop("measurement_noise", None)
+        return json.dumps({"seed": self.seed, **flat, **self._raised}, ensure_ascii=False)
+
+    @classmethod
+    def from_config(cls, config: str, noise: float | None) -> Self:
+        flat = json.loads(config) | {"measurement_noise": noise or 0.0}
+        revisions = {part: flat.pop(f"{part}_revision", 1) for part in REVISED_PARTS}
+        options = {
+            section: {name.partition("_")[2]: value for name, value in flat.items() if name.startswith(f"{section}_")}
+            for section in LABELS
+        }
+        return cls(flat["seed"], options, revisions)
+
+
+def argument_columns(section: str, options: Options) -> Options:
+    """The `args` of a user's function as columns of their own: `args.lr` of a solver is `solver_lr`."""
+    args = options.get("args")
+    taken = {*options, "revision", "files"}
+    return {
+        f"{section}_{'args_' * (name in taken)}{name}": value
+        for name, value in (args.items() if isinstance(args, dict) else ())
+    }

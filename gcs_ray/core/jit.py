@@ -1,0 +1,26 @@
+"""Compile with numba, and cache the result for exactly as long as its source stays the same."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+
+def cached_njit(sources: Iterable[Path], **options: Any) -> Callable[[Any], Any]:
+    """A decorator like `numba.njit(cache=True)`, for functions that call code in any of the files `sources`.
+
+    numba watches only the file of the decorated function, and only by its date and size. It names a cache after its
+    function, so a digest of all the sources in that name gives each version of them a cache of its own.
+    """
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:12]
+
+    def compile_lazily(function: Any) -> Any:
+        function.__qualname__ += f"_{digest}"
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # No folder for the cache can be written, so each process compiles for itself.
+            return numba.njit(**options)(function)
+
+    return compile_lazily

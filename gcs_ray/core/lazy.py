@@ -1,0 +1,61 @@
+"""Stand-ins for modules that are slow to import, which load them on first use.
+
+A kind's options lie in the same file as its numerics, and a spec must be checked without waiting seconds for torch.
+Such a file has `from gcs_ray.core.lazy import torch`, and uses it only inside functions.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+
+class _Deferred(ModuleType):
+    """Unlike importlib's LazyLoader it stays out of `sys.modules`, where other libraries would load it by looking."""
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(import_module(self.__name__), name)
+        setattr(self, name, value)
+        return value
+
+
+if TYPE_CHECKING:
+    import h5py
+    import nibabel
+    import ray
+    import safetensors.torch as safetensors_torch
+    import scipy.io as scipy_io
+    import torch
+    import tqdm
+    from scipy import optimize
+
+    from gcs_ray import diagnostics
+    from gcs_ray.core import compiled_draws
+    from gcs_ray.sweep.execute import ray_internals, ray_pool
+else:
+    tqdm = _Deferred("tqdm")
+    h5py = _Deferred("h5py")
+    nibabel = _Deferred("nibabel")
+    safetensors_torch = _Deferred("safetensors.torch")
+    scipy_io = _Deferred("scipy.io")
+    ray = _Deferred("ray")
+    ray_internals = _Deferred("gcs_ray.sweep.execute.ray_internals")
+    ray_pool = _Deferred("gcs_ray.sweep.execute.ray_pool")
+    torch = _Deferred("torch")
+    optimize = _Deferred("scipy.optimize")
+    diagnostics = _Deferred("gcs_ray.diagnostics")
+    compiled_draws = _Deferred("gcs_ray.core.compiled_draws")
+
+__all__ = [
+    "compiled_draws",
+    "diagnostics",
+    "h5py",
+    "nibabel",
+    "optimize",
+    "ray",
+    "ray_internals",
+    "ray_pool",
+    "safetensors_torch",
+    "scipy_io",
+    "torch",
+    "tqdm",
+]

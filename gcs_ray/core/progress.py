@@ -1,0 +1,67 @@
+"""Progress with an ETA on standard error: a bar on a terminal or in a notebook, plain lines elsewhere."""
+
+import os
+import sys
+import time
+import warnings
+from typing import Any, Self
+
+from gcs_ray.core.lazy import tqdm
+
+SECONDS_BETWEEN_LINES = 10.0
+
+
+def say(message: str) -> None:
+    """Print a line without tearing the bar. If nobody is listening any more, the work goes on."""
+    try:
+        if sys.stderr and not sys.stderr.closed:
+            tqdm.tqdm.write(message, file=sys.stderr)
+            sys.stderr.flush()
+    except OSError:
+        # What is left in its buffer would fail again at exit, and change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def _bar(**options: Any) -> Any:
+    if "ipykernel" not in sys.modules:
+        return tqdm.tqdm(disable=None if sys.stderr else True, **options)
+    # It is a widget where ipywidgets is installed, and otherwise a line that redraws itself.
+    with warnings.catch_warnings(action="ignore", category=tqdm.TqdmWarning):
+        from tqdm.auto import tqdm as notebook_bar
+    return notebook_bar(**options)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else tqdm.tqdm.format_interval(seconds)
+
+
+class Progress:
+    def __init__(self, total: int, done: int, unit: str) -> None:
+        self._total, self._done, self._unit = total, done, unit
+        self._first: tuple[float, int] | None = None
+        self._printed = time.monotonic()
+        self._bar = _bar(total=total, initial=done, unit=f" {unit}", smoothing=0.05)
+
+    def advance(self, count: int) -> None:
+        if not count:
+            return
+        self._done += count
+        now = time.monotonic()
+        if self._first is None:
+            # The rate is taken from here on, since start-up and compilation will not recur.
+            self._first = now, self._done
+            self._bar.unpause()
+        self._bar.update(count)
+        if self._bar.disable and now - self._printed >= SECONDS_BETWEEN_LINES:
+            self._printed, line = now, f"{self._done:,} of {self._total:,} {self._unit}"
+            # Batches that end together say nothing about the rate.
+            if now - self._first[0] > 1:
+                rate = (self._done - self._first[1]) / (now - self._first[0])
+                line += f", {rate:,.1f} a second, ETA {duration(max(self._total - self._done, 0) / rate)}"
+            say(line)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()

@@ -1,0 +1,72 @@
+"""What a file from `gcs-ray train` says about itself, read without torch."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gcs_ray.core.errors import InputError
+
+FORMAT = 1
+METADATA_KEY = "gcs_ray"
+SHIPPED = Path(__file__).parents[1] / "shipped"
+PRETRAINED = ("mnist-low-coherence", "mnist-high-coherence", "mnist-sigmoid")
+MNIST_TEST_IMAGES = SHIPPED / "t10k-images-idx3-ubyte.gz"
+# The `array_digest` of MNIST's training and test images, as float32 in [0, 1]. Its relatives share its file names.
+MNIST_DIGESTS = (
+    "257f039238a0be158bad088c051a53908383fd47df03a7b1c229bb7bc968f160",
+    "bc9f8f501f39b3ca61f899a2f402edf2024bde012b73223431b6bd735e47a165",
+)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """`widths` runs from k to n. With `inverted`, the decoder draws 1 - image."""
+
+    widths: tuple[int, ...]
+    shape: tuple[int, ...]
+    activation: str = "relu"
+    final: str = "linear"
+    bias: bool = False
+    inverted: bool = False
+
+
+@dataclass(frozen=True)
+class Header:
+    architecture: Architecture
+    training: dict[str, Any]
+
+    @property
+    def is_mnist(self) -> bool:
+        return self.training.get("data_sha256") in MNIST_DIGESTS
+
+
+def array_digest(array: np.ndarray) -> str:
+    """How a header names the data that it was trained on."""
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+
+
+def pretrained_path(name: str) -> Path:
+    return SHIPPED / f"{name}.safetensors"
+
+
+def read_header(content: bytes, name: str) -> Header:
+    # A safetensors file opens with the length of its JSON header, in eight bytes.
+    end = 8 + int.from_bytes(content[:8], "little")
+    try:
+        entries = json.loads(content[8:end])
+        header = json.loads(entries.pop("__metadata__")[METADATA_KEY])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{name} is not a file written by `gcs-ray train`; other weights need the code of their module too"
+        ) from None
+    if header["format"] > FORMAT:
+        raise InputError(f"{name} has weights format {header['format']}; upgrade gcs-ray to read it")
+    expected = end + max(entry["data_offsets"][1] for entry in entries.values())
+    if len(content) != expected:
+        raise InputError(f"{name} is truncated or damaged: it has {len(content):,} bytes, not {expected:,}")
+    fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in header["architecture"].items()}
+    return Header(Architecture(**fields), header["training"])

@@ -1,0 +1,34 @@
+"""What the kinds that take some rows of a basis have in common."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import ArrayInput
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.measurements._linear import IsotropicMeasurement
+
+
+class RowsMeasurement(IsotropicMeasurement):
+    """m rows at random, or those that `mask` marks."""
+
+    # Revision 1 set `snr_db` against |A x| for a mask and for inpainting.
+    revision: ClassVar[int] = 2
+    can_be_padded: ClassVar[bool] = True
+
+    mask: ArrayInput | None = None
+
+    @property
+    def is_random(self) -> bool:
+        return self.mask is None
+
+    def masked_rows(self, info: PriorInfo) -> np.ndarray:
+        raise NotImplementedError
+
+    def fixed_m(self, info: PriorInfo) -> int | None:
+        return len(self.masked_rows(info)) if self.mask else None
+
+    def check(self, info: PriorInfo, largest_m: int) -> None:
+        if largest_m > info.n and not self.mask:
+            raise InputError(f"m = {largest_m} is more than the n = {info.n} rows that there are to choose from")

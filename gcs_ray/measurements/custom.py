@@ -1,0 +1,52 @@
+"""The user's `matrix`; or their linear `forward(x, **args)` in torch, with its `adjoint` if they have one."""
+
+from functools import partial
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import Arguments, ArrayInput, CodeInput, keyword_arguments
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.data.arrays import as_matrix, pairs_as_complex
+from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.operators.function import Function
+from gcs_ray.operators.matrices import Dense, in_double
+
+
+class CustomMeasurement(LinearMeasurement):
+    takes_args: ClassVar[str] = "forward"
+
+    matrix: ArrayInput | None = None
+    forward: CodeInput | None = None
+    adjoint: CodeInput | None = None
+    args: Arguments | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.matrix is None) == (self.forward is None) or (self.matrix and (self.adjoint or self.args)):
+            raise InputError("give either matrix, or forward with its adjoint and args")
+        return self
+
+    def fixed_m(self, info: PriorInfo) -> int | None:
+        return len(self._matrix(info)) if self.matrix else super().fixed_m(info)
+
+    def _matrix(self, info: PriorInfo) -> np.ndarray:
+        assert self.matrix
+        matrix = as_matrix(self.matrix.value, info.n)
+        matrix = pairs_as_complex(matrix, 0) if matrix.ndim == 3 and len(matrix) == 2 else matrix
+        if matrix.shape[1:] != (info.n,):
+            raise InputError(f"matrix must have shape (m, {info.n}), not {matrix.shape}")
+        return matrix
+
+    def operator(self, info: PriorInfo) -> Operator:
+        if self.matrix:
+            return Dense(info.domain, in_double(self._matrix(info)))
+        arguments = keyword_arguments(self.args)
+        forward, adjoint = (
+            partial(code.value.load(), **arguments) if code else None for code in (self.forward, self.adjoint)
+        )
+        assert forward
+        return Function(forward, info.shape, adjoint, is_complex=info.is_complex)

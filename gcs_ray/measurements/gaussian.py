@@ -1,0 +1,24 @@
+"""A x for a matrix with independent Gaussian entries of variance 1 / m."""
+
+from typing import ClassVar
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.measurements._linear import IsotropicMeasurement
+from gcs_ray.operators import sampling
+
+
+class GaussianMeasurement(IsotropicMeasurement):
+    can_be_padded: ClassVar[bool] = True
+
+    complex: bool = False
+
+    def default_label(self) -> str:
+        return f"complex-{self.kind}" if self.complex else self.kind
+
+    def trial_bytes(self, info: PriorInfo, m: int) -> int:
+        return 8 * (1 + self.complex) * m * info.n
+
+    def draw_operator(self, prior: Prior, m: int, keys: Keys) -> Operator:
+        return sampling.gaussian(prior.info.domain, m, keys, self.complex)

@@ -1,0 +1,11 @@
+"""The whole signal."""
+
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.operators.matrices import Identity
+
+
+class IdentityMeasurement(LinearMeasurement):
+    def operator(self, info: PriorInfo) -> Operator:
+        return Identity(info.domain)

@@ -1,0 +1,42 @@
+"""The spiked Wigner model: M = x x' + noise |x|^2 H, with H symmetric, of variance 1/n (2/n on the diagonal)."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, ClassVar
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.measurements._spike import Spike
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BAND = 128
+
+
+class WignerMeasurement(Measurement):
+    is_fit: ClassVar[bool] = False
+    hides_sign: ClassVar[bool] = True
+
+    def fixed_m(self, info: PriorInfo) -> int:
+        return info.n
+
+    def trial_bytes(self, info: PriorInfo, m: int) -> int:
+        return 8 * info.n**2
+
+    def measure(self, prior: Prior, x: Tensor, m: int, keys: Keys) -> Spike:
+        n, norm = prior.n, x.norm(dim=1)
+        deviation = (self.noise / math.sqrt(n) * norm**2)[:, None, None]
+        matrix = x.new_empty(len(x), n, n)
+        # A band of rows at a time, from the diagonal on, so that a trial holds one n x n array and no more.
+        for start in range(0, n, _BAND):
+            stop = min(start + _BAND, n)
+            band = keys.split("noise").normal(stop - start, n - start, draw=start)
+            corner = band[:, :, : stop - start]
+            corner.copy_((corner + corner.mT) / math.sqrt(2))
+            band = band.mul_(deviation).add_(x[:, start:stop, None] * x[:, None, start:])
+            matrix[:, start:stop, start:], matrix[:, start:, start:stop] = band, band.mT
+        return Spike(matrix, matrix.flatten(1).norm(dim=1) ** 2, norm, torch.full_like(norm, self.noise))

@@ -1,0 +1,1 @@
+"""`metrics`: each file is the kind of that name."""

@@ -1,0 +1,46 @@
+"""The errors that every trial gets, whatever other metrics the spec asks for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gcs_ray.core.batches import modulus, squared_norms
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.signal import Truth
+from gcs_ray.core.solver import Estimate
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def as_real(signals: Tensor) -> Tensor:
+    """Complex signals are shown and compared as images by their modulus."""
+    return modulus(signals) if signals.is_complex() else signals
+
+
+def peaks(truth: Truth) -> Tensor:
+    """The range of values against which PSNR and SSIM are taken: the data's, or else each signal's own."""
+    values = as_real(truth.x)
+    return torch.full_like(values[:, 0], truth.peak) if truth.peak else values.amax(1) - values.amin(1)
+
+
+def relative_error(estimate: Tensor, truth: Tensor) -> Tensor:
+    return (squared_norms(estimate - truth) / squared_norms(truth)).sqrt()
+
+
+def aligned(estimate: Tensor, truth: Tensor) -> Tensor:
+    """The estimate with the sign, or phase, that brings it nearest to the truth."""
+    overlap = (estimate.conj() * truth).sum(1, keepdim=True)
+    return estimate * torch.where(overlap == 0, 1, overlap.sgn())
+
+
+def standard_scores(truth: Truth, estimate: Estimate) -> dict[str, Tensor]:
+    mse = squared_norms(estimate.x - truth.x) / truth.x.shape[1]
+    scores = {
+        "rre": relative_error(estimate.x, truth.x),
+        "mse": mse,
+        "psnr": 10 * (peaks(truth).square() / mse).log10(),
+    }
+    if truth.z is not None and estimate.z is not None:
+        scores["latent_rre"] = relative_error(estimate.z, truth.z)
+    return scores

@@ -1,0 +1,58 @@
+"""The structural similarity of Wang et al., as scikit-image computes it by default.
+
+Means and sample variances are taken over a uniform window, wherever it fits, and the result is the mean over places
+and channels. The data range is PSNR's peak. Complex images are compared by their modulus.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.metric import Metric
+from gcs_ray.core.pictures import has_channels_last
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.core.signal import Truth
+from gcs_ray.core.solver import Estimate
+from gcs_ray.metrics._standard import as_real, peaks
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _planes(signals: Tensor, shape: tuple[int, ...]) -> Tensor:
+    images = as_real(signals).reshape(-1, *shape)
+    return images.movedim(-1, 1) if has_channels_last(shape) else images.reshape(len(images), -1, *shape[-2:])
+
+
+class SsimMetric(Metric):
+    better: Literal["lower", "higher"] = "higher"
+    window: int = Field(default=7, ge=2)
+
+    def check(self, info: PriorInfo) -> None:
+        sides = info.shape[:2] if has_channels_last(info.shape) else info.shape[-2:]
+        if len(sides) < 2 or min(sides) < self.window:
+            raise InputError(
+                f"it needs images of at least {self.window} x {self.window}, but the signals have shape "
+                f"{list(info.shape)}. Give a flat network a `shape`, or the metric a smaller `window`"
+            )
+
+    def _local_mean(self, images: Tensor) -> Tensor:
+        for axis in (-1, -2):
+            places = images.shape[axis] - self.window + 1
+            images = sum(
+                (images.narrow(axis, at, places) for at in range(1, self.window)), images.narrow(axis, 0, places)
+            )
+        return images / self.window**2
+
+    def score(self, truth: Truth, estimate: Estimate) -> Tensor:
+        x, y = _planes(truth.x, truth.shape), _planes(estimate.x, truth.shape)
+        mean_x, mean_y = self._local_mean(x), self._local_mean(y)
+        product, squares, unbiased = mean_x * mean_y, mean_x**2 + mean_y**2, self.window**2 / (self.window**2 - 1)
+        covariance = unbiased * (self._local_mean(x * y) - product)
+        variances = unbiased * (self._local_mean(x * x + y * y) - squares)
+        first, second = ((share * peaks(truth)[:, None, None, None]) ** 2 for share in (0.01, 0.03))
+        similarity = (2 * product + first) * (2 * covariance + second) / ((squares + first) * (variances + second))
+        return similarity.flatten(1).mean(1)

@@ -1,1 +1,0 @@
-"""Decoders: the generative priors G."""

@@ -1,0 +1,70 @@
+"""Frequency zero lies at index 0 in our Fourier bases, and in the middle of what most MRI tools save."""
+
+import math
+
+import numpy as np
+
+# How unlikely a crowd in the middle must be to be no accident, as a natural logarithm. Masks of lines have few
+# entries to go by, and are nearly always MRI's.
+_EVIDENCE, _EVIDENCE_FOR_LINES = 8.0, 3.0
+# An image's lowest frequencies hold at least this many times the energy of its highest.
+_ENERGY_RATIO = 8.0
+
+
+def fourier_axes(basis: object, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The lengths along which this basis takes a DFT; empty if it takes none."""
+    return shape[-2:] if basis == "dft-2d" else (math.prod(shape),) if basis == "dft" else ()
+
+
+def from_centred(rows: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """Flat indices into spectra after fftshift, as indices into the same spectra before it."""
+    size = math.prod(axes)
+    uncentred: np.ndarray = rows - rows % size + np.fft.fftshift(np.arange(size).reshape(axes)).ravel()[rows % size]
+    return uncentred
+
+
+def image_shift_phases(rows: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """The factors that turn these entries of fft(ifftshift(x)) into those of fft(x)."""
+    frequencies = np.unravel_index(rows % math.prod(axes), axes)
+    turns = sum(frequency * (length // 2) / length for frequency, length in zip(frequencies, axes, strict=True))
+    phases: np.ndarray = np.exp(-2j * np.pi * np.asarray(turns))
+    return phases
+
+
+def _middle(values: np.ndarray, share: float) -> np.ndarray:
+    """The entries within this share of each axis's length from its middle."""
+    reaches = [(length // 2, min(max(1, round(share * length)), length // 2)) for length in values.shape]
+    return values[tuple(slice(middle - reach, middle + reach + 1) for middle, reach in reaches)]
+
+
+def _crowding(mask: np.ndarray) -> float:
+    """The largest log-likelihood ratio, over windows of several sizes, for denser sampling in the middle."""
+    overall, ratios = mask.mean(), [0.0]
+    for share in 0.25 / 1.4 ** np.arange(12):
+        window = _middle(mask, share)
+        if (density := min(window.mean(), 1 - 1e-9)) > overall:
+            rest = (1 - density) * math.log((1 - density) / (1 - overall))
+            ratios.append(window.size * (density * math.log(density / overall) + rest))
+    return max(ratios)
+
+
+def mask_looks_centred(rows: np.ndarray, axes: tuple[int, ...]) -> bool:
+    mask = np.zeros(axes, bool)
+    mask.flat[rows % mask.size] = True
+    lines = [mask.any(axis) for axis in range(mask.ndim) if mask.ndim > 1 and (mask.any(axis) == mask.all(axis)).all()]
+    if lines:
+        mask = np.asarray(lines[0])
+        if mask[len(mask) // 2] and not mask[0]:
+            return True
+    needed = max(_EVIDENCE_FOR_LINES if lines else _EVIDENCE, 2 * _crowding(np.fft.fftshift(mask)))
+    return _crowding(mask) > needed
+
+
+def spectra_look_centred(moduli: np.ndarray, measured: np.ndarray, axes: tuple[int, ...]) -> bool:
+    """For flat spectra, of which the entries that `measured` marks are known."""
+    energy, counts = (part.reshape(-1, *axes).sum(0) for part in (np.square(moduli), measured))
+    middle, ends = (
+        _middle(shift(energy), 1 / 8).sum() / (_middle(shift(counts), 1 / 8).sum() or np.nan)
+        for shift in (np.asarray, np.fft.fftshift)
+    )
+    return bool(middle > _ENERGY_RATIO * ends)

@@ -1,0 +1,101 @@
+"""An operator from a linear torch function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from gcs_ray.core.batches import cast
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.operator import Domain, Operator, dot_test
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Function(Operator):
+    """A linear map that is written in torch. It must pass the dot test.
+
+    Args:
+        forward: Takes signals (B, *signal_shape), and returns measurements (B, ...).
+        signal_shape: The shape of one signal.
+        adjoint: The reverse map. Without it, the adjoint is found by differentiating `forward`.
+        is_complex: Whether the signals are complex.
+        parameters: A tensor with a row for each trial, such as its own blur kernel. Both functions then get the
+            rows that go with their signals, as a second argument.
+
+    >>> Function(torch.fft.fft2, (4, 4)).shape
+    (16, 16)
+    """
+
+    def __init__(
+        self,
+        forward: Callable[..., Tensor],
+        signal_shape: Sequence[int],
+        adjoint: Callable[..., Tensor] | None = None,
+        *,
+        is_complex: bool = False,
+        parameters: Tensor | None = None,
+    ) -> None:
+        self._forward, self._adjoint, self._domain = forward, adjoint, Domain(tuple(signal_shape), is_complex)
+        self.parameters = None if parameters is None else cast(parameters[:2], "cpu", torch.float64)
+        count = self.batch or 2
+        probe = torch.ones(count, *signal_shape, dtype=self._domain.dtype, device="cpu", requires_grad=True)
+        try:
+            with torch.enable_grad():
+                image = self._call(forward, probe)
+        except Exception as error:
+            raise InputError(
+                f"the operator failed on {str(probe.dtype).removeprefix('torch.')} signals of shape "
+                f"{tuple(probe.shape)}: {error}. It must be written in torch and follow its input's dtype and device"
+            ) from error
+        if not (isinstance(image, torch.Tensor) and image.requires_grad and image.shape[:1] == (count,)):
+            raise InputError("the operator must return a differentiable torch tensor with one row for each signal")
+        self.image_shape, self._is_complex = tuple(image.shape[1:]), image.is_complex()
+        self._m = image[0].numel()
+        if not (gap := dot_test(self)) < 1e-5:
+            raise InputError(
+                f"the operator fails the dot test: <Ax, y> and <x, A*y> differ by {gap:.2g} of their size. "
+                "It is not linear, or the adjoint is not its adjoint"
+            )
+        self.parameters = parameters
+
+    def _is_per_trial(self, name: str) -> bool:
+        return name == "parameters" and self.parameters is not None
+
+    @property
+    def domain(self) -> Domain:
+        return self._domain
+
+    @property
+    def m(self) -> int:
+        return self._m
+
+    @property
+    def is_complex(self) -> bool:
+        return self._is_complex
+
+    def _call(self, function: Callable[..., Tensor], values: Tensor) -> Tensor:
+        if self.parameters is None:
+            return function(values)
+        return function(values, self.parameters.repeat_interleave(len(values) // len(self.parameters), 0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_complex() and not self._domain.is_complex:
+            return self.forward(x.real) + 1j * self.forward(x.imag)
+        return self._call(self._forward, x.reshape(-1, *self._domain.shape)).reshape(*x.shape[:-1], -1)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        if self._adjoint is None:
+            return super().adjoint(y)
+        if y.is_complex() and not self._is_complex:
+            return self.adjoint(y.real) + 1j * self.adjoint(y.imag)
+        return self._call(self._adjoint, y.reshape(-1, *self.image_shape)).reshape(*y.shape[:-1], -1)
+
+    def measure(self, x: Tensor) -> Tensor:
+        if x.device.type != "cpu":
+            return self.forward(x)
+        # Nothing is known of the user's rounding, so each signal goes through by itself.
+        trials = torch.arange(len(x), device="cpu")[:, None]
+        return torch.cat([self.select(trial).forward(x[trial]) for trial in trials])

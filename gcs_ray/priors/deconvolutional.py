@@ -1,0 +1,59 @@
+"""The two-layer deconvolutional prior (Daskalakis et al., Appendix D.4).
+
+Transposed convolutions with Gaussian kernels each double the side, and are followed by a ReLU. They are written out
+as matrices, which gives these small networks the compiled path.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, PositiveInt
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.data.header import Architecture
+from gcs_ray.priors import networks
+from gcs_ray.priors._decoder_network import DrawnNetwork
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def deconvolution_matrix(kernel: Tensor, side: int) -> Tensor:
+    """A transposed convolution of stride 2, as the matrix that acts on flattened (channels, side, side) inputs."""
+    inputs = len(kernel) * side * side
+    impulses = torch.eye(inputs, dtype=kernel.dtype, device=kernel.device).reshape(inputs, -1, side, side)
+    padding = kernel.shape[-1] // 2 - 1
+    return torch.nn.functional.conv_transpose2d(impulses, kernel, stride=2, padding=padding).flatten(1).T.contiguous()
+
+
+class DeconvolutionalNetwork(DrawnNetwork):
+    """A latent of `channels` x `side` x `side`, and two layers that each multiply the channels by `expansion`."""
+
+    channels: PositiveInt = 1
+    expansion: Annotated[float, Field(gt=0, le=1e6)]
+    side: PositiveInt = 4
+    kernel: Annotated[int, Field(ge=2, le=64, multiple_of=2)] = 4
+
+    @property
+    def _channels(self) -> list[int]:
+        return [max(1, round(self.channels * self.expansion**layer)) for layer in range(3)]
+
+    @property
+    def _image_shape(self) -> tuple[int, ...]:
+        return self._channels[-1], 4 * self.side, 4 * self.side
+
+    def describe(self) -> PriorInfo:
+        widths = tuple(count * (self.side << layer) ** 2 for layer, count in enumerate(self._channels))
+        return self.describe_dense(Architecture(widths, self._image_shape, final="relu"))
+
+    def make_module(self, keys: Keys) -> networks.MLP:
+        weights = []
+        for layer, (fan_in, fan_out) in enumerate(pairwise(self._channels)):
+            taps = keys.normal(fan_in, fan_out, self.kernel, self.kernel, draw=layer)[0]
+            weights.append(deconvolution_matrix(taps / math.sqrt(fan_out * self.kernel**2), self.side << layer))
+        return networks.MLP(weights, final="relu", signal_shape=self._image_shape).requires_grad_(False)

@@ -1,0 +1,10 @@
+from .copies import copy_of as copy_of
+from .decoder import Decoder as Decoder
+from .decoder import prepare as prepare
+from .mlp import MLP as MLP
+from .mlp import gaussian_mlp as gaussian_mlp
+from .probe import observed_info as observed_info
+from .probe import unfilled_batch_norms as unfilled_batch_norms
+from .vae import VAE as VAE
+from .vae import load_vae as load_vae
+from .weights import load_weights as load_weights

@@ -1,0 +1,136 @@
+"""Fully connected decoders."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gcs_ray.core.errors import InputError, require_choice
+from gcs_ray.data.header import Architecture, Header
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda x: x,
+    "relu": torch.relu,
+    "sigmoid": torch.sigmoid,
+    "softplus": nn.functional.softplus,
+    "tanh": torch.tanh,
+}
+# Each activation's derivative, from its output.
+_SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.sign,
+    "sigmoid": lambda y: y * (1 - y),
+    "softplus": lambda y: -torch.expm1(-y),
+    "tanh": lambda y: 1 - y * y,
+}
+
+
+class MLP(nn.Module):
+    """G(z) = final(W_d ... activation(W_1 z + b_1) ... + b_d), from (B, k) to (B, n).
+
+    `signal_shape` says how the n outputs form an image. A decoder from `gcs-ray train` has that file's `header`.
+    """
+
+    header: Header | None = None
+
+    def __init__(
+        self,
+        weights: Sequence[Tensor],
+        biases: Sequence[Tensor | None] | None = None,
+        *,
+        final: str = "linear",
+        activation: str = "relu",
+        signal_shape: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__()
+        require_choice("final", final, ACTIVATIONS)
+        require_choice("activation", activation, ACTIVATIONS)
+        if not weights or any(left.shape[0] != right.shape[1] for left, right in pairwise(weights)):
+            raise InputError(f"weights of shapes {[tuple(w.shape) for w in weights]} do not form a network")
+        self.widths = (weights[0].shape[1], *(weight.shape[0] for weight in weights))
+        self.signal_shape = tuple(signal_shape or self.widths[-1:])
+        if math.prod(self.signal_shape) != self.widths[-1]:
+            raise InputError(f"signal_shape = {self.signal_shape} does not hold {self.widths[-1]} outputs")
+        self.latent_shape = self.widths[:1]
+        self.final = final
+        self.activation = activation
+        self.weights = nn.ParameterList(weights)
+        self.biases = nn.ParameterList(biases or [None] * len(weights))
+
+    @property
+    def architecture(self) -> Architecture:
+        has_bias = any(bias is not None for bias in self.biases)
+        return Architecture(self.widths, self.signal_shape, self.activation, self.final, has_bias)
+
+    def frozen(self, device: torch.device, dtype: torch.dtype) -> "MLP":
+        """A copy that takes no gradients."""
+
+        def copy(tensor: Tensor) -> Tensor:
+            return tensor.detach().to(device, dtype, copy=True)
+
+        weights = [copy(weight) for weight in self.weights]
+        biases = [None if bias is None else copy(bias) for bias in self.biases]
+        network = MLP(weights, biases, final=self.final, activation=self.activation, signal_shape=self.signal_shape)
+        network.header = self.header
+        return network.requires_grad_(False).eval()
+
+    def preactivation(self, z: Tensor) -> Tensor:
+        """The last layer's output before `final`: the logits, for a sigmoid end."""
+        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            z = nn.functional.linear(ACTIVATIONS[self.activation](z) if index else z, weight, bias)
+        return z
+
+    def forward(self, z: Tensor) -> Tensor:
+        return ACTIVATIONS[self.final](self.preactivation(z))
+
+    def with_tangents(self, z: Tensor, averaged: bool = False) -> tuple[Tensor, Tensor]:
+        """G(z), and its derivative in each latent coordinate as (B, k, n).
+
+        If `averaged`, every unit has its mean slope over the batch, and there is one derivative for all.
+        """
+        tangents = self.weights[0].T.expand(1 if averaged else len(z), -1, -1)
+        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            name = self.activation if index + 1 < len(self.weights) else self.final
+            z = ACTIVATIONS[name](nn.functional.linear(z, weight, bias))
+            tangents = tangents @ weight.T if index else tangents
+            if name != "linear":
+                slopes = _SLOPES[name](z)
+                tangents = tangents * (slopes.mean(0) if averaged else slopes[:, None])
+        return z, tangents
+
+    def extra_repr(self) -> str:
+        return f"widths={self.widths}, activation={self.activation}, final={self.final}"
+
+
+def gaussian_mlp(
+    widths: Sequence[int],
+    normal: Callable[[tuple[int, ...]], Tensor],
+    final: str,
+    bias: bool,
+    signal_shape: Sequence[int] | None = None,
+) -> MLP:
+    """Weights, and biases if any, are N(0, 1 / fan_out). `normal` gives standard normal numbers of any shape."""
+
+    def draw(*shape: int) -> Tensor:
+        return normal(shape).div_(math.sqrt(shape[0]))
+
+    weights = [draw(fan_out, fan_in) for fan_in, fan_out in pairwise(widths)]
+    biases = [draw(fan_out) for fan_out in widths[1:]] if bias else None
+    return MLP(weights, biases, final=final, signal_shape=signal_shape).requires_grad_(False)
+
+
+def random_decoder(
+    widths: Sequence[int],
+    *,
+    final: str = "relu",
+    bias: bool = False,
+    seed: int | np.random.Generator = 0,
+    signal_shape: Sequence[int] | None = None,
+) -> MLP:
+    """The random network of Daskalakis et al., in float64: weights, and biases if any, are N(0, 1 / fan_out)."""
+    if len(widths) < 2 or min(widths) < 1:
+        raise InputError(f"widths = {list(widths)} must list at least two positive sizes, from k to n")
+    rng = np.random.default_rng(seed)
+    return gaussian_mlp(widths, lambda shape: torch.from_numpy(rng.standard_normal(shape)), final, bias, signal_shape)

@@ -1,0 +1,59 @@
+"""A shipped network, or a file that `gcs-ray train` wrote."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.inputs import Input, VaeInput
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.parse import parse
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.data.header import Header, read_header
+from gcs_ray.priors import networks
+from gcs_ray.priors._decoder_network import DecoderNetwork, as_trained
+
+
+def header_of(file: Input) -> Header:
+    return read_header(file.value, file.reference)
+
+
+@lru_cache(maxsize=2)
+def vae_in(file: Input) -> networks.VAE:
+    return networks.load_vae(file.value, file.reference)
+
+
+class PretrainedNetwork(DecoderNetwork):
+    id: VaeInput
+
+    def default_label(self) -> str:
+        return Path(self.id.reference).stem
+
+    def describe(self) -> PriorInfo:
+        header = header_of(self.id)
+        return replace(as_trained(self.describe_dense(header.architecture), header), has_encoder=True)
+
+    def build(self, keys: Keys) -> networks.Decoder:
+        vae = vae_in(self.id)
+        decoder = self.prepared(vae.decoder, keys)
+        return replace(decoder, info=self.describe(), encoder=vae.encoder.frozen(keys.device, torch.float32))
+
+
+def pretrained(name: str | os.PathLike[str]) -> networks.MLP:
+    """A trained decoder, in float32.
+
+    Args:
+        name: A file that `gcs-ray train` wrote; or "mnist-low-coherence", "mnist-high-coherence" or "mnist-sigmoid",
+            which go from 20 latents to 784 pixels and draw dark digits on white: 1 - MNIST.
+
+    Raises:
+        InputError: If it is neither.
+
+    >>> pretrained("mnist-sigmoid").widths
+    (20, 500, 500, 784)
+    """
+    file = parse(PretrainedNetwork, {"kind": "pretrained", "id": name}, spell=lambda _: "name").id
+    return networks.load_vae(file.value, file.reference).decoder

@@ -1,0 +1,1 @@
+"""`[[signals]]`: each file is the kind of that name."""

@@ -1,0 +1,82 @@
+"""What the kinds that read a data set have in common."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import MNIST_TEST, Input, SignalsInput
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.operator import Domain
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.signal import Signal
+from gcs_ray.data.signals import arrange, pixel_range
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Data that reach past this are on another scale than a network for values of about 1, such as 0 to 255.
+_LARGEST_UNIT_VALUE = 8.0
+
+
+def _order(prior: Prior, seed: int, count: int) -> Tensor:
+    return Keys.of(seed).split("items").permutation(count)[0]
+
+
+@lru_cache(maxsize=4)
+def _arranged(data: Input, domain: Domain) -> tuple[np.ndarray, tuple[float, float]]:
+    images = arrange(data.value, domain.shape, data.reference, domain.is_complex)
+    return images, pixel_range(images)
+
+
+class ImagesSignal(Signal):
+    """Item number `index` of `data`; or else its items in a random order that depends on the seed alone.
+
+    They are inverted for a network that was trained on inverted images.
+    """
+
+    data: SignalsInput = Field(default=MNIST_TEST, validate_default=True)
+    index: NonNegativeInt | None = None
+
+    @property
+    def own_draws(self) -> tuple[str | int, ...]:
+        return () if self.index is None else ("index", self.index)
+
+    def value_range(self, info: PriorInfo) -> tuple[float, float]:
+        return _arranged(self.data, info.domain)[1]
+
+    def images(self, info: PriorInfo) -> np.ndarray:
+        """A view of the data, with each item's entries in the order of the prior's."""
+        return _arranged(self.data, info.domain)[0]
+
+    def check(self, info: PriorInfo) -> None:
+        if "data" not in self.model_fields_set and info.trained_on == "other":
+            raise InputError(
+                f'give data: the images that this network is to be tested on; or "{MNIST_TEST}" for MNIST\'s digits'
+            )
+        images = self.images(info)
+        if self.index is not None and self.index >= len(images):
+            raise InputError(f"index = {self.index} is past the last of the {len(images)} signals in the data")
+        if images.dtype.kind == "c" and not info.is_complex:
+            raise InputError("the data are complex, but the network's output is real")
+
+    def check_scale(self, info: PriorInfo, low: float, high: float, advice: str) -> None:
+        if info.has_unit_scale and max(abs(low), abs(high)) > _LARGEST_UNIT_VALUE:
+            raise InputError(f"the data span {low:g} to {high:g}, but the network is for values of about 1. {advice}")
+
+    def pick(self, prior: Prior, keys: Keys) -> tuple[Tensor, Tensor]:
+        """Each trial's item number, and its flat image in double precision."""
+        images, trials = self.images(prior.info), keys.trial.cpu()
+        if self.index is None:
+            items = prior.remember(_order, keys.seed, len(images))[trials % len(images)]
+        else:
+            items = torch.full_like(trials, self.index)
+        picked = torch.from_numpy(images[items.numpy()].reshape(len(items), -1)).to(
+            prior.device, prior.info.domain.dtype
+        )
+        return items, 1 - picked if prior.info.is_inverted else picked

@@ -1,0 +1,26 @@
+"""G(z) for z ~ N(0, I), rescaled to `norm` if that is given."""
+
+from pydantic import PositiveFloat
+
+from gcs_ray.core.batches import squared_norms
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.signal import Signal, Truth
+from gcs_ray.solvers import engines
+
+
+class LatentSignal(Signal):
+    norm: PositiveFloat | None = None
+
+    def check(self, info: PriorInfo) -> None:
+        if self.norm and not info.is_homogeneous:
+            raise InputError("norm would take the signal out of the range: it needs a ReLU network without biases")
+
+    def draw(self, prior: Prior, keys: Keys) -> Truth:
+        z = keys.normal(prior.k)
+        x = engines.generate(prior, z)
+        if self.norm:
+            scale = self.norm / squared_norms(x).sqrt().clamp(min=1e-300)[:, None]
+            x, z = x * scale, z * scale
+        return Truth(x, prior.shape, z)

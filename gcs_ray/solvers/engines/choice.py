@@ -1,0 +1,45 @@
+"""The choice between the compiled and the batched engine. numba's solvers are loaded only if the first is taken."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.limits import LARGEST_TABLE
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.core.sizing import has_small_jacobian
+from gcs_ray.solvers import engines
+from gcs_ray.solvers.engines.descent import Engine
+from gcs_ray.solvers.engines.rules import Rule
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gcs_ray.priors.networks.decoder import Decoder
+
+
+def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") -> bool:
+    """Whether the compiled engine takes a `Fit` under this prior.
+
+    With `needs_table`, the operator must first be written out as a layer: folded into a linear end, or else n x n.
+    """
+    if not (device == "cpu" and info.is_relu_stack and info.is_double and has_small_jacobian(info)):
+        return False
+    return not needs_table or info.n * info.widths[-2 if info.final == "linear" else -1] <= LARGEST_TABLE
+
+
+def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> Engine:
+    if isinstance(problem, Fit) and not rule.needs_torch:
+        is_whole = problem.operator.factors() == (None, None) and not problem.magnitude
+        if can_compile(decoder.info, not (is_whole or problem.operator.is_stored), decoder.device.type):
+            return engines.CompiledEngine(decoder, problem, rule, traced)
+    return engines.BatchedEngine(decoder, problem, rule, traced)
+
+
+def generate(prior: Prior, latents: Tensor) -> Tensor:
+    """G(z) for each row, in double precision and without gradients."""
+    if can_compile(prior.info, needs_table=False, device=prior.device.type):
+        return engines.generate_compiled(cast("Decoder", prior), latents)
+    with torch.no_grad():
+        return prior.decode(latents).to(prior.info.domain.dtype)

@@ -1,0 +1,75 @@
+"""Run a rule on the compiled path. A kernel takes trials one at a time, so none affects another's rounding."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.problem import Fit
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers.engines import rules
+from gcs_ray.solvers.engines.compiled import loops
+from gcs_ray.solvers.engines.compiled.layout import aligned, lay_out, layer_row, new_coast, new_model, padded
+from gcs_ray.solvers.engines.compiled.measured import measured_layer
+from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, LINEAR
+from gcs_ray.solvers.engines.descent import Descent
+
+
+def _with_constant(latents: Tensor, inputs: int) -> np.ndarray:
+    """A network with biases has one more input, which is always 1."""
+    values = np.ones((len(latents), inputs))
+    values[:, : latents.shape[1]] = latents.numpy(force=True)
+    return values
+
+
+def generate_compiled(decoder: Decoder, latents: Tensor) -> Tensor:
+    """G(z) for each row, to the same bits whatever the other rows are."""
+    network, signals = decoder.remember(lay_out), np.empty((len(latents), decoder.n))
+    loops.generate(new_model(network, network.layers, aligned(1)), _with_constant(latents, network.inputs), signals)
+    # The kernel takes a unit that is NaN for one that is off.
+    return torch.from_numpy(signals).masked_fill_(~latents.sum(1, keepdim=True).isfinite(), torch.nan)
+
+
+class CompiledEngine:
+    def __init__(self, decoder: Decoder, problem: Fit, rule: rules.Rule, traced: bool = False) -> None:
+        self._k, self._rule, self._traced = decoder.k, rule, traced
+        self._network = network = decoder.remember(lay_out)
+        operator, layers, own = problem.operator, network.layers, aligned(1)
+        # Folding a matrix that serves one trial costs more than the few Jacobians that Levenberg-Marquardt takes.
+        single_use = operator.is_stored and operator.batch is not None and isinstance(rule, rules.LevenbergMarquardt)
+        folded = layers[-1][ACTIVATION] == LINEAR and not single_use
+        self._layer = measured_layer(decoder, problem, folded)
+        if self._layer.inputs:
+            outputs = self._layer.columns.shape[1]
+            layers = [*(layers[:-1] if folded else layers), layer_row(-1, outputs, LINEAR)]
+            own = aligned(self._layer.inputs * padded(outputs))
+        models = [new_model(network, layers, own) for _ in range(1 + isinstance(rule, rules.Negation))]
+        self._sides = [part for model in models for part in (model, new_coast(network, model, decoder.k))]
+        self._targets = real_view(problem.target).contiguous().numpy()
+        self._group = (1 + operator.is_complex) * problem.magnitude
+
+    def descend(self, trials: Tensor, starts: Tensor) -> Descent:
+        rule, count, inputs = self._rule, len(trials), self._network.inputs
+        batch = loops.Batch(
+            trials.contiguous().numpy(),
+            self._targets,
+            self._group,
+            float(rule.penalty),
+            self._k,
+            z=_with_constant(starts, inputs),
+            loss=np.empty(count),
+            iterations=np.empty(count, np.int64),
+            status=np.empty(count, np.int64),
+            history=np.empty(rule.max_iterations + 1),
+            work=np.empty((3, inputs)),
+        )
+        arguments = *self._sides, self._layer, batch, float(rule.tolerance)
+        if isinstance(rule, rules.Adam):
+            loops.adam(*arguments, float(rule.lr))
+        elif isinstance(rule, rules.Negation):
+            loops.negation(*arguments, float(rule.step))
+        else:
+            loops.levenberg_marquardt(*arguments, rule.patience, np.empty((self._k, self._k)))
+        trace = torch.from_numpy(batch.history[: batch.iterations[-1] + 1]) if self._traced else None
+        z, loss, iterations, status = map(torch.from_numpy, (batch.z, batch.loss, batch.iterations, batch.status))
+        return Descent(z[:, : self._k], loss, iterations, status, trace)

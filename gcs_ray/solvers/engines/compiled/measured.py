@@ -1,0 +1,79 @@
+"""Each trial's operator as one more layer of the network: after the decoder's last layer, or folded into it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uintp
+from numpy import ndarray
+from torch import Tensor
+
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.problem import Fit
+from gcs_ray.operators.rows import Rows
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers.engines.compiled.lanes import LANES, inner
+from gcs_ray.solvers.engines.compiled.layout import lay_out
+from gcs_ray.solvers.engines.compiled.tracking import SIZE, WIDTH, Model
+
+
+class MeasuredLayer(NamedTuple):
+    """Weight (i, j) of trial t is table[t * trial_stride + i * input_stride + columns[t, j]] * scales[t, j].
+
+    `columns` and `scales` have one row if all trials share them. With no `inputs`, there is no such layer.
+    """
+
+    table: ndarray
+    trial_stride: int
+    input_stride: int
+    inputs: int
+    columns: ndarray
+    scales: ndarray
+
+
+def _table(decoder: Decoder, operator: Operator, folded: bool) -> Tensor:
+    """(B or 1, inputs, m), dense in memory in one order of its last two axes or the other."""
+    table = operator.forward_shared(decoder.remember(lay_out).last) if folded else operator.transposed()
+    is_own_transposed = operator.batch and table.mT.is_contiguous()
+    return (table if is_own_transposed else table.contiguous()).resolve_conj()
+
+
+def measured_layer(decoder: Decoder, problem: Fit, folded: bool) -> MeasuredLayer:
+    operator = problem.operator
+    own, shared = operator.factors()
+    if not (own or shared or problem.magnitude):
+        return MeasuredLayer(np.empty(0), 0, 0, 0, np.empty((1, 0), np.intp), np.empty((1, 0)))
+    if isinstance(own, Rows) and shared:
+        table, picks, scales = decoder.remember(_table, shared, folded), own.rows.numpy(), own.scale.numpy()
+    else:
+        table = _table(decoder, operator, folded) if own else decoder.remember(_table, operator, folded)
+        picks, scales = np.arange(operator.m)[None], np.ones((1, operator.m))
+    # A complex output is two real ones.
+    parts = 1 + table.is_complex()
+    trial_stride, input_stride, output_stride = (parts * stride for stride in table.stride())
+    columns = ((output_stride * picks)[..., None] + np.arange(parts)).reshape(len(picks), -1)
+    flat = real_view(table.as_strided([table.numel()], [1])).numpy()
+    return MeasuredLayer(
+        flat, trial_stride * (len(table) > 1), input_stride, table.shape[1], columns, scales.repeat(parts, -1)
+    )
+
+
+@inner
+def load_layer(model: Model, layer: MeasuredLayer, trial: int, is_first: bool) -> None:
+    """Make the model's last layer this trial's."""
+    has_own_columns = len(layer.columns) > 1
+    if not layer.inputs or not (is_first or has_own_columns or layer.trial_stride):
+        return
+    columns, scales = layer.columns[trial * has_own_columns], layer.scales[trial * has_own_columns]
+    # The zero rows that pad a batch would change the order of sums.
+    size = len(columns)
+    while size and not scales[size - 1]:
+        size -= 1
+    width = -(-size // LANES) * LANES
+    model.layers[-1, SIZE], model.layers[-1, WIDTH] = size, width
+    for row in range(layer.inputs):
+        line, source = model.own[row * width :], layer.table[trial * layer.trial_stride + row * layer.input_stride :]
+        for i in range(size):
+            line[i] = source[uintp(columns[i])] * scales[i]
+        for i in range(size, width):
+            line[i] = 0.0

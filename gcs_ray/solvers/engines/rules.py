@@ -1,0 +1,144 @@
+"""What each iterative solver does with a loss and its derivatives, written once.
+
+The functions are plain arithmetic without branches. The compiled loops call them on one trial's numbers, and the
+torch loops on tensors that hold a batch.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gcs_ray.core.solver import CONVERGED, NAN, STALLED
+
+# A float in the compiled loops, a tensor in the batched ones.
+Value = Any
+
+
+class Adam(NamedTuple):
+    """Adam on |r|^2 + penalty |z|^2, until the gradient's norm is below `tolerance`."""
+
+    max_iterations: int
+    tolerance: float
+    penalty: float
+    lr: float
+
+    @property
+    def needs_torch(self) -> bool:
+        return False
+
+
+class Negation(NamedTuple):
+    """Replace z by -z if that lowers the loss, then descend half the loss by `step` (Huang et al.)."""
+
+    max_iterations: int
+    tolerance: float
+    penalty: float
+    step: float
+
+    @property
+    def needs_torch(self) -> bool:
+        return False
+
+
+class LevenbergMarquardt(NamedTuple):
+    """Damped Gauss-Newton steps, until the relative residual is below `tolerance` or progress ends.
+
+    With `secant`, BFGS updates stand in for the Jacobian, so that an iteration costs one gradient whatever k is.
+    """
+
+    max_iterations: int
+    tolerance: float
+    penalty: float
+    patience: int
+    secant: bool
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether only the batched engine has it."""
+        return self.secant
+
+
+Rule = Adam | Negation | LevenbergMarquardt
+
+
+class Restarts(NamedTuple):
+    """Up to `most` more starts follow the first. With `guess`, the first is an affine fit where one is to be had.
+
+    An exact fit always ends a trial. Unless `agree` is 0, so does a fit within the declared noise. Where the data are
+    not declared exact, it also ends once `agree` starts have found its lowest loss, or `budget` iterations are spent.
+    """
+
+    most: int
+    agree: int = 0
+    budget: float = np.inf
+    guess: bool = False
+
+
+INITIAL_DAMPING = 1e-2
+# An iteration is slow if it lowers the loss by less than this share of `progress_scale`.
+SLOW_PROGRESS = 1e-3
+# A lightly damped step that promises less than this share of `progress_scale` marks a minimum.
+NO_PROGRESS = 1e-7
+
+
+def adam_schedule(lr: float, iteration: int) -> tuple[float, float]:
+    """The rate and the second moment's correction; `iteration` counts from 1."""
+    return lr / (1 - 0.9**iteration), 1 / (1 - 0.999**iteration)
+
+
+def adam_step(
+    z: Value, gradient: Value, mean: Value, square: Value, rate: float, correction: float
+) -> tuple[Value, ...]:
+    """The new z and moments. The constants are the defaults of Kingma and Ba."""
+    mean = 0.9 * mean + 0.1 * gradient
+    square = 0.999 * square + 0.001 * gradient * gradient
+    return z - rate * mean / ((square * correction) ** 0.5 + 1e-8), mean, square
+
+
+def descent_step(z: Value, gradient: Value, step: float) -> Value:
+    return z - 0.5 * step * gradient
+
+
+def gradient_status(squared_norm: Value, tolerance: float) -> Value:
+    """The stopping rule of the first-order solvers."""
+    finite = squared_norm < np.inf
+    return CONVERGED * (squared_norm < tolerance * tolerance) + NAN * (1 - 1 * finite)
+
+
+def ridge(damping: Value, trace: Value, k: int) -> Value:
+    """What is added to the curvature's diagonal. The floor keeps it definite where the decoder is flat."""
+    return (damping + 1e-14) * trace / k + 1e-30
+
+
+def progress_scale(loss: Value, loss_at_zero: Value) -> Value:
+    """What progress is measured against: about the smaller of the loss and what has been taken off the loss at 0.
+
+    Under heavy noise nearly all of the loss is out of any z's reach, and every step would look slow beside it.
+    """
+    explained = abs(loss_at_zero - loss)
+    return loss * explained / (loss + explained + 1e-300)
+
+
+def judge_step(
+    loss: Value,
+    new_loss: Value,
+    predicted: Value,
+    damping: Value,
+    slow: Value,
+    scale: Value,
+    goal: Value,
+    patience: int,
+) -> tuple[Value, Value, Value, Value]:
+    """Whether to take a Levenberg-Marquardt step; the next damping; the count of slow steps; and the status.
+
+    `predicted` is the fall in loss that the quadratic model promised, and `scale` is the `progress_scale`. A NaN
+    `new_loss` is a refused step.
+    """
+    fall = loss - new_loss
+    taken = fall > 0
+    slow = (slow + 1) * (1 - 1 * (fall > SLOW_PROGRESS * scale))
+    at_minimum = (predicted <= NO_PROGRESS * scale) & (damping < INITIAL_DAMPING)
+    converged = (new_loss <= goal) | (loss <= goal) | at_minimum
+    status = CONVERGED * converged + STALLED * (slow >= patience) * (1 - 1 * converged)
+    damping = damping * 8 / (1 + 3 * taken + 12 * (fall > 0.25 * predicted) + 48 * (fall > 0.75 * predicted))
+    return taken, damping, slow, status

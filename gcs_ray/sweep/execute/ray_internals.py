@@ -1,0 +1,36 @@
+"""All use of Ray's private modules, where it has no public way. pyproject.toml bounds Ray's version for this."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import ray
+from ray._private import ray_constants, services
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from gcs_ray.core.overrides import attribute
+
+
+@contextmanager
+def calling_nobody(loopback_only: bool) -> Iterator[None]:
+    """For starting a head. Its API server probes cloud metadata addresses even with statistics off."""
+    with ExitStack() as stack:
+        stack.enter_context(attribute(Node, "start_api_server", lambda *_, **__: None))
+        if loopback_only:
+            # The public variable for this is read when Ray is imported, which the caller may have done already.
+            stack.enter_context(attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        yield
+
+
+def start_node(head: str | None, **resources: Any) -> Node:
+    """A node on ports that the system picks. `ray start` has fixed ones, which clash between jobs."""
+    address = services.get_node_ip_address(head) if head else ray.util.get_node_ip_address()
+    with calling_nobody(loopback_only=False):
+        parameters = RayParams(gcs_address=head, node_ip_address=address, no_monitor=True, **resources)
+        return Node(parameters, head=head is None, shutdown_at_exit=False)
+
+
+def automatic_address() -> str:
+    """What `ray.init("auto")` would connect to."""
+    return str(services.get_ray_address_from_environment("auto", None))

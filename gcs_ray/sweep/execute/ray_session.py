@@ -1,0 +1,132 @@
+"""Connect to a Ray cluster, or start a private one that listens on loopback only and contacts nothing.
+
+Ray reads some of its settings when it is imported, so it is imported only once they are made.
+"""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gcs_ray.core.errors import InputError, UnfinishedError
+from gcs_ray.core.lazy import ray, ray_internals
+from gcs_ray.core.overrides import environment
+from gcs_ray.sweep.execute.scratch import private_scratch
+
+# Ray remembers the first token that it sees, so one serves all of a process's sweeps.
+_TOKEN = secrets.token_hex(32)
+_ALWAYS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
+
+
+def usable_cpus() -> int:
+    """Ray's own count ignores affinity and Slurm's allocation."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)))
+
+
+def _connect(address: str, **options: Any) -> None:
+    ray.init(address, logging_level=logging.ERROR, **options)
+    if threading.current_thread() is threading.main_thread():
+        # Ray puts a crash handler in front of Python's. On SIGTERM it prints a stack and aborts three seconds later,
+        # perhaps before the last rows are stored. Setting Python's again removes it.
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+
+
+def _store_bytes(shared_bytes: int) -> int:
+    """Left to itself, Ray's object store takes 30% of the machine's memory, whatever the job was given."""
+    return 2**28 + 2 * shared_bytes
+
+
+@contextmanager
+def cluster_node(head: str | None, cpus: int, gpus: int | None, shared_bytes: int) -> Iterator[Any]:
+    """A node that joins the `head` at that address, or else is a head."""
+    with environment(_NO_STATISTICS), private_scratch() as scratch:
+        memory = _store_bytes(shared_bytes)
+        node = ray_internals.start_node(
+            head, num_cpus=cpus, num_gpus=gpus, object_store_memory=memory, temp_dir=scratch
+        )
+        try:
+            yield node
+        finally:
+            node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
+
+
+@contextmanager
+def _embedded(workers: int | None, shared_bytes: int) -> Iterator[None]:
+    settings = _ALWAYS | _NO_STATISTICS | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    if not ({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & set(os.environ) or (Path.home() / ".ray/auth_token").exists()):
+        # Without this, Ray would write a token into the user's home.
+        settings["RAY_AUTH_TOKEN"] = _TOKEN
+    with ExitStack() as stack:
+        stack.enter_context(environment(settings))
+        scratch = stack.enter_context(private_scratch())
+        stack.enter_context(ray_internals.calling_nobody(loopback_only=True))
+        stack.callback(ray.shutdown)
+        # Ray's own count heeds a container's quota, so it stands wherever nothing else restricts this process.
+        cpus = workers or (usable_cpus() if usable_cpus() != os.cpu_count() else None)
+        memory = _store_bytes(shared_bytes)
+        _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=memory, _temp_dir=scratch)
+        yield
+
+
+def _listening_at(address: str) -> str:
+    """The address, with "auto" resolved. Ray would try one where nothing listens for a quarter of an hour."""
+    try:
+        address = ray_internals.automatic_address() if address == "auto" else address
+        parts = urlsplit(address if address.startswith("ray://") else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError(address)
+        socket.create_connection((parts.hostname, parts.port), timeout=30).close()
+    except ValueError:
+        raise InputError(
+            f"--address {address} must be HOST:PORT, ray://HOST:PORT or auto; a dashboard's URL is for `gcs-ray submit`"
+        ) from None
+    except OSError as error:
+        raise UnfinishedError(f"could not connect to Ray at {address}: {error}") from error
+    return address
+
+
+@contextmanager
+def _attached(address: str, packages: Sequence[Path]) -> Iterator[None]:
+    with environment(_ALWAYS):
+        address = _listening_at(address)
+        shipped = {"py_modules": list(map(str, packages)), "excludes": ["__pycache__"]}
+        try:
+            _connect(address, runtime_env=shipped if packages else None)
+        except ray.exceptions.AuthenticationError as error:
+            raise InputError(f"Ray at {address} refused the token (set RAY_AUTH_TOKEN): {error}") from error
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise UnfinishedError(
+                f"could not connect to Ray at {address}: {error}\nThis needs the cluster's versions of Python and Ray, "
+                "and HOST:PORT works only on one of its nodes. From elsewhere, use `gcs-ray submit`."
+            ) from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def ray_session(
+    address: str | None, workers: int | None, shared_bytes: int, plugins: Sequence[Path] = ()
+) -> Iterator[bool]:
+    """Yields whether the cluster is our own, which nothing can join. A caller's open session is used and left open."""
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    if "ray" in sys.modules and ray.is_initialized():
+        yield False
+    elif address or in_job:
+        # A job brings its packages with it. Otherwise they are sent, so that workers run the driver's own versions.
+        with _attached(address or "auto", [] if in_job else [Path(__file__).parents[2], *plugins]):
+            yield False
+    else:
+        with _embedded(workers, shared_bytes):
+            yield True

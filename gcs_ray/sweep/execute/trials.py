@@ -1,0 +1,103 @@
+"""The stages of a batch of trials, on the prior's device: signal, measurement, solver and scores."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.metric import Metric
+from gcs_ray.core.prior import Prior
+from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.core.signal import Truth
+from gcs_ray.core.solver import Estimate, Solve, checked_estimate
+from gcs_ray.metrics._standard import aligned, relative_error, standard_scores
+from gcs_ray.operators.matrices import Identity
+from gcs_ray.solvers import engines
+from gcs_ray.solvers.lm import LmSolver
+from gcs_ray.sweep.spec.curve import Curve
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """`scores` has a number for each trial, under the name of its column."""
+
+    truth: Truth
+    estimate: Estimate
+    scores: dict[str, Tensor]
+
+
+def measure(curve: Curve, prior: Prior, truth: Truth, keys: Keys, ms: list[tuple[int, int]]) -> Problem:
+    """`ms` has each m in the batch, in order, with its number of trials."""
+    ends = itertools.accumulate(count for _, count in ms)
+    parts = [(m, slice(end - count, end)) for (m, count), end in zip(ms, ends, strict=True)]
+    first, *others = (curve.measurement.measure(prior, truth.x[part], m, keys.select(part)) for m, part in parts)
+    problem = first.followed_by(others)
+    if len(problem) != len(keys):
+        raise InputError(f"the measurement must pose a problem for each of {len(keys)} trials, not {len(problem)}")
+    return replace(problem, noise_only=False) if truth.z is None and isinstance(problem, Fit) else problem
+
+
+def _metric_scores(metric: Metric, truth: Truth, estimate: Estimate) -> Tensor:
+    with torch.no_grad():
+        values = torch.as_tensor(metric.score(truth, estimate))
+    if values.shape != (len(truth.x),) or values.is_complex():
+        raise InputError(
+            f"the metric {metric.label!r} must return one real number for each of the {len(truth.x)} signals of shape "
+            f"{truth.shape}, but returned {values.dtype} values of shape {tuple(values.shape)}"
+        )
+    return values.double()
+
+
+def _representation_scores(prior: Prior, truth: Truth, problem: Problem, keys: Keys) -> dict[str, Tensor]:
+    """The error and the residual of the nearest signal in the range that `lm` finds, given the whole truth."""
+    nearest = LmSolver(kind="lm").prepare(prior)(Fit(Identity(prior.info.domain), truth.x), keys.split("projection")).x
+    return {
+        "representation_rre": relative_error(nearest, truth.x),
+        "representation_residual": problem.relative_residual(nearest),
+    }
+
+
+def _draw(curve: Curve, prior: Prior, keys: Keys) -> Truth:
+    truth = curve.signal.draw(prior, keys.split("signal"))
+    if truth.x.shape != (len(keys), prior.n):
+        raise InputError(f"the signals must have shape {(len(keys), prior.n)}, not {tuple(truth.x.shape)}")
+    return replace(truth, x=truth.x.detach().to(prior.device, prior.info.domain.dtype))
+
+
+def _compared(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
+    if curve.measurement.hides_sign:
+        estimate = replace(estimate, x=aligned(estimate.x, truth.x))
+    scores = {metric.label: _metric_scores(metric, truth, estimate) for metric in curve.metrics}
+    return Recovered(truth, estimate, scores | standard_scores(truth, estimate))
+
+
+def recover_trials(curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: list[tuple[int, int]]) -> Recovered:
+    keys = keys.split(*curve.signal.own_draws)
+    truth = _draw(curve, prior, keys)
+    problem = measure(curve, prior, truth, keys, ms)
+    began = time.perf_counter()
+    estimate = checked_estimate(solve(problem, keys), prior, len(keys))
+    # The batch's time is shared out by iterations.
+    shares = estimate.stats.get("iterations", torch.zeros_like(keys.trial)).double() + 1
+    seconds = shares / float(shares.sum()) * (time.perf_counter() - began)
+    recovered = _compared(curve, truth, replace(estimate, stats={"seconds": seconds, **estimate.stats}))
+    residual = problem.relative_residual(estimate.x)
+    true_residual = problem.relative_residual(truth.x) if curve.measurement.is_noisy else torch.zeros_like(residual)
+    recovered.scores.update(residual=residual, true_residual=true_residual)
+    if curve.signal.is_projected:
+        recovered.scores.update(_representation_scores(prior, truth, problem, keys))
+    return recovered
+
+
+def score_latents(curve: Curve, prior: Prior, latents: Tensor, keys: Keys) -> Recovered:
+    """Trials that were solved before, from their stored latents."""
+    truth = _draw(curve, prior, keys.split(*curve.signal.own_draws))
+    return _compared(curve, truth, Estimate(engines.generate(prior, latents), latents))

@@ -1,0 +1,162 @@
+"""What a Ray actor is, and what `--local` calls directly: it holds a prior, and recovers batches of trials."""
+
+import itertools
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError, is_termination
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.precision import full_precision
+from gcs_ray.core.prior import Prior
+from gcs_ray.core.schema import error_rows
+from gcs_ray.core.solver import Solve, Solver
+from gcs_ray.sweep.execute.columns import as_arrow
+from gcs_ray.sweep.execute.deadline import OutOfTime, deadline
+from gcs_ray.sweep.execute.trials import Recovered, recover_trials, score_latents
+from gcs_ray.sweep.spec.curve import Batch, Curve
+from gcs_ray.usercode.files import file_digest
+
+# A batch that is still being worked on after this long comes back with the rows that it has.
+SECONDS_BEFORE_HANDING_IN = 15.0
+
+
+class MemoryExhaustedError(RuntimeError):
+    """This process can no longer compute what it could before."""
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def _prepared(prior: Prior, solver: Solver, traced: bool) -> Solve:
+    return solver.prepare(prior, traced)
+
+
+class Worker:
+    def __init__(self, curves: Sequence[Curve], device: str, memory_share: float = 1.0) -> None:
+        self._curves, self._device, self._memory_share = curves, torch.device(device), memory_share
+        self._held: tuple[str, Prior] | None = None
+        self._verified: set[int] = set()
+        self._last_success: Batch | None = None
+        self._is_building = False
+
+    def hardware(self) -> dict[str, Any]:
+        return {"gpu": torch.cuda.get_device_name(self._device)} if self._device.type != "cpu" else {}
+
+    def _prior(self, curve: Curve, keys: Keys) -> Prior:
+        """One prior is held at a time; the driver sends a worker one network's batches for as long as it can."""
+        self._is_building = False
+        if curve.network.is_redrawn:
+            return curve.network.build(keys.split("network"))
+        if self._held is None or self._held[0] != curve.network.key:
+            self._held, self._is_building = None, True
+            self._held = curve.network.key, curve.network.build(keys.shared().split("network"))
+            self._is_building = False
+        return self._held[1]
+
+    def _verify_files(self, index: int) -> None:
+        for path, digest in () if index in self._verified else self._curves[index].opened.items():
+            if file_digest(path) != digest:
+                raise InputError(f"{path}, which your code opens, has changed since this run started or is not here")
+        self._verified.add(index)
+
+    def _chunks(self, curve: Curve, batch: Batch) -> Iterator[slice]:
+        """The trials that are solved together."""
+        on_gpu = self._device.type != "cpu"
+        gpu_bytes = on_gpu and self._memory_share * torch.cuda.get_device_properties(self._device).total_memory
+        joins_ms = curve.measurement.can_be_padded and (on_gpu or not curve.ignores_batch)
+        changes_of_m = [] if joins_ms else (np.flatnonzero(np.diff(batch.cells)) + 1).tolist()
+        for start, stop in itertools.pairwise([0, *changes_of_m, len(batch)]):
+            size = stop - start
+            if curve.network.is_redrawn:
+                size = 1
+            elif on_gpu or curve.ignores_batch:
+                size = curve.trials_at_once(curve.ms[batch.cells[start:stop].max()], gpu_bytes)
+            yield from (slice(at, min(at + size, stop)) for at in range(start, stop, size))
+
+    def recover(self, batch: Batch, seconds: float | None = None, traced: bool = False) -> tuple[Prior, Recovered]:
+        """Solve a batch's trials together, within these `seconds`. Any error is raised."""
+        curve = self._curves[batch.curve]
+        ms = np.asarray(curve.ms)[batch.cells]
+        keys = Keys.of(curve.identity.seed, ms, batch.trials.astype(np.int64), self._device)
+        starts = np.flatnonzero(np.diff(ms, prepend=0))
+        counts = list(zip(ms[starts].tolist(), np.diff(starts, append=len(ms)).tolist(), strict=True))
+        self._verify_files(batch.curve)
+        with full_precision():
+            prior = self._prior(curve, keys)
+            if batch.latents is not None:
+                return prior, score_latents(curve, prior, torch.tensor(batch.latents, device=self._device), keys)
+            solve = prior.remember(_prepared, curve.solver, traced)
+            with deadline(seconds):
+                return prior, recover_trials(curve, prior, solve, keys, counts)
+
+    def _require_memory(self) -> None:
+        """After a lone trial has run out of memory: is the trial too large, or has the memory leaked away?"""
+        try:
+            if self._last_success:
+                self.recover(self._last_success)
+        except Exception as error:
+            if _is_out_of_memory(error):
+                raise MemoryExhaustedError(
+                    "A trial that fitted in memory before no longer does, as after a leak."
+                ) from None
+
+    def _rows(self, batch: Batch) -> Iterator[pa.RecordBatch]:
+        """After an error, such as running out of memory, the halves are tried apart; a lone trial keeps it.
+
+        Raises OutOfTime if several trials together pass the batch's limit.
+        """
+        curve, out_of_memory = self._curves[batch.curve], False
+        limit = min(filter(None, (curve.timeout, batch.limit if len(batch) > 1 else None)), default=None)
+        try:
+            prior, recovered = self.recover(batch, limit)
+            # A coherence that changed from trial to trial would split every cell in the analysis.
+            coherence = None if curve.network.is_redrawn else curve.measurement.coherence(prior)
+            rows, self._last_success = as_arrow(recovered, batch.trials < curve.pictures, coherence), batch[:1]
+        except OutOfTime:
+            if limit != curve.timeout:
+                raise
+            failure = f"The trial took longer than the spec's timeout of {limit:g} s.\n{traceback.format_exc()}"
+        except (Exception, SystemExit) as error:
+            if is_termination(error):
+                raise
+            failure, out_of_memory = traceback.format_exc(), _is_out_of_memory(error)
+        else:
+            yield rows
+            return
+        if self._device.type != "cpu":
+            # A failed CUDA assertion poisons the process. Then this raises, and the driver replaces the worker.
+            torch.cuda.synchronize(self._device)
+            torch.cuda.empty_cache()
+        if len(batch) > 1 and not self._is_building:
+            for half in batch.halves():
+                yield from self._rows(half)
+            return
+        if out_of_memory:
+            self._require_memory()
+        yield error_rows(len(batch), failure)
+
+    def run(self, batch: Batch) -> pa.RecordBatch:
+        """A row for each trial, in order, with the columns that differ from trial to trial.
+
+        If time or memory runs out, only the first trials have one.
+        """
+        began, parts = time.monotonic(), []
+        try:
+            for chunk in self._chunks(self._curves[batch.curve], batch):
+                if parts and time.monotonic() - began > SECONDS_BEFORE_HANDING_IN:
+                    break
+                for rows in self._rows(batch[chunk]):
+                    parts.append(pa.table(rows))
+        except (OutOfTime, MemoryExhaustedError) as error:
+            if isinstance(error, MemoryExhaustedError) and not parts:
+                raise
+        if not parts:
+            return error_rows(0, "")
+        return pa.concat_tables(parts, promote_options="default").unify_dictionaries().combine_chunks().to_batches()[0]

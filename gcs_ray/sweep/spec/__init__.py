@@ -1,0 +1,1 @@
+"""From a spec to a checked grid of cells, each with an identity."""

@@ -1,0 +1,141 @@
+"""A list, or a range, where one value is expected is one more axis of the sweep."""
+
+import inspect
+import itertools
+import math
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from gcs_ray.core.entry import Entry
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import Input, Reader, code_input
+from gcs_ray.core.limits import MOST_VARIANTS
+from gcs_ray.core.parse import parse
+from gcs_ray.core.registry import built_in, find_kind
+
+Kind = TypeVar("Kind", bound=Entry, covariant=True)
+
+
+class _Range(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
+
+    start: int | float
+    stop: int | float
+    step: int | float = Field(default=1, gt=0)
+
+
+@dataclass(frozen=True)
+class Family(Generic[Kind]):
+    """One table of the spec: an entry for each combination of the values of its `axes`."""
+
+    variants: tuple[Kind, ...]
+    axes: frozenset[str]
+
+
+def as_in_toml(value: Any) -> Any:
+    """Python's other sequences as lists, and NumPy's numbers as plain ones."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, range) and len(value) > MOST_VARIANTS:
+        raise InputError(f"{value} has {len(value):,} values, and the limit is {MOST_VARIANTS:,}")
+    return [as_in_toml(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+
+def axis_values(value: object, where: str) -> list[Any]:
+    """The values of a list, of a table {start, stop, step} whose stop is included, or the value alone."""
+    if isinstance(value, Mapping):
+        span = parse(_Range, value, f"{where}.")
+        steps = (span.stop - span.start) / span.step + 1e-9
+        if steps >= MOST_VARIANTS:
+            raise InputError(f"{where} has {steps:,.0f} steps, and the limit is {MOST_VARIANTS:,} values")
+        # Rounding makes 0.1 * 3 the 0.3 that a list would hold.
+        value = [span.start + i * span.step for i in range(math.floor(steps) + 1)]
+        value = [number if isinstance(number, int) else float(f"{number:.12g}") for number in value]
+    if isinstance(value, list) and not value:
+        raise InputError(f"{where} has no values")
+    return value if isinstance(value, list) else [value]
+
+
+def _holds(annotation: object, kind: type) -> bool:
+    return kind in (annotation, typing.get_origin(annotation)) or any(
+        _holds(a, kind) for a in typing.get_args(annotation)
+    )
+
+
+def _combinations(choices: Mapping[str, list[Any]], where: str) -> list[dict[str, Any]]:
+    if (count := math.prod(map(len, choices.values()))) > MOST_VARIANTS:
+        raise InputError(f"{where.rstrip('.')} has {count:,} combinations, and the limit is {MOST_VARIANTS:,}")
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def _expects_a_number(function: object, name: str, reader: Reader) -> bool:
+    """Whether the user's function says so of this parameter, by its default or its annotation."""
+    try:
+        parameter = inspect.signature(reader.once(code_input, function).value.load()).parameters[name]
+    except (ValueError, TypeError, KeyError):  # What is wrong with the function is reported where it is checked.
+        return False
+    if parameter.annotation is parameter.empty:
+        return type(parameter.default) in (int, float)
+    names = inspect.formatannotation(parameter.annotation).strip("'").replace("Optional[", "").rstrip("]").split(" | ")
+    return set(names) - {"None"} <= {"int", "float"}
+
+
+def _argument_tables(args: Mapping[str, Any], function: object, where: str, reader: Reader) -> list[dict[str, Any]]:
+    """One table of `args` for each combination of the values of its axes."""
+    choices = {}
+    for name, value in args.items():
+        is_range = isinstance(value, Mapping) and {"start", "stop"} <= value.keys()
+        is_sequence = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+        if isinstance(value, Mapping) and value.keys() == {"sweep"}:
+            values = value["sweep"]
+            choices[name] = axis_values(values if isinstance(values, list) else as_in_toml(values), f"{where}{name}")
+        elif function and (is_range or is_sequence) and _expects_a_number(function, name, reader):
+            choices[name] = axis_values(as_in_toml(value), f"{where}{name}")
+        else:
+            choices[name] = [value]
+    return _combinations(choices, where)
+
+
+def _choices(model: type[Entry], field: str, table: Mapping[str, Any], where: str, reader: Reader) -> list[Any] | None:
+    """The values of an option that is an axis; None if it is one value."""
+    if field not in model.model_fields or field == "name":
+        return None
+    annotation, value = model.model_fields[field].annotation, table[field]
+    if _holds(annotation, dict):
+        if isinstance(value, Mapping):
+            tables = _argument_tables(value, table.get(model.takes_args), f"{where}{field}.", reader)
+            return tables if len(tables) > 1 or any(tables[0][name] is not value[name] for name in value) else None
+    elif _holds(annotation, tuple):
+        value = as_in_toml(value)
+        if not (isinstance(value, list) and any(isinstance(item, list) for item in value)):
+            return None
+    elif not _holds(annotation, Input):
+        value = as_in_toml(value)
+    value = list(value) if isinstance(value, tuple) else value
+    return axis_values(value, f"{where}{field}") if isinstance(value, list | Mapping) else None
+
+
+def model_of(section: str, table: Mapping[str, Any], where: str) -> type[Entry]:
+    if "kind" not in table:
+        raise InputError(f"{where}kind is missing. Valid: {', '.join(built_in(section))}.")
+    return find_kind(section, table["kind"], f"{where}kind")
+
+
+def _as_option(value: Any) -> Any:
+    """Entries are frozen, so their lists are tuples."""
+    if isinstance(value, list | tuple):
+        return tuple(as_in_toml(value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def expand(section: str, table: Mapping[str, Any], where: str, reader: Reader) -> Family[Entry]:
+    model = model_of(section, table, where)
+    axes = {field: values for field in table if (values := _choices(model, field, table, where, reader))}
+    choices = {field: [_as_option(value) for value in axes.get(field, [table[field]])] for field in table}
+    entries = (parse(model, one, where, reader) for one in _combinations(choices, where))
+    return Family(tuple({entry.key: entry for entry in entries}.values()), frozenset(axes))

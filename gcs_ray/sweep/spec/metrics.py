@@ -1,0 +1,39 @@
+"""A spec's `metrics`: each is the name of a kind, a function, "file.py:name", or a table of options."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import Reader
+from gcs_ray.core.metric import Metric
+from gcs_ray.core.schema import CELLS, LABELS, ROWS
+from gcs_ray.core.scores import SCORES, STATS_PREFIX
+from gcs_ray.sweep.spec.axes import expand
+
+# A metric's name is a column, beside these and the options, which start with the name of their section.
+_TAKEN = {*ROWS.names, *CELLS.names, "success", "seed", "variant", "planned", "adaptive", "current", "draws_revision"}
+_TAKEN_PREFIXES = (*(f"{label}_" for label in LABELS), STATS_PREFIX)
+
+
+def _table(given: object) -> Mapping[str, object]:
+    if isinstance(given, Mapping):
+        return {"kind": "custom", **given} if "function" in given else given
+    return {"kind": given} if isinstance(given, str) and ":" not in given else {"kind": "custom", "function": given}
+
+
+def read_metrics(listed: Sequence[object], reader: Reader) -> tuple[Metric, ...]:
+    metrics: dict[str, Metric] = {}
+    for index, given in enumerate(listed):
+        if isinstance(given, str) and given in SCORES:
+            continue  # Every trial has it anyway.
+        where = f"metrics[{index}]"
+        metric, *others = cast(tuple[Metric, ...], expand("metric", _table(given), f"{where}.", reader).variants)
+        if others:
+            raise InputError(f"{where} has a list of values, but a metric is one column; give each its own entry")
+        if not re.fullmatch(r"[^\W\d][\w-]*", metric.label) or metric.label == "lambda":
+            raise InputError(f"{where} needs a name of letters, digits, _ and -, which {metric.label!r} is not")
+        if metric.label in {*_TAKEN, *metrics} or metric.label.startswith(_TAKEN_PREFIXES):
+            raise InputError(f"{where} is called {metric.label!r}, which could be another column; give it another name")
+        metrics[metric.label] = metric
+    return tuple(metrics.values())

@@ -1,0 +1,139 @@
+"""Read a spec: networks x measurements x signals x solvers x m x trials."""
+
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gcs_ray.core.adaptive import Adaptive
+from gcs_ray.core.entry import Entry, digest_of
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.figure import Figure
+from gcs_ray.core.inputs import Input, Reader, map_inputs
+from gcs_ray.core.limits import MOST_TRIALS
+from gcs_ray.core.metric import Metric
+from gcs_ray.core.parse import parse
+from gcs_ray.core.schema import LABELS
+from gcs_ray.sweep.spec.axes import Family, as_in_toml, axis_values, expand
+from gcs_ray.sweep.spec.metrics import read_metrics
+
+
+class Settings(BaseModel):
+    """The top level of a spec."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    trials: int = Field(default=20, ge=1, le=MOST_TRIALS)
+    m: Any = None
+    pictures: int = Field(default=1, ge=0)
+    batch_size: int | None = Field(default=None, ge=1)
+    timeout: float | None = Field(default=None, gt=0)
+    metrics: list[Any] = []
+    networks: list[dict[str, Any]] = Field(min_length=1)
+    measurements: list[dict[str, Any]] = Field(min_length=1)
+    signals: list[dict[str, Any]] = Field(default=[{"kind": "latent"}], min_length=1)
+    solvers: list[dict[str, Any]] = Field(default=[{"kind": "lm"}], min_length=1)
+    figures: list[dict[str, Any]] = []
+    adaptive: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Spec:
+    """`file` is None for a spec that was given as a dict. Its paths are relative to `folder`."""
+
+    file: Path | None
+    folder: Path
+    settings: Settings
+    ms: tuple[int, ...]
+    families: Mapping[str, tuple[Family[Any], ...]]
+    metrics: tuple[Metric, ...]
+    figures: tuple[Figure, ...]
+    adaptive: Adaptive | None
+
+    def entries(self, section: str) -> list[Any]:
+        return [entry for family in self.families[section] for entry in family.variants]
+
+    @property
+    def all_entries(self) -> list[Entry]:
+        return [*(entry for section in LABELS for entry in self.entries(section)), *self.metrics]
+
+    @property
+    def inputs(self) -> set[Input]:
+        return {found for entry in self.all_entries for found in entry.inputs}
+
+    def document(self, locate: Callable[[Input], str] = attrgetter("reference")) -> dict[str, Any]:
+        """The spec with its defaults filled in and each file where `locate` puts it. It parses to the same trials."""
+
+        def table(family: Family[Entry]) -> dict[str, Any]:
+            fields = dict(family.variants[0].given())
+            for field in family.axes:
+                # Keyed by content, since 1 and 1.0 are equal in Python and tables cannot be hashed.
+                values = {digest_of(entry.options.get(field)): getattr(entry, field) for entry in family.variants}
+                fields[field] = list(values.values())
+            return {field: as_in_toml(value) for field, value in map_inputs(fields, locate).items()}
+
+        document = {field: value for field, value in self.settings if value or value == 0} | {
+            "m": list(self.ms) or None
+        }
+        document |= {f"{section}s": [table(family) for family in self.families[section]] for section in LABELS}
+        document["metrics"] = [table(Family((metric,), frozenset())) for metric in self.metrics] or None
+        document["figures"] = [figure.model_dump(exclude_unset=True, exclude_none=True) for figure in self.figures]
+        document["adaptive"] = self.adaptive and self.adaptive.model_dump()
+        return {field: value for field, value in document.items() if value is not None}
+
+
+def _check_labels(section: str, families: tuple[Family[Entry], ...]) -> None:
+    labels: dict[str, int] = {}
+    keys: dict[str, int] = {}
+    for index, family in enumerate(families):
+        for entry in family.variants:
+            if (other := keys.setdefault(entry.key, index)) != index:
+                raise InputError(f"{section}s[{other}] and {section}s[{index}] are the same {section}; remove one")
+            if (other := labels.setdefault(entry.label, index)) != index:
+                raise InputError(
+                    f"{section}s[{other}] and {section}s[{index}] are both called {entry.label!r}; give each a name"
+                )
+
+
+def parse_spec(document: Mapping[str, Any], folder: Path, file: Path | None = None) -> Spec:
+    for field in (*(f"{section}s" for section in LABELS), "figures"):
+        if isinstance(document.get(field), Mapping):
+            form = f"double brackets, [[{field}]]" if file else "a list of dicts"
+            raise InputError(f"{field} needs {form}, since a spec may hold several")
+    settings, reader = parse(Settings, {field: as_in_toml(value) for field, value in document.items()}), Reader(folder)
+    ms = [] if settings.m is None else axis_values(settings.m, "m")
+    for m in ms:
+        if type(m) is not int or not 0 < m < 2**31:
+            raise InputError(f"m = {m!r} must be a whole number from 1 to {2**31 - 1:,}")
+    families = {}
+    for section in LABELS:
+        tables = getattr(settings, f"{section}s")
+        families[section] = tuple(expand(section, table, f"{section}s[{i}].", reader) for i, table in enumerate(tables))
+        _check_labels(section, families[section])
+    figures = tuple(parse(Figure, table, f"figures[{i}].") for i, table in enumerate(settings.figures))
+    if len({figure.name for figure in figures}) < len(figures):
+        raise InputError("two [[figures]] have the same name, so one would overwrite the other; give each its own")
+    adaptive = None if settings.adaptive is None else parse(Adaptive, settings.adaptive, "adaptive.")
+    metrics = read_metrics(settings.metrics, reader)
+    return Spec(file, folder, settings, tuple(sorted(set(ms))), families, metrics, figures, adaptive)
+
+
+def read_spec(path: Path) -> Spec:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        # The line's repr shows what an editor hides, such as a no-break space.
+        lines = [repr(text.split("\n")[int(number) - 1]) for number in re.findall(r"at line (\d+)", str(error))]
+        raise InputError(": ".join([f"{path} is not valid TOML", str(error), *lines])) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    return parse_spec(document, path.absolute().parent, path.absolute())

@@ -1,0 +1,47 @@
+"""The curves that an output already holds, and which of a spec's entries they were made with."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import product
+
+from gcs_ray.core.entry import Entry
+from gcs_ray.core.identity import Identity, digest_of
+from gcs_ray.sweep.spec.curve import Curve
+from gcs_ray.sweep.spec.plan import Plan, content_of
+from gcs_ray.sweep.store.results import StoredCurve
+
+
+class History:
+    """Format 1 knew a user's code by its text, and the files that it opens not at all, so such an entry has another
+    key today. When an entry is first seen to have the stored format-1 key, `format_1_keys` records its new key for
+    that one. From then on a comment is no change to it, and another file is.
+    """
+
+    def __init__(self, plan: Plan, stored: Iterable[StoredCurve], format_1_keys: Mapping[str, str]) -> None:
+        self.curves = [(one.labels, Identity.from_config(one.config, one.noise)) for one in sorted(stored, key=str)]
+        self._opened, self.format_1_keys = plan.opened, dict(format_1_keys)
+        self._by_keys: dict[tuple[str, ...], list[Identity]] = defaultdict(list)
+        for _, identity in self.curves:
+            self._by_keys[identity.keys].append(identity)
+        old_keys = {key for _, identity in self.curves if identity.revisions["draws"] == 1 for key in identity.keys}
+        for entry in plan.spec.all_entries if old_keys else ():
+            if (old := digest_of(entry.format_1_options)) in old_keys and old != self.key_of(entry):
+                self.format_1_keys.setdefault(old, self.key_of(entry))
+
+    def key_of(self, entry: Entry) -> str:
+        return digest_of(content_of(entry, self._opened)) if entry.key in self._opened else entry.key
+
+    def stored_keys(self, entry: Entry) -> list[str]:
+        """The keys under which this entry may have been stored."""
+        key = self.key_of(entry)
+        return [key, *(old for old, new in self.format_1_keys.items() if new == key)]
+
+    def other_versions(self, curve: Curve) -> list[Identity]:
+        """The same curve, as it was stored under other revisions."""
+        found = (one for keys in product(*map(self.stored_keys, curve.entries)) for one in self._by_keys.get(keys, ()))
+        return [
+            identity
+            for identity in found
+            if identity.revisions != curve.identity.revisions
+            and (identity.keys == curve.identity.keys or identity.revisions["draws"] == 1)
+        ]

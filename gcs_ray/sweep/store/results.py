@@ -1,0 +1,249 @@
+"""The result files: appending, merging, and keeping each trial in exactly one of them.
+
+One rule makes this safe under any kill, and beside another writer: a file of results is deleted only when newer files
+hold all its trials. What a kill can leave is a trial stored twice, and `refresh` mends that.
+"""
+
+import json
+import math
+import re
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcs_ray.core.output import RESULTS, DamagedFileError, Output
+from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS, complete, joined
+
+# This many small files of like size become one, so each row is rewritten a few times at most.
+FAN_IN = 12
+SMALL_BYTES, SMALL_ROWS = 8 * 2**20, 2**16
+# The most that one merge takes, which bounds the driver's memory.
+MERGE_BYTES, MERGE_ROWS = 48 * 2**20, 2**17 + SMALL_ROWS
+# Errors have files of their own, which are dropped when their trials are tried again.
+_PARTS, _ERRORS = f"{RESULTS}/part-", f"{RESULTS}/errors-"
+
+
+@dataclass(frozen=True)
+class _File:
+    """A row's key is cell << 32 | trial, with the Store's number for the cell. A `scored` row has every metric."""
+
+    size: int
+    columns: frozenset[str]
+    keys: np.ndarray
+    scored: np.ndarray
+
+
+class StoredCurve(NamedTuple):
+    """The labels and options under which some results were stored."""
+
+    labels: tuple[str, ...]
+    config: str
+    noise: float | None
+
+
+def _integers(column: pa.Array) -> np.ndarray:
+    """Unlike `to_numpy`, this does not import pandas, which would double the time that `status` takes."""
+    return np.from_dlpack(column)
+
+
+def _written_at(name: str) -> int:
+    match = re.search("-([0-9a-f]{16})-", name)
+    return int(match[1], 16) if match else 0
+
+
+class Store:
+    """`metrics` has the "id" of each metric that a row must have, by the name of its column."""
+
+    def __init__(self, output: Output, metrics: Mapping[str, Mapping[str, str]] | None = None) -> None:
+        self._output, self._metrics = output, metrics or {}
+        self._files: dict[str, _File] = {}
+        self._numbers: dict[str, int] = {}
+        self._described: set[str] = set()
+        self._latest = 0
+        self.curves: set[StoredCurve] = set()
+        self.metric_ids: dict[str, set[str]] = defaultdict(set)
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._files)
+
+    def _scored(self, table: pa.Table) -> np.ndarray:
+        if not self._metrics:
+            return np.broadcast_to(True, len(table))
+        column = complete(table, ["metrics"])["metrics"].combine_chunks()
+        held = [json.loads(text) for text in column.dictionary.to_pylist()] + [{}]
+        for name, metric in (item for one in held for item in one.items()):
+            self.metric_ids[name].add(metric["id"])
+        has_all = [all(one.get(name, {}).get("id") == m["id"] for name, m in self._metrics.items()) for one in held]
+        scored: np.ndarray = np.array(has_all)[_integers(column.indices.fill_null(len(held) - 1))]
+        return scored
+
+    def _note(self, name: str, size: int, table: pa.Table) -> None:
+        ids = pc.utf8_slice_codeunits(table["trial_id"], 0, CELL_ID_LENGTH).combine_chunks().dictionary_encode()
+        cell_ids, index = ids.dictionary.to_pylist(), _integers(ids.indices)
+        if not name.startswith(_ERRORS) and not self._described.issuperset(cell_ids):
+            first_rows = np.unique(index, return_index=True)[1].tolist()
+            for row in (row for cell, row in zip(cell_ids, first_rows, strict=True) if cell not in self._described):
+                *labels, config, noise = (table[column][row].as_py() for column in (*LABELS, "config", "noise"))
+                self.curves.add(StoredCurve(tuple(labels), config, noise))
+            self._described.update(cell_ids)
+        numbers = np.array([self._numbers.setdefault(cell, len(self._numbers)) for cell in cell_ids], dtype=np.int64)
+        keys = numbers[index] << 32 | _integers(table["trial"].combine_chunks())
+        self._files[name] = _File(size, frozenset(table.column_names), keys, self._scored(table))
+        self._latest = max(self._latest, _written_at(name))
+
+    def scan(self) -> dict[str, str]:
+        """Read the files that are new to us, changing nothing. Returns the damaged ones, with what is wrong."""
+        while True:
+            listed, damaged = self._output.result_files(), {}
+            self._files = {name: file for name, file in self._files.items() if listed.get(name) == file.size}
+            try:
+                for name in listed.keys() - self._files.keys():
+                    try:
+                        # Every column is read, since damage anywhere would stop an analysis.
+                        self._note(name, listed[name], self._output.read_table(name))
+                    except DamagedFileError as error:
+                        damaged[name] = str(error)
+            except FileNotFoundError:
+                continue  # Another run merged it.
+            return damaged
+
+    def refresh(self) -> None:
+        """Scan, set damaged files aside, and leave each trial in one file."""
+        while True:
+            try:
+                for name, problem in self.scan().items():
+                    self._output.set_aside(name, f"{problem}\nIts trials count as not done.")
+                return self.remove_repeats(self.names)
+            except FileNotFoundError:
+                continue  # Another run merged it.
+
+    def remove_repeats(self, names: Collection[str]) -> None:
+        """Among these files each trial stays in the newest that has a result for it, which all writers agree on."""
+        names = sorted(names, key=lambda name: (not name.startswith(_ERRORS), _written_at(name), name), reverse=True)
+        keys = np.concatenate([np.empty(0, np.int64), *(self._files[name].keys for name in names)])
+        keys.sort()
+        repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
+        is_placed = np.zeros(len(repeated), bool)
+        for name in names if len(repeated) else ():
+            keys = self._files[name].keys
+            places = np.searchsorted(repeated, keys).clip(max=len(repeated) - 1)
+            is_repeated = repeated[places] == keys
+            kept = np.unique(keys, return_index=True)[1]
+            kept = kept[~(is_repeated & is_placed[places])[kept]]
+            is_placed[places[is_repeated]] = True
+            if len(kept) < len(keys):
+                self._replace([name], self._output.read_table(name).take(kept) if len(kept) else None)
+
+    def append(self, rows: pa.Table) -> None:
+        """Each file gets every column that the output has, since some readers take the columns from one file."""
+        rows = joined([complete(rows), *(self._nothing_with(file.columns) for file in list(self._files.values())[-1:])])
+        failed = pc.is_in(rows["status"], pa.array(["error"]))
+        parts = (
+            {_PARTS: rows.filter(pc.invert(failed)), _ERRORS: rows.filter(failed)}
+            if pc.any(failed).as_py()
+            else {_PARTS: rows}
+        )
+        for prefix, part in parts.items():
+            if len(part):
+                # A file must be newer than those that it replaces, whatever the clock says.
+                name = f"{prefix}{max(time.time_ns(), self._latest + 1):016x}-{uuid.uuid4().hex[:12]}.parquet"
+                self._note(name, self._output.write_table(name, part), part)
+
+    @staticmethod
+    def _nothing_with(columns: Collection[str]) -> pa.Table:
+        return complete(pa.table({}), list(columns))
+
+    def _replace(self, names: Sequence[str], rows: pa.Table | None) -> None:
+        if rows is not None:
+            self.append(rows)
+        for name in names:
+            self._output.delete(name)
+            del self._files[name]
+
+    def _merge(self, names: Sequence[str]) -> None:
+        """The first of these files, as many as fit in memory."""
+        sizes = np.cumsum([self._files[name].size for name in names])
+        rows = np.cumsum([len(self._files[name].keys) for name in names])
+        taken = names[: max(2, int(((sizes <= MERGE_BYTES) & (rows <= MERGE_ROWS)).sum()))]
+        newest_first = sorted(taken, key=_written_at, reverse=True)
+        keys = np.concatenate([self._files[name].keys for name in newest_first])
+        table = joined([self._output.read_table(name) for name in newest_first])
+        self._replace(taken, table.take(np.unique(keys, return_index=True)[1]))
+
+    def compact(self, final: bool = False) -> None:
+        """Merge small files of like size; at the end of a run, of any size."""
+        tiers = defaultdict(list)
+        for name, file in sorted(self._files.items()):
+            if file.size < SMALL_BYTES and len(file.keys) < SMALL_ROWS:
+                tier = 0 if final else int(math.log(max(len(file.keys), 1), FAN_IN))
+                tiers[name.startswith(_ERRORS), tier].append(name)
+        for names in tiers.values():
+            if len(names) >= FAN_IN:
+                try:
+                    self._merge(names)
+                except (FileNotFoundError, DamagedFileError):
+                    self.refresh()
+
+    def even_out_columns(self) -> None:
+        """Write again, with nulls, each file that lacks a column that another has."""
+        columns = frozenset().union(*(file.columns for file in self._files.values()))
+        for name in [name for name, file in self._files.items() if file.columns != columns]:
+            try:
+                self._replace([name], joined([self._output.read_table(name), self._nothing_with(columns)]))
+            except (FileNotFoundError, DamagedFileError):
+                return self.refresh()
+        return None
+
+    def delete_rows(self, is_unwanted: Callable[[pa.Table], pa.Array]) -> None:
+        for name in list(self._files):
+            table = self._output.read_table(name)
+            if len(kept := table.filter(pc.invert(is_unwanted(table)))) < len(table):
+                self._replace([name], kept)
+
+    def drop_errors(self) -> None:
+        self._replace([name for name in self._files if name.startswith(_ERRORS)], None)
+
+    def _located(
+        self, cell_ids: Sequence[str], trials: int, errors: bool = False, scored: bool | None = None
+    ) -> Iterator[tuple[str, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
+        """For each file, which of its rows lie in the grid, and their (cell, trial) there."""
+        position = np.full(len(self._numbers), -1)
+        for index, cell_id in enumerate(cell_ids):
+            if cell_id in self._numbers:
+                position[self._numbers[cell_id]] = index
+        for name, file in list(self._files.items()):
+            if name.startswith(_ERRORS) == errors:
+                cell, trial = position[file.keys >> 32], file.keys & 0xFFFFFFFF
+                inside = (cell >= 0) & (trial < trials) & (True if scored is None else file.scored == scored)
+                yield name, inside, (cell[inside], trial[inside])
+
+    def held(
+        self, cell_ids: Sequence[str], trials: int, errors: bool = False, scored: bool | None = None
+    ) -> np.ndarray:
+        """Which (cell, trial) of a grid have a result, or with `errors` an error; if asked, only the `scored` ones."""
+        found = np.zeros((len(cell_ids), trials), dtype=bool)
+        for _, _, place in self._located(cell_ids, trials, errors, scored):
+            found[place] = True
+        return found
+
+    def unscored(self, cell_ids: Sequence[str], trials: int) -> Iterator[tuple[str, pa.Table, np.ndarray, np.ndarray]]:
+        """Each file with rows of the grid that lack a metric: its name, those rows, their cells and their trials."""
+        for name, inside, place in self._located(cell_ids, trials, scored=False):
+            if inside.any():
+                yield name, complete(self._output.read_table(name)).filter(inside), *place
+
+    def values(self, cell_ids: Sequence[str], trials: int, column: str) -> np.ndarray:
+        """One score for each (cell, trial) of a grid; NaN where there is none."""
+        found = np.full((len(cell_ids), trials), np.nan)
+        for name, inside, place in self._located(cell_ids, trials):
+            table = self._output.read_table(name, lambda other: other in (column, "trial"))
+            found[place] = complete(table, [column])[column].to_numpy()[inside]
+        return found

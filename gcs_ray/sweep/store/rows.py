@@ -1,0 +1,86 @@
+"""Turn a plan's cells and the workers' columns into tables of the stored format."""
+
+import json
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcs_ray.core.schema import CELLS, LABELS, complete, repeated
+from gcs_ray.sweep.spec.curve import Batch
+from gcs_ray.sweep.spec.plan import Plan
+
+
+class RowMaker:
+    """`labels` has, for each section, the label of each entry's key. `run` names the run that makes the rows."""
+
+    def __init__(self, plan: Plan, labels: Mapping[str, Mapping[str, str]], run: str) -> None:
+        self._plan, self._run = plan, run
+        self._labels = [[labels[entry.section][entry.key] for entry in curve.entries] for curve in plan.curves]
+        described = [
+            dict(zip(LABELS, names, strict=True))
+            | {"k": curve.info.k, "n": curve.info.n, "noise": curve.measurement.noise_column}
+            | {"config": curve.identity.config}
+            for curve, names in zip(plan.curves, self._labels, strict=True)
+        ]
+        self._curves = pa.Table.from_pylist(described, pa.schema([CELLS.field(name) for name in described[0]]))
+        self._cell_ids = pa.array(plan.cell_ids)
+        self._ms = np.concatenate([curve.ms for curve in plan.curves])
+
+    def name_of(self, batch: Batch) -> str:
+        return f"Trial {self._plan.cell_ids[self._plan.first_cells[batch.curve] + batch.cells[0]]}-{batch.trials[0]} ("
+
+    def describe(self, batch: Batch) -> str:
+        """For messages. It starts with `name_of`."""
+        first = self._plan.first_cells[batch.curve] + batch.cells[0]
+        more = f" and the {len(batch) - 1:,} after it" if len(batch) > 1 else ""
+        where = f"{', '.join(self._labels[batch.curve])}, m = {self._ms[first]}"
+        return f"{self.name_of(batch)}{where}){more}"
+
+    def cells(self, trials: np.ndarray) -> pa.Table:
+        """The plan, with the number of trials wanted in each cell."""
+        curves = self._curves.take(np.repeat(np.arange(len(self._curves)), np.diff(self._plan.first_cells)))
+        own = {"cell_id": self._cell_ids, "m": self._ms, "trials": trials}
+        return pa.table({name: own[name] if name in own else curves[name] for name in CELLS.names}, CELLS)
+
+    def new(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
+        cells, trials = self._plan.first_cells[batch.curve] + batch.cells, pa.array(batch.trials, pa.int64())
+        curve = complete(self._curves.slice(batch.curve, 1), self._curves.column_names)
+        columns = dict(zip(curve.column_names, curve.take(np.zeros(len(batch), np.int32)).columns, strict=True))
+        columns |= dict(zip(results.schema.names, results.columns, strict=True))
+        columns["trial_id"] = pc.binary_join_element_wise(self._cell_ids.take(cells), trials.cast(pa.string()), "-")
+        columns |= {"trial": trials, "m": self._ms[cells], "run": repeated(self._run, len(batch))}
+        if self._plan.metrics:
+            columns["metrics"] = repeated(json.dumps(self._plan.metrics), len(batch))
+        return complete(pa.table(columns))
+
+
+class UnscoredRows:
+    """Stored rows that lack a metric, with their `cells` and `trials` in the plan."""
+
+    def __init__(self, plan: Plan, table: pa.Table, cells: np.ndarray, trials: np.ndarray) -> None:
+        self._plan, self._table = plan, table
+        self._keys, self._places = np.unique(cells << 32 | trials, return_index=True)
+
+    def _of(self, batch: Batch) -> np.ndarray:
+        cells = self._plan.first_cells[batch.curve] + batch.cells.astype(np.int64)
+        places: np.ndarray = self._places[np.searchsorted(self._keys, cells << 32 | batch.trials)]
+        return places
+
+    def latents(self, batch: Batch) -> np.ndarray | None:
+        """Their results, if those give their estimates back. Otherwise they have to be solved again."""
+        stored = self._table["z"].take(self._of(batch))
+        if stored.null_count or not self._plan.curves[batch.curve].solver.stays_in_range:
+            return None
+        latents: np.ndarray = pc.list_flatten(stored).to_numpy().reshape(len(batch), -1)
+        return latents
+
+    def with_metrics(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
+        """The stored rows as they were, but for the spec's metrics."""
+        rows, metrics = self._table.take(self._of(batch)), self._plan.metrics
+        columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {name: results[name] for name in metrics}
+        before = rows["metrics"].combine_chunks()
+        texts = [json.dumps(json.loads(text) | metrics) for text in [*before.dictionary.to_pylist(), "{}"]]
+        columns["metrics"] = pa.array(texts).dictionary_encode().take(before.indices.fill_null(len(texts) - 1))
+        return complete(pa.table(columns))

@@ -1,0 +1,66 @@
+"""How far a sweep has come, from its files alone. Nothing is written, so it may be running elsewhere."""
+
+import os
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.output import MANIFEST, PLAN, Output
+from gcs_ray.core.progress import duration
+from gcs_ray.sweep.store.results import Store
+
+# A run that has been silent for this long is taken to have been killed.
+SILENT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Status:
+    """`silent` is the time since the last heartbeat of a run that has not said that it ended."""
+
+    done: int
+    failed: int
+    left: int
+    rate: float | None
+    silent: float | None
+    damaged: tuple[str, ...]
+    slow: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = [f"done    {self.done:,}", f"failed  {self.failed:,}", f"left    {self.left:,}"]
+        again = "run the same command again to go on"
+        if not self.left:
+            state = f"finished with errors; {again}" if self.failed else "finished"
+        elif self.silent is None:
+            state = f"stopped; {again}"
+        elif self.silent < SILENT_SECONDS:
+            state = f"running, last heard from {duration(self.silent)} ago"
+        else:
+            state = f"silent for {duration(self.silent)}; if it was killed, {again}"
+        if self.left:
+            eta = (
+                f"{duration(self.left / self.rate)} at {self.rate:,.1f} trials a second"
+                if self.rate
+                else "not known yet"
+            )
+            lines.append(f"ETA     {eta}")
+        return "\n".join([*lines, f"state   {state}", *(f"slow    {one}" for one in self.slow), *self.damaged])
+
+
+def status(out: str | os.PathLike[str]) -> Status:
+    output = Output(out)
+    output.require_sweep()
+    if not output.exists(PLAN):
+        raise InputError(f"{output.where(PLAN)} is missing; `gcs-ray run` writes it when it starts")
+    plan, store = output.read_table(PLAN), Store(output, output.read_record(MANIFEST).get("metrics"))
+    damaged = store.scan()
+    cell_ids, trials = plan["cell_id"].to_pylist(), np.array(plan["trials"].to_pylist())
+    wanted = np.arange(trials.max()) < trials[:, None]
+    done = store.held(cell_ids, trials.max(), scored=True) & wanted
+    failed = store.held(cell_ids, trials.max(), errors=True) & wanted & ~done
+    latest = next((record for name in reversed(output.run_files()) if (record := output.read_record(name))), {})
+    silent = max(time.time() - latest["heartbeat"], 0) if latest.get("state") == "running" else None
+    slow = tuple(latest.get("slow", ())) if silent is not None else ()
+    counts = int(done.sum()), int(failed.sum()), int((wanted & ~done & ~failed).sum())
+    return Status(*counts, latest.get("trials_per_second"), silent, tuple(damaged.values()), slow)

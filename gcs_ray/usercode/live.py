@@ -1,0 +1,59 @@
+"""A function, module or other object that the user's Python holds, as a value that can be hashed and sent."""
+
+import sys
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.usercode.content import Content
+
+# A function that ran in this process may have filled a cache or a list of its own, which is no edit by the user.
+# This maps its digest after a sweep to the one before.
+_BEFORE_RUNNING: dict[str, str] = {}
+
+
+class Live:
+    def __init__(self, value: Any, ignore_mode: bool = False) -> None:
+        inner = getattr(value, "func", value)  # A functools.partial goes by its function's name.
+        self.name: str = getattr(inner, "__name__", type(inner).__name__).strip("<>")
+        self._value, self._ignore_mode = value, ignore_mode
+        content = self._content()
+        self.digest = _BEFORE_RUNNING.get(content.digest, content.digest)
+        self.unreadable, self.nbytes = tuple(content.unreadable), content.nbytes
+        self._own_modules = content.own_modules - {"__main__"}
+
+    def _content(self) -> Content:
+        try:
+            return Content(self._value, self.name, self._ignore_mode)
+        except RecursionError:
+            raise InputError(f"{self.name} holds objects that are nested too deeply to be read") from None
+
+    def load(self) -> Any:
+        return self._value
+
+    def note_own_changes(self) -> None:
+        """Call this after it has run in this process."""
+        _BEFORE_RUNNING[self._content().digest] = self.digest
+
+    @cached_property
+    def packed(self) -> bytes:
+        """For a worker, with the code of the user's own modules inside."""
+        with ExitStack() as stack:
+            for name in (self._own_modules & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+            try:
+                return bytes(cloudpickle.dumps(self._value))
+            except Exception as error:
+                raise InputError(
+                    f"{self.name} cannot be sent to Ray's workers ({error}). Run with local=True, or put it in a file"
+                ) from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"name": self.name, "digest": self.digest, "packed": self.packed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.name, self.digest, self._value = state["name"], state["digest"], cloudpickle.loads(state["packed"])

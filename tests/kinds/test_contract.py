@@ -1,0 +1,126 @@
+"""Our own kinds pass `gcs_ray.testing`, and each kind of fault fails it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import gcs_ray
+from gcs_ray import operators
+from gcs_ray.core.registry import FOLDERS, built_in, find_kind
+from gcs_ray.testing import check_kind
+
+SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
+IMAGES = np.random.default_rng(0).random((7, 8, 8))
+
+
+def tanh_network():
+    return torch.nn.Sequential(torch.nn.Linear(3, 64), torch.nn.Tanh())
+
+
+def back_projection(decoder, problem, z):
+    return problem.operator.adjoint(problem.target)
+
+
+def largest_error(truth, estimate):
+    return (truth - estimate).flatten(1).abs().amax(1)
+
+
+# section, entry, and what else its spec needs
+KINDS = [
+    ("network", {"kind": "random", "widths": [3, 20, 64], "final": ["relu", "sigmoid"], "bias": True}, {}),
+    ("network", {"kind": "deconvolutional", "side": 2, "expansion": 3}, {}),
+    ("network", SHIPPED[0], {}),
+    ("network", {"kind": "blend", "low": "mnist-low-coherence", "high": "mnist-sigmoid", "beta": 0.5}, {}),
+    ("network", {"kind": "module", "factory": tanh_network}, {}),
+    *(
+        ("measurement", {"noise": [0, 0.1]} | table, {"m": [9, 24]})
+        for table in [
+            {"kind": "gaussian", "complex": [False, True]},
+            {"kind": "phase", "complex": [False, True]},
+            {"kind": "subsampled", "basis": ["dct", "dft-2d"], "sampling": ["uniform", "bernoulli", "adapted"]},
+            {"kind": "subsampled", "basis": "hadamard", "mask": np.arange(64) % 3 == 0},
+            {"kind": "custom", "forward": torch.fft.fft2},
+            {"kind": "custom", "matrix": IMAGES.reshape(7, 64)},
+            *({"kind": kind} for kind in ("identity", "inpaint", "downsample", "one_bit", "wigner", "wishart")),
+        ]
+    ),
+    ("signal", {"kind": "latent", "norm": [1, 2]}, {}),
+    ("signal", {"kind": "dataset", "data": IMAGES}, {}),
+    ("signal", {"kind": "encoded", "sample": [False, True]}, {"networks": SHIPPED}),
+    ("solver", {"kind": "lm", "curvature": ["jacobian", "secant"]}, {}),
+    ("solver", {"kind": "adam"}, {}),
+    ("solver", {"kind": "negation"}, {}),
+    ("solver", {"kind": "lasso", "basis": ["pixel", "dct"], "alpha": 0.01}, {}),
+    ("solver", {"kind": "layerwise"}, {"measurements": [{"kind": "identity"}]}),
+    ("solver", {"kind": "custom", "function": back_projection, "returns": "signal"}, {}),
+    ("metric", {"kind": "ssim"}, {}),
+    ("metric", {"kind": "custom", "function": largest_error}, {}),
+]
+
+
+@pytest.mark.parametrize(("section", "table", "spec"), KINDS, ids=[f"{row[0]} {row[1]['kind']}" for row in KINDS])
+def test_our_kinds_keep_the_contract(section, table, spec):
+    check_kind(section, table, **spec)
+
+
+def test_none_is_left_out():
+    assert {(row[0], row[1]["kind"]) for row in KINDS} == {(s, kind) for s in FOLDERS for kind in built_in(s)}
+
+
+class WrongAdjoint(gcs_ray.LinearMeasurement):
+    def operator(self, info):
+        class Unconjugated(operators.Diagonal):
+            adjoint = operators.Diagonal.forward
+
+        return Unconjugated(info.domain, torch.full([info.n], 1 + 1j, dtype=torch.complex128))
+
+
+class GlobalRandomness(gcs_ray.LinearMeasurement):
+    def draw_operator(self, prior, m, keys):
+        return operators.Dense(prior.info.domain, torch.randn(len(keys), m, prior.n, dtype=torch.float64))
+
+
+class ScaledByItsBatch(gcs_ray.Signal):
+    def draw(self, prior, keys):
+        x = keys.normal(prior.n)
+        return gcs_ray.Truth(x / x.max(), prior.shape)
+
+
+class WorksInPlace(gcs_ray.Solver):
+    def solve(self, prior, problem, keys):
+        return gcs_ray.Estimate(problem.operator.adjoint(problem.target.mul_(2)))
+
+
+class WrongWayRound(gcs_ray.Metric):
+    def score(self, truth, estimate):
+        return -(truth.x - estimate.x).norm(dim=1)
+
+
+class Misdescribed(gcs_ray.DecoderNetwork):
+    def make_module(self, keys):
+        return gcs_ray.random_decoder([3, 64])
+
+    def describe(self):
+        return replace(super().describe(), k=4)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (WrongAdjoint, "dot test"),
+        (GlobalRandomness, "randomness from `keys`"),
+        (ScaledByItsBatch, "other trials in its batch"),
+        (WorksInPlace, "changes the problem"),
+        (WrongWayRound, "`better` is 'lower'"),
+        (Misdescribed, "`describe` says"),
+    ],
+)
+def test_a_fault_is_named(model, message, monkeypatch):
+
+    monkeypatch.setattr(
+        "gcs_ray.sweep.spec.axes.find_kind", lambda *asked: model if asked[1] == "faulty" else find_kind(*asked)
+    )
+    with pytest.raises(AssertionError, match=message):
+        check_kind(model.section, {"kind": "faulty"})

@@ -1,0 +1,99 @@
+"""What each kind computes, by revision. If a value here changes, raise the kind's `revision` and add a new line."""
+
+import numpy as np
+import pytest
+import torch
+
+from gcs_ray import Keys
+from gcs_ray.core import draws
+from gcs_ray.core.registry import FOLDERS, built_in, find_kind
+
+SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
+MATRIX = np.sin(np.arange(7 * 64.0) ** 2).reshape(7, 64)
+
+
+def linear_network():
+    module = torch.nn.Linear(3, 7)
+    module.load_state_dict({"weight": torch.tensor(MATRIX[:, :3]), "bias": torch.tensor(MATRIX[:, 3])})
+    return module
+
+
+def stay(decoder, problem, z):
+    return z
+
+
+def largest_error(truth, estimate):
+    return (truth - estimate).flatten(1).abs().amax(1)
+
+
+# The options that each kind needs, and the other parts of its spec.
+NEEDS = {
+    ("network", "blend"): ({"low": "mnist-low-coherence", "high": "mnist-sigmoid", "position": 0.5}, {}),
+    ("network", "deconvolutional"): ({"side": 2, "expansion": 3}, {}),
+    ("network", "module"): ({"factory": linear_network}, {}),
+    ("network", "pretrained"): (SHIPPED[0], {}),
+    ("network", "random"): ({"k": 3, "expansion": 4, "depth": 2, "bias": True}, {}),
+    ("measurement", "custom"): ({"matrix": MATRIX, "snr_db": 20}, {}),
+    ("measurement", "inpaint"): ({"snr_db": 20}, {}),
+    ("measurement", "subsampled"): ({"snr_db": 20, "sampling": ["uniform", "bernoulli", "adapted"]}, {}),
+    ("signal", "dataset"): ({}, {"networks": SHIPPED, "m": 100}),
+    ("signal", "encoded"): ({"sample": True}, {"networks": SHIPPED}),
+    ("solver", "custom"): ({"function": stay}, {}),
+    ("solver", "layerwise"): ({}, {"measurements": [{"kind": "identity"}]}),
+    ("metric", "custom"): ({"function": largest_error}, {}),
+}
+GOLDEN = {
+    ("network", "blend", 1): [45.64409, 2.177834, 0.0],
+    ("network", "deconvolutional", 1): [38.85731, 3.437949, 0.0],
+    ("network", "module", 2): [14.20574, 5.272665, 0.0],
+    ("network", "pretrained", 1): [33.44514, 0.9471535, 0.0],
+    ("network", "random", 1): [41.0696, 2.242932, 0.0],
+    ("measurement", "custom", 1): [33.20124, 3.49131, 0.0],
+    ("measurement", "downsample", 1): [40.23722, 2.634455, 0.0],
+    ("measurement", "gaussian", 1): [35.12474, 3.302103, 0.0],
+    ("measurement", "identity", 1): [44.93876, 2.182551, 0.0],
+    ("measurement", "inpaint", 2): [35.12474, 3.802325, 0.0],
+    ("measurement", "one_bit", 1): [35.12474, 2.981631, 0.0],
+    ("measurement", "phase", 1): [35.12474, 2.28493, 0.0],
+    ("measurement", "subsampled", 2): [105.3742, 8.882031, 0.0],
+    ("measurement", "wigner", 1): [44.93876, 3.183194, 0.0],
+    ("measurement", "wishart", 1): [35.12474, 3.239794, 0.0],
+    ("signal", "dataset", 2): [29.96323, 0.9431809, 0.1953383],
+    ("signal", "encoded", 1): [30.05561, 1.21513, 0.0],
+    ("signal", "latent", 1): [35.12474, 3.316523, 0.0],
+    ("solver", "adam", 1): [0.01275406, 943.0],
+    ("solver", "custom", 2): [3.141803, 0.0],
+    ("solver", "lasso", 2): [2.565389, 290.0],
+    ("solver", "layerwise", 1): [0.0, 6.0],
+    ("solver", "lm", 2): [0.01275408, 15.0],
+    ("solver", "negation", 2): [0.01275408, 2530.0],
+    ("metric", "custom", 1): [1.352383],
+    ("metric", "ssim", 1): [0.221337],
+}
+DRAWS = {2: [3131142997, 3597375143, -0.6063045031041129, -0.7092282574612764, 5, 17]}
+
+
+def fingerprint(trials, section, kind):
+    options, spec = NEEDS.get((section, kind), ({"noise": 0.1} if section == "measurement" else {}, {}))
+    usual = {"m": 20, "networks": [{"kind": "random", "widths": [3, 20, 64], "shape": [8, 8]}]}
+    usual |= {"measurements": [{"kind": "gaussian", "noise": 0.01}], "solvers": [{"kind": "custom", "function": stay}]}
+    rows = trials(**usual | spec | {f"{section}s": [{"kind": kind, "name": "it", **options}]})
+    if section == "solver":
+        return [rows.rre.sum().round(9), rows.iterations.sum()]
+    if section == "metric":
+        return [rows["it"].sum()]
+    return [rows.psnr.sum(), rows.residual.sum(), rows.representation_rre.sum()]
+
+
+@pytest.mark.parametrize(("section", "kind"), [(section, kind) for section in FOLDERS for kind in built_in(section)])
+def test_a_kind_computes_what_its_revision_did(trials, section, kind):
+    revision = find_kind(section, kind, "kind").revision
+    # The count of iterations, unlike the error, may change by a little with rounding.
+    tolerance = 1e-2 if section == "solver" else 1e-4
+    assert fingerprint(trials, section, kind) == pytest.approx(GOLDEN[section, kind, revision], rel=tolerance)
+
+
+def test_the_draws_are_those_of_their_revision():
+    keys = Keys.of(1, 2, [3]).split("purpose", 4)
+    found = [*keys.words(2, draw=5)[0].tolist(), *keys.normal(2)[0].tolist(), *keys.subset(2, of=100)[0].tolist()]
+    assert found == pytest.approx(DRAWS[draws.REVISION], rel=1e-14)
