@@ -22,7 +22,8 @@ def write_sweep(out: str, rows: int) -> None:
     import pandas as pd
     import pyarrow as pa
 
-    from gcs_ray.core.output import CELLS, MANIFEST, PLAN, ROWS, Output
+    from gcs_ray.core.output import MANIFEST, PLAN, Output
+    from gcs_ray.core.schema import CELLS, FORMAT, ROWS, complete
 
     rng, output = np.random.default_rng(0), Output(out)
     cells = pd.merge(
@@ -30,7 +31,7 @@ def write_sweep(out: str, rows: int) -> None:
         pd.DataFrame([(solver, m) for solver in SOLVERS for m in MS], columns=["solver", "m"]),
         how="cross",
     ).assign(network="blend", measurement="dct", signal="latent", k=20, n=784, noise=0.0)
-    cells["cell_id"] = [rng.bytes(12).hex() for _ in range(len(cells))]
+    cells["cell_id"] = [rng.bytes(8).hex() for _ in range(len(cells))]
     options = {"seed": 0, **{f"solver_option{index}": 0.5 for index in range(12)}}
     cells["config"] = [
         json.dumps({**options, "network_position": position, "network_weights": f"{position:.30f}"})
@@ -38,8 +39,8 @@ def write_sweep(out: str, rows: int) -> None:
     ]
     per_file = max(rows // len(cells) // FILES, 1)
     plan = cells.assign(trials=per_file * FILES)
-    output.write_table(PLAN, pa.Table.from_pandas(plan, CELLS).replace_schema_metadata(CELLS.metadata))
-    output.write_json(MANIFEST, {"format": 1, "spec": {}})
+    output.write_table(PLAN, pa.Table.from_pandas(plan, CELLS))
+    output.write_json(MANIFEST, {"format": FORMAT, "spec": {}})
     for file in range(FILES):
         part = cells.loc[cells.index.repeat(per_file)].reset_index(drop=True)
         part["trial"] = file * per_file + part.index % per_file
@@ -48,7 +49,6 @@ def write_sweep(out: str, rows: int) -> None:
         scores = ("rre", "latent_rre", "mse", "psnr", "residual", "seconds")
         part = part.assign(
             **{score: 10 ** rng.normal(np.where(won, -9, -1), 0.3) for score in scores},
-            **dict.fromkeys(("representation_rre", "error", "shape", "x_true", "x_hat")),
             coherence=0.82 + 0.16 * part["position"],
             status="converged",
             true_residual=0.0,
@@ -56,8 +56,8 @@ def write_sweep(out: str, rows: int) -> None:
             starts=1,
             z=list(rng.normal(size=(len(part), 20))),
         )
-        table = pa.Table.from_pandas(part, ROWS).replace_schema_metadata(ROWS.metadata)
-        output.write_table(f"results/{file}.parquet", table)
+        table = pa.Table.from_pandas(part, pa.schema(field for field in ROWS if field.name in part))
+        output.write_table(f"results/{file}.parquet", complete(table))
 
 
 def measure(out: str) -> None:

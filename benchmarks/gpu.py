@@ -64,9 +64,9 @@ def count_operations() -> None:
 
     def batched(rule: rules.Rule, steps: int) -> None:
         engine = BatchedEngine(
-            work.decoder, work.cells[0], rule._replace(max_iterations=steps), gpu_check_interval(rule)
+            work.decoder, work.cells[0], rule._replace(max_iterations=steps), check_every=gpu_check_interval(rule)
         )
-        engine.descend(np.arange(4), work.starts)
+        engine.descend(torch.arange(4), torch.from_numpy(work.starts))
 
     rules.NO_PROGRESS = -np.inf
     print_header("an iteration of", "operations", "waits for the device")

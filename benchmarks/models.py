@@ -1,5 +1,6 @@
 """Decoders of the kind that users bring. Those that need training get it once, on the shipped MNIST test images."""
 
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
+from torch.nn.functional import softplus
 
 from gcs_ray.data.header import MNIST_TEST_IMAGES
 from gcs_ray.data.signals import read_signals
@@ -52,6 +54,36 @@ def digit_dcgan(k: int = 100) -> nn.Module:
             optimiser.zero_grad()
             (loss + (log_variance.exp() + mean**2 - log_variance).sum() / 2).backward()
             optimiser.step()
+        CACHE.mkdir(exist_ok=True)
+        safetensors.torch.save_file(model.state_dict(), path)
+    model.load_state_dict(safetensors.torch.load_file(path))
+    return model.eval()
+
+
+def digit_gan(widths: tuple[int, ...] = (64, 256, 256, 784), leak: float = 0.0) -> nn.Module:
+    """A fully connected generator with a tanh end, trained against a discriminator."""
+
+    def stack(sizes: tuple[int, ...], slope: float) -> list[nn.Module]:
+        between = partial(nn.LeakyReLU, slope) if slope else nn.ReLU
+        return [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), between())][:-1]
+
+    torch.manual_seed(0)
+    model = nn.Sequential(*stack(widths, leak), nn.Tanh())
+    path = CACHE / f"gan-{'-'.join(map(str, widths))}-{leak}.safetensors"
+    if not path.exists():
+        images = 2 * torch.from_numpy(read_signals(MNIST_TEST_IMAGES)[:TRAINING]).flatten(1) - 1
+        critic = nn.Sequential(*stack((784, 256, 256, 1), 0.2))
+        of_model, of_critic = (
+            torch.optim.Adam(part.parameters(), 2e-4, (0.5, 0.999), fused=True) for part in (model, critic)
+        )
+        for real in (batch for _ in range(100) for batch in images[torch.randperm(TRAINING)].split(100)):
+            fake = model(torch.randn(len(real), widths[0]))
+            of_critic.zero_grad()
+            (softplus(-critic(real)) + softplus(critic(fake.detach()))).mean().backward()
+            of_critic.step()
+            of_model.zero_grad()
+            softplus(-critic(fake)).mean().backward(inputs=list(model.parameters()))
+            of_model.step()
         CACHE.mkdir(exist_ok=True)
         safetensors.torch.save_file(model.state_dict(), path)
     model.load_state_dict(safetensors.torch.load_file(path))

@@ -15,8 +15,9 @@ from scipy.special import expit
 from workloads import Workload
 
 import gcs_ray
-from gcs_ray.core.problem import Fit, real_view, stack
-from gcs_ray.measurements.operators import Dense, Subsampled
+from gcs_ray import Fit
+from gcs_ray.core.batches import real_view
+from gcs_ray.operators import Dense, Rows
 from gcs_ray.solvers.engines.derivatives import objective_of
 
 
@@ -29,7 +30,7 @@ def hand_batched_adam(
 ) -> np.ndarray:
     """Every trial in one batch, by autograd."""
     decoder = work.decoder if device == "cpu" else gcs_ray.prepare(work.module, device=device)
-    objective = objective_of(decoder, stack(work.cells), 0.0)
+    objective = objective_of(decoder, work.cells[0].followed_by(work.cells[1:]), 0.0)
     z = torch.tensor(work.starts, dtype=decoder.dtype, device=device)
     mean, square, found, slots = (
         torch.zeros_like(z),
@@ -66,12 +67,12 @@ def _trials(work: Workload) -> Iterator[tuple[list[Layer], tuple[str, ...], np.n
     names = (network.activation,) * (len(layers) - 1) + (network.final,)
     foldable, table = network.final == "linear" and network.biases[-1] is None, None
     for cell in work.cells:
-        operator = cell.operator
-        if isinstance(operator, Subsampled) and table is None:
+        operator, basis = cell.operator.factors()
+        if isinstance(operator, Rows) and table is None:
             source = network.weights[-1].T if foldable else torch.eye(work.decoder.n, dtype=torch.float64)
-            table = operator.basis.forward(source.contiguous()).T.contiguous()
+            table = basis.forward(source.contiguous()).T.contiguous()
         for trial, target in enumerate(real_view(cell.target).numpy()):
-            if isinstance(operator, Subsampled):
+            if isinstance(operator, Rows):
                 matrix, folded = table[operator.rows[trial]] * operator.scale[trial, :, None], foldable
             elif isinstance(operator, Dense):
                 matrix, folded = operator.matrix[trial], False

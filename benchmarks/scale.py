@@ -80,18 +80,20 @@ def tune(folder: Path) -> None:
     trials, began = 1000, time.perf_counter()
     finish(start(folder / "ours", USUAL, trials))
     own, began = time.perf_counter() - began, time.perf_counter()
-    groups = make_plan(read_spec(folder / "ours.toml")).groups
+    curves = make_plan(read_spec(folder / "ours.toml")).curves
     with ray_session(None, None, 2**25):
         from ray import tune as ray_tune
 
         class Trial(ray_tune.Trainable):
-            def setup(self, config: dict, groups: tuple) -> None:
+            def setup(self, config: dict, curves: tuple) -> None:
                 from gcs_ray.sweep.execute.worker import Worker
 
-                self.worker = Worker(groups, "cpu")
+                self.worker = Worker(curves, "cpu")
 
             def step(self) -> dict:
-                (row,) = self.worker.run(Batch(0, np.array([self.config["cell"]]), np.array([self.config["trial"]])))
+                (row,) = self.worker.run(
+                    Batch(0, np.array([self.config["cell"]]), np.array([self.config["trial"]]))
+                ).to_pylist()
                 return {"rre": row["rre"], "done": True}
 
             def reset_config(self, config: dict) -> bool:
@@ -99,7 +101,7 @@ def tune(folder: Path) -> None:
 
         grid = {"cell": ray_tune.grid_search(range(10)), "trial": ray_tune.grid_search(range(trials // 10))}
         results = ray_tune.Tuner(
-            ray_tune.with_parameters(Trial, groups=groups),
+            ray_tune.with_parameters(Trial, curves=curves),
             param_space=grid,
             tune_config=ray_tune.TuneConfig(reuse_actors=True, max_concurrent_trials=2),
             run_config=ray_tune.RunConfig(

@@ -11,9 +11,8 @@ from threadpoolctl import threadpool_limits
 from workloads import Workload
 
 import gcs_ray
-from gcs_ray.core.draws import Draws
-from gcs_ray.core.problem import Fit
-from gcs_ray.kinds.solvers import SOLVERS
+from gcs_ray import Fit, Keys
+from gcs_ray.recovery.recover import solver_of
 from gcs_ray.sweep.store.record import processor, versions
 
 Contestant = Callable[[Workload], np.ndarray]
@@ -48,14 +47,13 @@ def ours(work: Workload, solver: str = "lm", device: str = "cpu", **options: obj
     for cell in work.cells:
         if isinstance(cell, Fit):
             # The noise level is declared, as a sweep declares it.
-            noise = None if cell.noise is None else float(cell.noise.mean().sqrt())
+            noise = float(cell.noise.mean()) if cell.noise_only else None
             options |= {"noise": noise}
             result = gcs_ray.recover(decoder, cell.operator, cell.target, solver, magnitude=cell.magnitude, **options)
             found.append(result.z.flatten(1).numpy())
         else:  # Spiked models are offered in sweeps only.
-            chosen = SOLVERS[solver](kind=solver, **options)
-            starts = [Draws(0, 0, i).starts.standard_normal((chosen.starts, decoder.k)) for i in range(len(cell))]
-            found.append(chosen.solve(decoder, cell, np.array(starts)).z)
+            solve = solver_of(solver, options).prepare(decoder)
+            found.append(solve(cell, Keys.of(0, 0, range(len(cell)))).z.numpy())
     return np.concatenate(found)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,11 @@ import torch
 from torch import nn
 
 import gcs_ray
-from gcs_ray.core.draws import Draws
-from gcs_ray.core.inputs import Reader
+from gcs_ray import Fit, Keys, Problem
 from gcs_ray.core.parse import parse
-from gcs_ray.core.problem import Problem, stack
-from gcs_ray.kinds.measurements import MEASUREMENTS
+from gcs_ray.core.registry import find_kind
 from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers._iterative import random_starts
 from gcs_ray.solvers.engines.choice import generate
 
 DCT3 = {"kind": "subsampled", "basis": "dct3"}
@@ -33,7 +31,7 @@ class Workload:
     starts: np.ndarray
 
     def errors(self, latents: np.ndarray) -> np.ndarray:
-        estimate = generate(self.decoder, np.asarray(latents, float).reshape(len(self.truth), -1))
+        estimate = generate(self.decoder, torch.tensor(latents).double().reshape(len(self.truth), -1)).numpy()
         signs = (1, -1) if self.cells[0].hides_sign else (1,)
         distances = [np.linalg.norm(sign * estimate - self.truth, axis=1) for sign in signs]
         return np.nan_to_num(np.min(distances, axis=0) / np.linalg.norm(self.truth, axis=1), nan=np.inf)
@@ -49,15 +47,15 @@ def workload(
 ) -> Workload:
     """`count` trials for each m, on generated signals unless `images` are given."""
     decoder = gcs_ray.prepare(module, device="cpu")
-    kind = parse(MEASUREMENTS[measurement["kind"]], measurement, context=Reader(Path()))
-    draws = [Draws(seed, m, trial) for m in ms for trial in range(count)]
+    kind = parse(find_kind("measurement", measurement["kind"], "kind"), measurement)
+    keys = [Keys.of(seed, m, range(count)) for m in ms]
     if images is None:
-        truth = generate(decoder, np.array([one.signal.standard_normal(decoder.k) for one in draws]))
+        truths = [generate(decoder, some.split("signal").normal(decoder.k)) for some in keys]
     else:
-        truth = images[: len(draws)].reshape(len(draws), -1).astype(float)
-    parts = [kind.measure(torch.tensor(x[None]), one.m, decoder, one) for x, one in zip(truth, draws, strict=True)]
-    if images is not None:
-        parts = [replace(part, noise=None) for part in parts]
-    cells = [stack(parts[start : start + count]) for start in range(0, len(parts), count)]
-    starts = np.array([Draws(0, 0, one.trial).starts.standard_normal(decoder.k) for one in draws])
-    return Workload(module, decoder, cells, truth, starts)
+        truths = [torch.tensor(images[:count]).double().flatten(1)] * len(ms)
+    cells = [kind.measure(decoder, x, m, some) for x, m, some in zip(truths, ms, keys, strict=True)]
+    cells = [
+        replace(cell, noise_only=False) if images is not None and isinstance(cell, Fit) else cell for cell in cells
+    ]
+    starts = random_starts(Keys.of(0, 0, range(count)), decoder.k).repeat(len(ms), 1)
+    return Workload(module, decoder, cells, torch.cat(truths).numpy(), starts.numpy())

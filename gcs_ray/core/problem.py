@@ -95,11 +95,18 @@ class Fit(Problem):
         """The noise's standard deviation in one measurement, of shape (B,)."""
         return None if self.noise is None else self.noise / _noisy_entries(self.target).to(self.noise).sqrt()
 
-    def _residual(self, image: Tensor) -> Tensor:
-        return real_view((image.abs() if self.magnitude else image) - self.target)
+    def residual(self, x: Tensor) -> Tensor:
+        """r, of shape (B, m)."""
+        image = self.operator.forward(x)
+        return (image.abs() if self.magnitude else image) - self.target
+
+    def jacobian(self, x: Tensor, tangents: Tensor) -> Tensor:
+        """The change in r along each of the `tangents` (B, k, n), with a complex entry as two real ones."""
+        changes = self.operator.forward(tangents)
+        return (self.operator.forward(x).sgn().conj()[:, None] * changes).real if self.magnitude else real_view(changes)
 
     def loss(self, x: Tensor) -> Tensor:
-        return squared_norms(self._residual(self.operator.forward(x)))
+        return squared_norms(self.residual(x))
 
     def relative_residual(self, x: Tensor) -> Tensor:
         image = self.operator.measure(x)
@@ -109,9 +116,8 @@ class Fit(Problem):
         return (sums[0] / sums[1]).sqrt()
 
     def gauss_newton(self, x: Tensor, tangents: Tensor) -> tuple[Tensor, Tensor]:
-        image, jacobian = self.operator.forward(x), self.operator.forward(tangents)
-        jacobian = (image.sgn().conj()[:, None] * jacobian).real if self.magnitude else real_view(jacobian)
-        return 2 * (jacobian @ self._residual(image)[..., None])[..., 0], 2 * (jacobian @ jacobian.mT)
+        jacobian = self.jacobian(x, tangents)
+        return 2 * (jacobian @ real_view(self.residual(x))[..., None])[..., 0], 2 * (jacobian @ jacobian.mT)
 
     def loss_within_noise(self, unknowns: int) -> Tensor | None:
         if self.noise is None or not self.noise_only:

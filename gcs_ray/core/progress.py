@@ -4,6 +4,7 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 from gcs_ray.core.lazy import tqdm
@@ -36,11 +37,13 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    def __init__(self, total: int, done: int, unit: str) -> None:
+    """Without a `total`, it only counts."""
+
+    def __init__(self, total: int | None, done: int, unit: str) -> None:
         self._total, self._done, self._unit = total, done, unit
         self._first: tuple[float, int] | None = None
         self._printed = time.monotonic()
-        self._bar = _bar(total=total, initial=done, unit=f" {unit}", smoothing=0.05)
+        self._bar = _bar(total=total, initial=done, unit=f" {unit}", smoothing=0.05, leave=bool(total))
 
     def advance(self, count: int) -> None:
         if not count:
@@ -53,12 +56,18 @@ class Progress:
             self._bar.unpause()
         self._bar.update(count)
         if self._bar.disable and now - self._printed >= SECONDS_BETWEEN_LINES:
-            self._printed, line = now, f"{self._done:,} of {self._total:,} {self._unit}"
+            self._printed, out_of = now, f" of {self._total:,}" if self._total else ""
+            line = f"{self._done:,}{out_of} {self._unit}"
             # Batches that end together say nothing about the rate.
-            if now - self._first[0] > 1:
+            if self._total and now - self._first[0] > 1:
                 rate = (self._done - self._first[1]) / (now - self._first[0])
                 line += f", {rate:,.1f} a second, ETA {duration(max(self._total - self._done, 0) / rate)}"
             say(line)
+
+    def write(self, write: Callable[[str], None], line: str) -> None:
+        """Print a line of output without tearing the bar."""
+        with self._bar.external_write_mode():
+            write(line)
 
     def __enter__(self) -> Self:
         return self

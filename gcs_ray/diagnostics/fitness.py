@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import stream
 from gcs_ray.diagnostics.coherence import batch_size
-from gcs_ray.diagnostics.spans import draw_latents, orthonormal, tangents
+from gcs_ray.diagnostics.spans import affordable_passes, draw_latents, orthonormal, tangents
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 from gcs_ray.priors.networks.probe import unfilled_batch_norms
 
@@ -118,7 +118,7 @@ def check_decoder(decoder: nn.Module | Decoder, *, seed: int = 0) -> list[Check]
     InputError.
     """
     decoder = prepare(decoder)
-    z = draw_latents(decoder, stream(seed), max(3, min(16, batch_size(decoder.n) // 2)))
+    z = draw_latents(decoder, stream(seed), max(3, affordable_passes(decoder, min(16, batch_size(decoder.n) // 2), 8)))
     checks = []
     for name, check in _CHECKS.items():
         checks.append(Check(name, *check(decoder, z)))

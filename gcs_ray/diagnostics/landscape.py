@@ -14,7 +14,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, as_operator, measure, require_count, stream
 from gcs_ray.diagnostics.coherence import batch_size
 from gcs_ray.diagnostics.regions import theorem_widths
-from gcs_ray.diagnostics.spans import affordable, draw_latents, generate
+from gcs_ray.diagnostics.spans import affordable_passes, draw_latents, generate
 from gcs_ray.operators import Identity, Operator
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 
@@ -76,7 +76,7 @@ def landscape(
     decoder = prepare(decoder)
     if decoder.k < 2:
         raise InputError("a landscape needs a latent of at least 2 entries")
-    points = max(15, math.isqrt(affordable(101**2, decoder.n))) if points is None else points
+    points = max(15, math.isqrt(affordable_passes(decoder, 101**2))) if points is None else points
     require_count("points", points, least=2)
     operator = as_operator(Identity(decoder.info.domain) if operator is None else operator, decoder)
     along, across = draw_latents(decoder, stream(seed), 2)

@@ -1,4 +1,4 @@
-"""How wrong an inexact fit is: fit again without some measurements, and see how well that predicts them."""
+"""How wrong an inexact fit is, judged by how well it would have predicted measurements that it had not been given."""
 
 import math
 from dataclasses import replace
@@ -7,18 +7,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import squared_norms
+from gcs_ray.core.batches import real_view, squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit
+from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.operators.rows import Rows
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.recovery.determined import sample_signals
 
-# The measurements are cut into this many parts. One part after another is held out, until there have been enough.
-_PARTS, _ENOUGH_ROWS = 10, 100
-_PROBES = 16
+_PROBES = 8
 
 
 class HeldOut(NamedTuple):
@@ -28,30 +28,59 @@ class HeldOut(NamedTuple):
     is_useless: Tensor
 
 
-def _residuals(problem: Fit, x: Tensor) -> Tensor:
-    image = problem.operator.forward(x)
-    return (image.abs() if problem.magnitude else image) - problem.target
+def _in_single_precision(decoder: Decoder) -> MLP:
+    assert isinstance(decoder.module, MLP)
+    return decoder.module.frozen(decoder.device, torch.float32)
 
 
-def held_out_error(solver: Solver, prior: Prior, problem: Fit, found: Estimate, keys: Keys) -> HeldOut:
-    operator, m = problem.operator, problem.operator.m
+def _typical_signal_and_probes(decoder: Decoder) -> tuple[Tensor, Tensor]:
+    probes = Keys.of(0, device=decoder.device).split("gain").normal(_PROBES, decoder.n)[0]
+    return sample_signals(decoder, 2 * _PROBES).mean(0), probes
+
+
+def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, residual: Tensor) -> Tensor:
+    """Near the fit, a measurement that is left out is missed by its residual over one minus its leverage."""
+    assert found.z is not None
+    tangents = decoder.remember(_in_single_precision).with_tangents(found.z.float())[1]
+    jacobian = problem.to(decoder.device, torch.float32).jacobian(found.x.float(), tangents).double()
+    gram = jacobian @ jacobian.mT
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    diagonal += 1e-9 * diagonal.mean(1, keepdim=True) + 1e-300
+    leverage = (jacobian * torch.linalg.solve(gram, jacobian)).sum(1)
+    # The other rows say next to nothing of one that the fit can match whatever it holds, so a typical signal stands in.
+    typical = decoder.remember(_typical_signal_and_probes)[0].expand_as(found.x)
+    unexplained = real_view(problem.residual(typical))
+    return squared_norms(torch.where(leverage < 0.9, real_view(residual) / (1 - leverage), unexplained))
+
+
+def _missed_after_refitting(
+    solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, residual: Tensor, keys: Keys
+) -> Tensor:
+    """Some rows are left out of a second fit.."""
+    m = problem.operator.m
     order = keys.shared().split("held out").permutation(m)[0]
-    size = math.ceil(m / _PARTS)
-    held = order[: size * math.ceil(_ENOUGH_ROWS / size)]
-    missed = torch.zeros_like(problem.loss_at_zero)
-    for part in held.split(size):
-        kept = order[~torch.isin(order, part)].sort().values if m > 1 else order
-        rows = Rows(Domain((m,), True), kept, torch.ones_like(kept, dtype=torch.float64))
-        fewer = replace(problem, operator=rows @ operator, target=problem.target[:, kept], noise=None)
-        missed += squared_norms(_residuals(problem, solver.refit(prior, fewer, found, keys).x)[:, part])
-    missed *= m / len(held)
-    # |A e|^2 is about |e|^2 |A|_F^2 / n if the error e has no special relation to the rows, as when they are random.
-    gain = (
-        squared_norms(operator.forward_shared(keys.shared().split("gain").normal(_PROBES, prior.n)[0])).mean(-1)
-        / prior.n
-    )
-    without_data = squared_norms(_residuals(problem, sample_signals(prior, _PROBES).mean(0).expand_as(found.x)))
-    is_useless = missed > torch.maximum(0.25 * problem.loss_at_zero, 0.7 * without_data.minimum(problem.loss_at_zero))
+    held, kept = order.tensor_split([max(math.ceil(m / 10), min(m // 4, 30))])
+    if not len(kept):
+        return problem.loss_at_zero
+    rows = Rows(Domain((m,), True), kept, torch.ones_like(kept, dtype=torch.float64))
+    fewer = replace(problem, operator=rows @ problem.operator, target=problem.target[:, kept], noise=None)
+    unseen = problem.residual(solver.refit(decoder, fewer, found, keys).x)[:, held]
+    growth = (squared_norms(unseen) - squared_norms(residual[:, held])).clamp(min=0)
+    return squared_norms(residual) + growth * m / len(held)
+
+
+def held_out_error(solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, keys: Keys) -> HeldOut:
+    residual = problem.residual(found.x)
+    if solver.stays_in_range and has_small_jacobian(decoder.info):
+        missed = _missed_leaving_each_out(decoder, problem, found, residual)
+    else:
+        missed = _missed_after_refitting(solver, decoder, problem, found, residual, keys)
+
+    typical, probes = decoder.remember(_typical_signal_and_probes)
+    without_data = problem.loss(typical.expand_as(found.x)).minimum(problem.loss_at_zero)
+    is_useless = missed > torch.maximum(0.25 * problem.loss_at_zero, 0.7 * without_data)
     # The declared noise is in the held-out rows too, and is no error of the fit.
     missed = missed if problem.noise is None else (missed - problem.noise**2).maximum(missed / 4)
+    # |A e|^2 is about |e|^2 |A|_F^2 / n if the error e has no special relation to the rows, as when they are random.
+    gain = squared_norms(problem.operator.forward_shared(probes)).mean(-1) / decoder.n
     return HeldOut((missed / gain / squared_norms(found.x)).sqrt(), is_useless)

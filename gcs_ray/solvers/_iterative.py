@@ -14,7 +14,7 @@ from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import Estimate, Solve, Solver
 from gcs_ray.solvers import engines
 from gcs_ray.solvers.engines.choice import can_compile
-from gcs_ray.solvers.engines.rules import Restarts, Rule
+from gcs_ray.solvers.engines.rules import LevenbergMarquardt, Restarts, Rule
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -67,5 +67,6 @@ class IterativeSolver(Solver):
     def refit(self, prior: Prior, problem: Problem, earlier: Estimate, keys: Keys) -> Estimate:
         z = earlier.z
         assert z is not None
-        rule, one_start = self.rule(prior.info), Restarts(0)
+        # Whichever rule found the minimum, a few quasi-Newton steps follow its move.
+        rule, one_start = LevenbergMarquardt(30, 0.0, self.penalty, patience=30, secant=True), Restarts(0)
         return engines.descend_with_restarts(cast("Decoder", prior), problem, rule, lambda *_: z, one_start)

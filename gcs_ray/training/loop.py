@@ -64,7 +64,9 @@ def initial_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
 
 
 def make_optimiser(vae: VAE, recipe: Recipe) -> torch.optim.Adam:
-    return torch.optim.Adam(vae.parameters(), recipe.lr, weight_decay=2 * recipe.weight_decay, fused=True)
+    return torch.optim.Adam(
+        vae.parameters(), recipe.lr, (0.9, recipe.beta2), weight_decay=2 * recipe.weight_decay, fused=True
+    )
 
 
 def train_epoch(
@@ -100,7 +102,8 @@ def train_epoch(
 def _epochs_in(path: Path, record: dict[str, Any]) -> int:
     """How many epochs the file holds, if it belongs to this run."""
     try:
-        stored = read_header(path.read_bytes(), str(path)).training
+        # A file that does not name an option was trained with its default.
+        stored = Recipe().model_dump(mode="json") | read_header(path.read_bytes(), str(path)).training
     except InputError as error:
         raise InputError(f"{path} exists, and training cannot go on from it; choose another --out") from error
     changed = [f"{key} was {stored.get(key)!r}, is {record[key]!r}" for key in record if stored.get(key) != record[key]]

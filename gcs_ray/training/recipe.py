@@ -14,9 +14,7 @@ class Recipe(BaseModel):
     hidden: tuple[PositiveInt, ...] = Field(
         default=(500, 500), description="Widths of the decoder's hidden layers, from the latent on."
     )
-    activation: Literal["relu", "softplus", "tanh"] = Field(
-        default="relu", description="Hidden units. Only relu has the compiled solvers."
-    )
+    activation: Literal["relu", "softplus", "tanh"] = Field(default="relu", description="The hidden units.")
     final: Literal["linear", "sigmoid"] = Field(
         default="sigmoid", description="The decoder's end. With linear it draws logits, not pixels."
     )
@@ -33,6 +31,7 @@ class Recipe(BaseModel):
     strength: float = Field(default=1e4, gt=0, description="Weight of the regulariser in a batch's loss.")
     weight_decay: float = Field(default=0.01, ge=0, description="Weight of the squared parameters in it.")
     lr: float = Field(default=1e-3, gt=0, description="Adam's learning rate.")
+    beta2: float = Field(default=0.999, ge=0, lt=1, description="The decay rate of Adam's second moment.")
     batch_size: int = Field(default=64, gt=0, description="Signals in a batch; the loss is their sum.")
     epochs: int = Field(default=20, gt=0, description="Passes over the data. More continue a finished run.")
     seed: int = Field(default=0, ge=0, description="Seed of the first weights, the order and the noise.")

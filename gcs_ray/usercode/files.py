@@ -82,11 +82,7 @@ def _reporting(reader: Callable[..., Any]) -> Callable[..., Any]:
 def _is_users_data(path: Path) -> bool:
     """Not a part of the system or of a library, nor in a library's cache of downloads."""
     home = Path.home()
-    foreign: list[str | Path] = [
-        *_SYSTEM,
-        Path(__file__).parents[1],
-        *filter(None, map(os.environ.get, _CACHE_VARIABLES)),
-    ]
+    foreign: list[str | Path] = [*_SYSTEM, *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
     foreign += [Path(__file__).parents[1], Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")]
     return (
         path.suffix not in _CODE_SUFFIXES

@@ -4,9 +4,12 @@ import contextlib
 import getpass
 import os
 import secrets
+import select
 import socket
+import socketserver
 import sysconfig
 import tempfile
+import threading
 import venv
 from pathlib import Path
 
@@ -136,3 +139,28 @@ def start_s3(shell):
 
     wait_for(listening, "the S3 server", server)
     return f"127.0.0.1:{ports['s3.port']}"
+
+
+class Relay:
+    """Passes connections on to a server's `address`, and drops them while it is not up."""
+
+    def __init__(self, address):
+        self.is_up, relay, (host, port) = True, self, address.split(":")
+
+        class Handler(socketserver.BaseRequestHandler):
+            def handle(self):
+                with contextlib.suppress(OSError), socket.create_connection((host, int(port))) as server:
+                    other = {self.request: server, server: self.request}
+                    while True:
+                        sender = select.select(list(other), [], [])[0][0]
+                        if not (relay.is_up and (data := sender.recv(2**16))):
+                            return
+                        other[sender].sendall(data)
+
+        self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+        self._server.daemon_threads, self.port = True, self._server.server_address[1]
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()

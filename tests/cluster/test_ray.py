@@ -1,19 +1,22 @@
 """`--address`, Ray Jobs and S3, on a cluster with token authentication whose nodes do not have gcs-ray."""
 
+import contextlib
 import json
 import os
 import shlex
 import shutil
 import signal
 import sys
+import time
 import urllib.request
 
 import pandas as pd
 import pytest
+import tomli_w
 import yaml
 
-from .harness import AWKWARD, assert_same_rows, stored, wait_for
-from .servers import free_ports
+from .harness import AWKWARD, assert_same_rows, rows, stored, wait_for
+from .servers import Relay, free_ports
 
 # Real actors need CUDA. These stand in for them, and tell what Ray gave them.
 FAKE_GPUS = """
@@ -85,6 +88,33 @@ def test_address_ships_the_code_and_a_node_that_joins_takes_over(reference, clus
 def test_ray_client_is_an_address_too(reference, cluster, shell, sweep, tmp_path):
     shell.gcs_ray("run", sweep.spec, "--out", "out", "--address", cluster.client).ends_with(0)
     assert_same_rows(tmp_path / "out", reference)
+
+
+@pytest.mark.parametrize("way", ["run", pytest.param("submit", marks=pytest.mark.slow)])
+def test_a_plugin_reaches_nodes_that_do_not_have_it(cluster, shell, plugin, plugin_spec, tmp_path, way):
+    (tmp_path / "spec.toml").write_text(tomli_w.dumps(plugin_spec | {"figures": [{"y": "largest_error"}]}))
+    address = cluster.address if way == "run" else cluster.url
+    shell.gcs_ray(way, "spec.toml", "--out", tmp_path / "out", "--address", address, PYTHONPATH=plugin).ends_with(0)
+    frame = rows(tmp_path / "out")
+    assert len(frame) == 16 and ((frame.largest_error < 1e-9) == (frame.m == 8)).all()
+
+
+@pytest.mark.slow
+def test_a_sweep_rides_out_an_outage_of_s3(reference, s3, shell, sweep, tmp_path):
+    with contextlib.closing(Relay(s3.removeprefix("http://"))) as relay:
+        out = f"s3://sweeps/outage?endpoint_override=http://127.0.0.1:{relay.port}"
+        sweep.allow(2)
+        run = shell.gcs_ray("run", sweep.spec, "--local", "--out", out)
+        wait_for(lambda: len(sweep.calls) > 2, "the first trials", run)
+        relay.is_up = False
+        sweep.allow()
+        wait_for(lambda: "cannot be reached" in run.log, "the outage to be noticed", run)
+        assert "Traceback" not in shell.gcs_ray("status", out).ends_with(1).log
+        time.sleep(20)
+        relay.is_up = True
+        run.ends_with(0)
+        shell.run(sys.executable, "-c", READ_BACK, out)
+    assert_same_rows(tmp_path / "copy", reference)
 
 
 def test_a_request_that_no_node_can_meet_gets_a_message(cluster, shell):

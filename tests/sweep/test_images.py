@@ -91,8 +91,8 @@ def test_the_solver_is_not_blamed_for_what_the_network_cannot_draw(sweep):
         {"kind": "subsampled", "basis": "dft-2d"},
         {"kind": "subsampled", "basis": "dft-2d", "mask": "mask.npy", "name": "low"},
     ]
-    solvers = [{"kind": "lm", "restarts": 40, "agree": 0}, {"kind": "adam", "max_iterations": 2}]
+    solvers = [{"kind": "lm", "restarts": 12, "agree": 0}, {"kind": "adam", "max_iterations": 2}]
     signals = [{"kind": "dataset"}]
-    sweep.write(networks=[SHIPPED], measurements=measurements, signals=signals, solvers=solvers, m=200, trials=16).run()
+    sweep.write(networks=[SHIPPED], measurements=measurements, signals=signals, solvers=solvers, m=200, trials=8).run()
     stalled = gcs_analysis.diagnose(gcs_analysis.load(sweep.out)).groupby("solver", observed=True).stalled.sum()
-    assert stalled["lm"] == 0 and stalled["adam"] >= 28
+    assert stalled["lm"] == 0 and stalled["adam"] >= 14

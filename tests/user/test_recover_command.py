@@ -110,7 +110,7 @@ def test_no_file_is_lost():
         (X, ["--basis", "pixel", "--set", "curvature=secant"], "a line of a spec"),
         (X, ["--basis", "pixel", "--device", "gpu"], "--device gpu"),
         (X, ["--basis", "pixel", "--set", "restarts=-1"], "restarts = -1"),
-        (X, ["--basis", "dft-2d"], "give --magnitude"),
+        (X[:1], ["--basis", "dft-2d"], "give --magnitude"),
         (X, ["--basis", "pixel", "--noise", "-1"], "--noise -1"),
         (X, ["--basis", "pixel", "--shape", "5,5"], "--shape 5,5"),
         (X * np.nan, ["--basis", "pixel"], "NaN"),

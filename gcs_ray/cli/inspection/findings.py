@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from gcs_ray.cli.file_options import basis_matrix
 from gcs_ray.cli.inspection import figures
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
+from gcs_ray.core.overrides import attribute
+from gcs_ray.core.progress import Progress
 from gcs_ray.diagnostics.arguments import require_stack, stream
-from gcs_ray.diagnostics.spans import affordable, draw_latents, generate
+from gcs_ray.diagnostics.spans import affordable_passes, draw_latents, generate
 from gcs_ray.operators.bases import Basis, as_basis
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.priors.networks.mlp import MLP
@@ -54,8 +57,8 @@ def _save_array(path: Path, array: np.ndarray) -> str:
     return str(path)
 
 
-def _samples(decoder: Decoder, request: Request) -> Tensor:
-    return generate(decoder, draw_latents(decoder, stream(request.seed), SAMPLES))
+def _samples(decoder: Decoder, seed: int) -> Tensor:
+    return generate(decoder, draw_latents(decoder, stream(seed), SAMPLES))
 
 
 def _fitness(decoder: Decoder, request: Request) -> Iterator[Line]:
@@ -68,16 +71,16 @@ def _fitness(decoder: Decoder, request: Request) -> Iterator[Line]:
         "solver path",
         "compiled" if can_compile(decoder.info, False, decoder.device.type) else f"batched torch, on {decoder.device}",
     )
-    samples = _samples(decoder, request).reshape(-1, *decoder.shape).cpu().numpy()
+    samples = decoder.remember(_samples, request.seed).reshape(-1, *decoder.shape).cpu().numpy()
     yield "samples", figures.save_samples(samples, request.out)
     warned = any(check.verdict == "warning" for check in checks)
     yield "verdict", "fit to use, but read the warnings" if warned else "fit to use"
 
 
 def _rows(decoder: Decoder, request: Request, basis: Basis) -> Iterator[Line]:
-    norms = diagnostics.measurement_norm(normalize(_samples(decoder, request)), basis)
+    norms = diagnostics.measurement_norm(normalize(decoder.remember(_samples, request.seed)), basis)
     yield "measurement norm", f"{norms.median():.3f} of a typical sample's length"
-    pairs = affordable(2000, decoder.n)
+    pairs = affordable_passes(decoder, 2000)
     local = diagnostics.local_coherences(decoder, basis, pairs=pairs, seed=request.seed)
     spread = f"largest {local.max():.3f} at row {local.argmax()}, median {np.median(local):.3g}"
     yield "local coherences", f"{spread} ({pairs:,} differences)"
@@ -172,6 +175,20 @@ def _pattern(decoder: Decoder, request: Request, basis: Basis, m: int) -> Iterat
         yield name.replace("_", " "), _save_array(request.out / f"{name}.npy", array)
 
 
+@contextmanager
+def _counting_signals(decoder: Decoder, progress: Progress) -> Iterator[None]:
+    """A large decoder's time goes into its passes, so they show that the work goes on."""
+    forward = decoder.module.forward
+
+    def counted(latents: Tensor) -> Tensor:
+        progress.advance(len(latents))
+        signals: Tensor = forward(latents)
+        return signals
+
+    with attribute(decoder.module, "forward", counted):
+        yield
+
+
 def inspect(decoder: Decoder, request: Request, write: Callable[[str], None]) -> None:
     """Write each line as soon as it is known, since later sections can take long."""
     matrix = basis_matrix(request.basis)
@@ -190,7 +207,8 @@ def inspect(decoder: Decoder, request: Request, write: Callable[[str], None]) ->
         sections["Landscape"] = _landscape(decoder, request)
     if request.mask:
         sections["Adapted sampling"] = _pattern(decoder, request, basis, request.mask)
-    for title, lines in sections.items():
-        write(title)
-        for label, text in lines:
-            write(f"  {label:<18} {text}")
+    with Progress(None, 0, "signals") as progress, _counting_signals(decoder, progress):
+        for title, lines in sections.items():
+            progress.write(write, title)
+            for label, text in lines:
+                progress.write(write, f"  {label:<18} {text}")
