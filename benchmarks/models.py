@@ -72,11 +72,13 @@ def digit_gan(widths: tuple[int, ...] = (64, 256, 256, 784), leak: float = 0.0) 
     path = CACHE / f"gan-{'-'.join(map(str, widths))}-{leak}.safetensors"
     if not path.exists():
         images = 2 * torch.from_numpy(read_signals(MNIST_TEST_IMAGES)[:TRAINING]).flatten(1) - 1
-        critic = nn.Sequential(*stack((784, 256, 256, 1), 0.2))
+        # Without dropout the critic wins, and the generator collapses to a few saturated images.
+        critic = nn.Sequential(nn.Dropout(0.3), *stack((784, 256, 256, 1), 0.2))
+        critic.insert(-1, nn.Dropout(0.3))
         of_model, of_critic = (
             torch.optim.Adam(part.parameters(), 2e-4, (0.5, 0.999), fused=True) for part in (model, critic)
         )
-        for real in (batch for _ in range(100) for batch in images[torch.randperm(TRAINING)].split(100)):
+        for real in (batch for _ in range(80) for batch in images[torch.randperm(TRAINING)].split(100)):
             fake = model(torch.randn(len(real), widths[0]))
             of_critic.zero_grad()
             (softplus(-critic(real)) + softplus(critic(fake.detach()))).mean().backward()

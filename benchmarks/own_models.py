@@ -1,10 +1,10 @@
-"""The default solver on decoders that take the batched torch path, beside 1,000 steps of hand-batched Adam.
+"""The default solver on convolutional and smooth decoders, beside 1,000 steps of hand-batched Adam.
 
 python benchmarks/own_models.py
 
-Adam gets the better of the rates 0.01 and 0.1. Errors are geometric means of rre. "To Adam's error" is the time of
-the default solver under the lowest cap on its iterations (25, 50, 100, ...) at which its error is no more than Adam's.
-deepinv, if it is installed, runs the first few trials.
+Adam gets the better of the rates 0.01 and 0.1, in float32. Errors are geometric means of rre. "To Adam's error" is
+the time of the default solver under the lowest cap on its iterations (25, 50, 100, ...) at which its error is no
+more than Adam's. deepinv, if it is installed, runs the first few trials.
 """
 
 import importlib.util
@@ -56,7 +56,10 @@ def main() -> None:
     for name, work in cases():
         ours(first_trials(work, 1), max_iterations=2, restarts=0)
         adam = min(
-            (once(work, partial(peers.hand_batched_adam, lr=lr, steps=1000)) for lr in (0.01, 0.1)),
+            (
+                once(work, partial(peers.hand_batched_adam, lr=lr, steps=1000, precision="float32", device="cpu"))
+                for lr in (0.01, 0.1)
+            ),
             key=lambda result: gmean(result.errors),
         )
         own = once(work, ours)

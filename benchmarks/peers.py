@@ -26,10 +26,11 @@ def hand_batched_adam(
     lr: float = 0.1,
     steps: int = 5000,
     tolerance: float = 1e-7,
-    device: str = "cpu",
+    **preparation: str,
 ) -> np.ndarray:
     """Every trial in one batch, by autograd."""
-    decoder = work.decoder if device == "cpu" else gcs_ray.prepare(work.module, device=device)
+    decoder = gcs_ray.prepare(work.module, **preparation) if preparation else work.decoder
+    device = decoder.device
     objective = objective_of(decoder, work.cells[0].followed_by(work.cells[1:]), 0.0)
     z = torch.tensor(work.starts, dtype=decoder.dtype, device=device)
     mean, square, found, slots = (
@@ -107,6 +108,9 @@ def scipy_least_squares(work: Workload, method: str) -> np.ndarray:
                 elif name == "sigmoid":
                     z = expit(z)
                     slope = z * (1 - z)
+                elif name == "tanh":
+                    z = np.tanh(z)
+                    slope = 1 - z * z
                 elif name == "softplus":
                     z, slope = np.logaddexp(0, z), expit(z)
                 seen["slopes"].append(slope)
@@ -137,6 +141,7 @@ def _optimistix_solver(names: tuple[str, ...], cell: Fit, normal_equations: bool
 
     jax.config.update("jax_enable_x64", True)
     activations = {"linear": lambda x: x, "relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "softplus": jax.nn.softplus}
+    activations["tanh"] = jax.numpy.tanh
 
     def residual(z: Any, data: Any) -> Any:
         for (weight, bias), name in zip(data[0], names, strict=True):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -108,7 +109,8 @@ def read_rows(
 ) -> StoredRows:
     """The `wanted` columns, with "trial" and "status". With `pending`, a row for each planned cell that has none."""
     always = {"trial_id", "trial", "status", "coherence", "metrics", *DESCRIPTION}
-    plans, latest, scores = [plan_of(output) for output in outputs], {}, dict(SCORES)
+    plans, scores = [plan_of(output) for output in outputs], dict(SCORES)
+    latest: dict[str, dict[str, Any]] = {}
     for output in reversed(outputs):
         latest |= output.read_record(MANIFEST).get("metrics", {})
     scores |= {name: Score(metric["scale"], metric["better"]) for name, metric in latest.items()}

@@ -27,7 +27,7 @@ class PriorInfo:
     is_double: bool = True  # It computes in float64.
     widths: tuple[int, ...] = ()  # From k to n, if it is fully connected.
     final: str = ""  # The last activation, if it is fully connected.
-    is_relu_stack: bool = False  # It is fully connected, with ReLUs between the layers.
+    has_relu_layers: bool = False  # It is fully connected, with ReLUs between the layers.
     is_homogeneous: bool = False  # G(c z) = c G(z) for c > 0.
     has_encoder: bool = False
     is_inverted: bool = False  # It was trained on 1 - image.
@@ -38,6 +38,11 @@ class PriorInfo:
     @property
     def n(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_relu_stack(self) -> bool:
+        """Whether it is a network as the papers' theory has them."""
+        return self.has_relu_layers and self.final in ("linear", "relu", "sigmoid")
 
     @property
     def domain(self) -> Domain:

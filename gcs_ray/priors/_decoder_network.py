@@ -30,8 +30,8 @@ def dense_info(built: Architecture, is_double: bool = True) -> PriorInfo:
         is_double=is_double,
         widths=built.widths,
         final=built.final,
-        is_relu_stack=is_relu and built.final in ("linear", "relu", "sigmoid"),
-        is_homogeneous=is_relu and not built.bias and built.final in ("linear", "relu"),
+        has_relu_layers=is_relu,
+        is_homogeneous=not built.bias and {built.activation, built.final} <= {"linear", "relu", "leaky_relu"},
         is_inverted=built.inverted,
     )
 

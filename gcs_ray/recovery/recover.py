@@ -195,10 +195,10 @@ def recover(
         problem = (whole.select(rows) if len(rows) < len(whole) else whole).to(decoder.device, torch.float64)
         keys = Keys.of(seed, 0, rows, decoder.device)
         found = checked_estimate(solve(problem, keys), decoder, len(rows))
-        residual, status, error = _judged(chosen, decoder, problem, found, keys)
-        z = found.x.real[:, :0] if found.z is None else found.z.reshape(len(rows), *decoder.latent_shape)
-        iterations = found.stats.get("iterations", torch.zeros_like(rows))
-        numbers = [found.x.reshape(len(rows), *decoder.returns), z, residual, error, iterations]
+        misfit, status, estimate = _judged(chosen, decoder, problem, found, keys)
+        latents = found.x.real[:, :0] if found.z is None else found.z.reshape(len(rows), *decoder.latent_shape)
+        steps = found.stats.get("iterations", torch.zeros_like(rows))
+        numbers = [found.x.reshape(len(rows), *decoder.returns), latents, misfit, estimate, steps]
         parts.append([*(part.numpy(force=True) for part in numbers), status])
 
     *arrays, iterations, status = (np.concatenate(column) for column in zip(*parts, strict=True))

@@ -48,7 +48,7 @@ class IterativeSolver(Solver):
         return True
 
     def ignores_batch(self, info: PriorInfo, measurement: Measurement) -> bool:
-        return can_compile(info) and measurement.is_fit and not self.rule(info).needs_torch
+        return can_compile(info) and measurement.is_fit and self.rule(info).suits_compiled(info)
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
         self.rule(info)

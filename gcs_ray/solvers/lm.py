@@ -1,4 +1,4 @@
-"""Levenberg-Marquardt: damped Gauss-Newton steps on the latent, with restarts where the fit is not yet exact."""
+"""Levenberg-Marquardt: damped Gauss-Newton steps on the latent, with annealed restarts until the fit is exact."""
 
 from functools import cached_property
 from math import inf
@@ -27,6 +27,7 @@ class LmSolver(IterativeSolver):
     max_iterations: Iterations | None = None
     tolerance: NonNegativeFloat = 1e-12
     curvature: Literal["jacobian", "secant"] | None = None
+    anneal: bool | None = None
 
     @cached_property
     def options(self) -> Options:
@@ -49,7 +50,9 @@ class LmSolver(IterativeSolver):
         )
 
     def policy(self, info: PriorInfo) -> rules.Restarts:
-        if self.restarts is not None:
-            return rules.Restarts(self.restarts, self.agree, guess=has_small_jacobian(info))
-        budget = SECANT_BUDGET if self.rule(info).secant else inf
-        return rules.Restarts(DEFAULT_RESTARTS, self.agree, budget, guess=has_small_jacobian(info))
+        secant = self.rule(info).secant
+        most = DEFAULT_RESTARTS if self.restarts is None else self.restarts
+        budget = SECANT_BUDGET if secant and self.restarts is None else inf
+        return rules.Restarts(
+            most, self.agree, budget, has_small_jacobian(info), self.anneal is not False and not secant
+        )

@@ -6,9 +6,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import gcs_ray
 from gcs_ray.core.errors import InputError
 from gcs_ray.priors.networks.decoder import prepare
-from gcs_ray.priors.networks.recognise import as_relu_stack
+from gcs_ray.priors.networks.recognise import as_mlp
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|weight_norm)")
 
@@ -54,7 +55,12 @@ STACKS = {
     "layer used twice": (lambda m, z: m.b(m.hidden(z)).reshape(z.shape[0], 1, 12), "linear"),
 }
 OTHERS = {
-    "leaky": lambda m, z: m.c(F.leaky_relu(m.a(z), 1e-9)),
+    "two leaks": lambda m, z: m.c(F.leaky_relu(m.b(F.leaky_relu(m.a(z), 0.1)), 0.1 + 1e-9)),
+    "two activations": lambda m, z: m.c(m.b(m.a(z).relu()).tanh()),
+    "sharper softplus": lambda m, z: m.c(F.softplus(m.a(z), 2)),
+    "a label for each row": lambda m, z: m.c(torch.cat([z, torch.arange(len(z) * 8.0).view(-1, 8)], 1)),
+    "latent joined twice": lambda m, z: m.c(torch.cat([z, z, z], 1)),
+    "batch statistics": lambda m, z: m.c(F.batch_norm(m.hidden(z), None, None, training=True)),
     "relu6": lambda m, z: m.c(F.relu6(m.a(z))),
     "distant clamp": lambda m, z: m.plain(z).clamp(max=1e20),
     "clamped latent": lambda m, z: m.plain(z.clamp(-50, 50)),
@@ -62,7 +68,6 @@ OTHERS = {
     "permuted": lambda m, z: m.plain(z).view(-1, 3, 4).permute(0, 2, 1),
     "transposed by attribute": lambda m, z: m.plain(z).view(-1, 3, 4).mT,
     "scaled": lambda m, z: m.plain(z) * 1.000001,
-    "tanh end": lambda m, z: m.plain(z).tanh(),
     "relu first": lambda m, z: m.plain(z.relu()),
     "relu missing": lambda m, z: m.c(m.b(m.a(z).relu())),
     "relu unused": lambda m, z: (h := m.a(z), h.relu(), m.c(h))[-1],
@@ -86,7 +91,46 @@ def test_a_relu_stack_is_recognised(name, bias):
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_nothing_else_passes_for_one(name):
-    assert as_relu_stack(Layers(OTHERS[name]).eval(), (4,)) is None
+    assert as_mlp(Layers(OTHERS[name]).eval(), (4,)) is None
+
+
+def settled_norm(width):
+    norm = nn.BatchNorm1d(width, momentum=None)
+    norm(3 * torch.randn(20, width) + 1)
+    nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
+    return norm
+
+
+class Conditional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(7, 12), nn.LeakyReLU(0.2, True), nn.Linear(12, 9), nn.Tanh())
+        self.labels = nn.Embedding(10, 3)
+
+    def forward(self, z):
+        return self.layers(torch.cat((self.labels(torch.full((len(z),), 3)), z), -1))
+
+
+TRAINED = {
+    "tiny leak": lambda: Layers(lambda m, z: m.c(F.leaky_relu(m.a(z), 1e-9))),
+    "tanh end": lambda: Layers(lambda m, z: m.plain(z).tanh()),
+    "tanh": lambda: Layers(lambda m, z: m.c(m.a(z).tanh())),
+    "softplus": lambda: Layers(lambda m, z: m.c(F.softplus(m.a(z))).sigmoid()),
+    "norm, then ReLU": lambda: nn.Sequential(nn.Linear(4, 8, False), settled_norm(8), nn.ReLU(), nn.Linear(8, 6)),
+    "ReLU, then norm": lambda: nn.Sequential(nn.Linear(4, 8), nn.ReLU(), settled_norm(8), nn.Linear(8, 6), nn.Tanh()),
+    "a fixed label": Conditional,
+}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_the_decoders_that_people_train_are_recognised_and_inverted(name):
+    module = TRAINED[name]()
+    decoder, z = prepare(module, (4,)), torch.randn(50, 4, dtype=torch.float64)
+    expected = module.double().eval()(z).detach()
+    assert decoder.info.widths[0] == 4
+    torch.testing.assert_close(decoder(z), expected, rtol=1e-12, atol=1e-12)
+    found = torch.as_tensor(gcs_ray.recover(decoder, None, expected).x)
+    assert ((found - expected).norm(dim=1) / expected.norm(dim=1)).median() < 1e-10
 
 
 def test_a_stack_of_layer_objects_with_an_image_latent():

@@ -12,9 +12,9 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.operators.matrices import multiply_each
 from gcs_ray.priors._decoder_network import as_trained, dense_info
 from gcs_ray.priors.networks.copies import copy_of, frozen, unwrapped, usable_device
-from gcs_ray.priors.networks.mlp import ACTIVATIONS, MLP
+from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.priors.networks.probe import probe
-from gcs_ray.priors.networks.recognise import as_relu_stack, guess_latent_shape
+from gcs_ray.priors.networks.recognise import as_mlp, guess_latent_shape
 
 PRECISIONS = {"float32": torch.float32, "float64": torch.float64}
 
@@ -48,8 +48,8 @@ class Decoder(Prior):
         """The latent's mean and log-variance for flat images, in double precision and rounded alike in any batch."""
         assert self.encoder
         values = images[:, None]
-        for layer, (weight, bias) in enumerate(zip(self.encoder.weights, self.encoder.biases, strict=True)):
-            values = multiply_each(ACTIVATIONS[self.encoder.activation](values) if layer else values, weight.T) + bias
+        for weight, bias, name in self.encoder.layers():
+            values = self.encoder.activate(name, multiply_each(values, weight.T) + (0 if bias is None else bias))
         mean, log_variance = values[:, 0].chunk(2, -1)
         return mean.contiguous(), log_variance.contiguous()
 
@@ -105,7 +105,7 @@ def prepare(
                 f"{option('latent_shape', list(latent_shape))} does not fit a latent of {module.widths[0]} entries"
             )
         decoder = dense_decoder(module, dtype, device)
-    elif stack := as_relu_stack(module, latent_shape):
+    elif stack := as_mlp(module, latent_shape):
         dtype = PRECISIONS.get(precision, torch.float64)
         decoder = replace(dense_decoder(stack.frozen(device, dtype), dtype, device), returns=stack.signal_shape)
     else:

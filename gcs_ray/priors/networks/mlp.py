@@ -1,7 +1,7 @@
 """Fully connected decoders."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -11,26 +11,22 @@ from torch import Tensor, nn
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.data.header import Architecture, Header
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "linear": lambda x: x,
-    "relu": torch.relu,
-    "sigmoid": torch.sigmoid,
-    "softplus": nn.functional.softplus,
-    "tanh": torch.tanh,
-}
-# Each activation's derivative, from its output.
-_SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.sign,
-    "sigmoid": lambda y: y * (1 - y),
-    "softplus": lambda y: -torch.expm1(-y),
-    "tanh": lambda y: 1 - y * y,
+# Each activation, and its derivative from its output. Both also take the slope of a leaky ReLU's negative side.
+_ACTIVATIONS: dict[str, tuple[Callable[[Tensor, float], Tensor], Callable[[Tensor, float], Tensor]]] = {
+    "linear": (lambda x, _: x, lambda y, _: torch.ones_like(y)),
+    "relu": (lambda x, _: x.relu(), lambda y, _: y.sign()),
+    "leaky_relu": (nn.functional.leaky_relu, lambda y, leak: leak + (1 - leak) * y.sign().relu()),
+    "sigmoid": (lambda x, _: x.sigmoid(), lambda y, _: y * (1 - y)),
+    "softplus": (lambda x, _: nn.functional.softplus(x), lambda y, _: -torch.expm1(-y)),
+    "tanh": (lambda x, _: x.tanh(), lambda y, _: 1 - y * y),
 }
 
 
 class MLP(nn.Module):
     """G(z) = final(W_d ... activation(W_1 z + b_1) ... + b_d), from (B, k) to (B, n).
 
-    `signal_shape` says how the n outputs form an image. A decoder from `gcs-ray train` has that file's `header`.
+    `signal_shape` says how the n outputs form an image, and `leak` is the negative slope of any "leaky_relu".
+    A decoder from `gcs-ray train` has that file's `header`.
     """
 
     header: Header | None = None
@@ -43,10 +39,13 @@ class MLP(nn.Module):
         final: str = "linear",
         activation: str = "relu",
         signal_shape: Sequence[int] | None = None,
+        leak: float = 0.0,
     ) -> None:
         super().__init__()
-        require_choice("final", final, ACTIVATIONS)
-        require_choice("activation", activation, ACTIVATIONS)
+        require_choice("final", final, _ACTIVATIONS)
+        require_choice("activation", activation, _ACTIVATIONS)
+        if not 0 <= leak < 1 or (leak and "relu" in (activation, final)):
+            raise InputError(f"leak = {leak} must lie in [0, 1), and is for networks whose ReLUs are all leaky")
         if not weights or any(left.shape[0] != right.shape[1] for left, right in pairwise(weights)):
             raise InputError(f"weights of shapes {[tuple(w.shape) for w in weights]} do not form a network")
         self.widths = (weights[0].shape[1], *(weight.shape[0] for weight in weights))
@@ -56,6 +55,7 @@ class MLP(nn.Module):
         self.latent_shape = self.widths[:1]
         self.final = final
         self.activation = activation
+        self.leak = float(leak)
         self.weights = nn.ParameterList(weights)
         self.biases = nn.ParameterList(biases or [None] * len(weights))
 
@@ -72,18 +72,36 @@ class MLP(nn.Module):
 
         weights = [copy(weight) for weight in self.weights]
         biases = [None if bias is None else copy(bias) for bias in self.biases]
-        network = MLP(weights, biases, final=self.final, activation=self.activation, signal_shape=self.signal_shape)
+        network = MLP(
+            weights,
+            biases,
+            final=self.final,
+            activation=self.activation,
+            signal_shape=self.signal_shape,
+            leak=self.leak,
+        )
         network.header = self.header
         return network.requires_grad_(False).eval()
+
+    def layers(self) -> Iterator[tuple[Tensor, Tensor | None, str]]:
+        """Each layer's weight, bias and activation."""
+        names = [self.activation] * (len(self.widths) - 2) + [self.final]
+        return zip(self.weights, self.biases, names, strict=True)
+
+    def activate(self, name: str, values: Tensor) -> Tensor:
+        return _ACTIVATIONS[name][0](values, self.leak)
+
+    def slope(self, name: str, outputs: Tensor) -> Tensor:
+        return _ACTIVATIONS[name][1](outputs, self.leak)
 
     def preactivation(self, z: Tensor) -> Tensor:
         """The last layer's output before `final`: the logits, for a sigmoid end."""
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            z = nn.functional.linear(ACTIVATIONS[self.activation](z) if index else z, weight, bias)
+            z = nn.functional.linear(self.activate(self.activation, z) if index else z, weight, bias)
         return z
 
     def forward(self, z: Tensor) -> Tensor:
-        return ACTIVATIONS[self.final](self.preactivation(z))
+        return self.activate(self.final, self.preactivation(z))
 
     def with_tangents(self, z: Tensor, averaged: bool = False) -> tuple[Tensor, Tensor]:
         """G(z), and its derivative in each latent coordinate as (B, k, n).
@@ -91,12 +109,11 @@ class MLP(nn.Module):
         If `averaged`, every unit has its mean slope over the batch, and there is one derivative for all.
         """
         tangents = self.weights[0].T.expand(1 if averaged else len(z), -1, -1)
-        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            name = self.activation if index + 1 < len(self.weights) else self.final
-            z = ACTIVATIONS[name](nn.functional.linear(z, weight, bias))
+        for index, (weight, bias, name) in enumerate(self.layers()):
+            z = self.activate(name, nn.functional.linear(z, weight, bias))
             tangents = tangents @ weight.T if index else tangents
             if name != "linear":
-                slopes = _SLOPES[name](z)
+                slopes = self.slope(name, z)
                 tangents = tangents * (slopes.mean(0) if averaged else slopes[:, None])
         return z, tangents
 

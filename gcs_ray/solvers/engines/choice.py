@@ -24,13 +24,13 @@ def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") 
 
     With `needs_table`, the operator must first be written out as a layer: folded into a linear end, or else n x n.
     """
-    if not (device == "cpu" and info.is_relu_stack and info.is_double and has_small_jacobian(info)):
+    if not (device == "cpu" and info.is_double and has_small_jacobian(info)):
         return False
     return not needs_table or info.n * info.widths[-2 if info.final == "linear" else -1] <= LARGEST_TABLE
 
 
 def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> Engine:
-    if isinstance(problem, Fit) and not rule.needs_torch:
+    if isinstance(problem, Fit) and rule.suits_compiled(decoder.info):
         is_whole = problem.operator.factors() == (None, None) and not problem.magnitude
         if can_compile(decoder.info, not (is_whole or problem.operator.is_stored), decoder.device.type):
             return engines.CompiledEngine(decoder, problem, rule, traced)

@@ -43,7 +43,9 @@ class Objective:
     def gauss_newton(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, its gradient, and twice J'J. For fully connected decoders."""
         assert isinstance(self.decoder.module, MLP)
-        signals, tangents = self.decoder.module.with_tangents(z.to(self.decoder.dtype))
+        return self.linearise(z, *self.decoder.module.with_tangents(z.to(self.decoder.dtype)))
+
+    def linearise(self, z: Tensor, signals: Tensor, tangents: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         gradient, curvature = (part.double() for part in self.problem.gauss_newton(signals, tangents))
         curvature.diagonal(dim1=1, dim2=2).add_(2 * self.penalty)
         return self._penalised(self.problem.loss(signals), z), gradient + 2 * self.penalty * z, curvature
@@ -57,7 +59,7 @@ def _folded(decoder: Decoder, shared: Operator) -> Decoder:
     *biases, bias = network.biases
     weights.append(shared.forward(last.T).T.contiguous())
     biases.append(None if bias is None else shared.forward(bias[None])[0])
-    folded = MLP(weights, biases, activation=network.activation).requires_grad_(False)
+    folded = MLP(weights, biases, activation=network.activation, leak=network.leak).requires_grad_(False)
     return dense_decoder(folded, decoder.dtype, decoder.device)
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from gcs_ray.solvers.engines.annealing import AnnealedStart
+
 
 class Descent(NamedTuple):
     """One entry a trial. If the engine is traced, `trace` is the last trial's loss at each iteration."""
@@ -21,5 +23,5 @@ class Descent(NamedTuple):
 class Engine(Protocol):
     """A rule, bound to a decoder and a batch of problems."""
 
-    def descend(self, trials: Tensor, starts: Tensor) -> Descent:
-        """Run the rule once on these trials of the batch, from the latents `starts`."""
+    def descend(self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None) -> Descent:
+        """Run the rule once on these trials of the batch, from the latents `starts`; or from where they anneal to."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.solver import CONVERGED, NAN, STALLED
 
 # A float in the compiled loops, a tensor in the batched ones.
@@ -22,9 +23,9 @@ class Adam(NamedTuple):
     penalty: float
     lr: float
 
-    @property
-    def needs_torch(self) -> bool:
-        return False
+    def suits_compiled(self, info: PriorInfo) -> bool:
+        """Where nothing can be tracked, a step is products with vectors, and torch makes those one with a matrix."""
+        return info.has_relu_layers
 
 
 class Negation(NamedTuple):
@@ -35,9 +36,8 @@ class Negation(NamedTuple):
     penalty: float
     step: float
 
-    @property
-    def needs_torch(self) -> bool:
-        return False
+    def suits_compiled(self, info: PriorInfo) -> bool:
+        return info.has_relu_layers
 
 
 class LevenbergMarquardt(NamedTuple):
@@ -52,10 +52,8 @@ class LevenbergMarquardt(NamedTuple):
     patience: int
     secant: bool
 
-    @property
-    def needs_torch(self) -> bool:
-        """Whether only the batched engine has it."""
-        return self.secant
+    def suits_compiled(self, info: PriorInfo) -> bool:
+        return not self.secant
 
 
 Rule = Adam | Negation | LevenbergMarquardt
@@ -63,6 +61,7 @@ Rule = Adam | Negation | LevenbergMarquardt
 
 class Restarts(NamedTuple):
     """Up to `most` more starts follow the first. With `guess`, the first is an affine fit where one is to be had.
+    With `anneal`, most later ones are annealed.
 
     An exact fit always ends a trial. Unless `agree` is 0, so does a fit within the declared noise. Where the data are
     not declared exact, it also ends once `agree` starts have found its lowest loss, or `budget` iterations are spent.
@@ -72,9 +71,35 @@ class Restarts(NamedTuple):
     agree: int = 0
     budget: float = np.inf
     guess: bool = False
+    anneal: bool = False
+
+
+class Annealing(NamedTuple):
+    """A way to a good start: fit a blurred network under a fading prior, and sharpen both as the fit improves.
+
+    The misfit that is left is taken for noise of some variance, the `level`. With the prior, that gives the latent a
+    Gaussian posterior. Each ReLU is replaced by its mean over that posterior, which smooths away the local minima that
+    are narrower than it. Steps are never refused, since the loss that they descend keeps changing.
+
+    Attributes:
+        steps: The most that it takes.
+        cooling: The level falls by no more than this factor in a step.
+        heat: The blur's variance over the posterior's, at first. It falls whenever the fit stops improving.
+        reheating: 0 to start from the prior's blur. Otherwise the start is a poor minimum, which is left by raising
+            the level to this many times its misfit.
+    """
+
+    steps: int
+    cooling: float
+    heat: float
+    reheating: float = 0.0
 
 
 INITIAL_DAMPING = 1e-2
+# An annealed start is near a minimum, where more would hold it back in the decoder's flat directions.
+DAMPING_AFTER_ANNEALING = 1e-9
+# The share of a Gauss-Newton step that annealing takes.
+ANNEALING_STEP = 0.8
 # An iteration is slow if it lowers the loss by less than this share of `progress_scale`.
 SLOW_PROGRESS = 1e-3
 # A lightly damped step that promises less than this share of `progress_scale` marks a minimum.
@@ -142,3 +167,30 @@ def judge_step(
     status = CONVERGED * converged + STALLED * (slow >= patience) * (1 - 1 * converged)
     damping = damping * 8 / (1 + 3 * taken + 12 * (fall > 0.25 * predicted) + 48 * (fall > 0.75 * predicted))
     return taken, damping, slow, status
+
+
+def blurred_relu(value: Value, variance: Value, leak: float) -> tuple[Value, Value]:
+    """The mean of a leaky ReLU whose input has this mean and variance, and its slope. With no variance, the ReLU.
+
+    The input is taken to have Epanechnikov's density, which unlike a normal one leaves distant units exactly off.
+    """
+    reach, size = (5 * variance) ** 0.5, abs(value)
+    place = 2 * value / (size + reach + abs(size - reach) + 1e-300)
+    slope = (1 + place) * (1 + place) * (2 - place) / 4
+    mean = value * slope + 3 / 16 * reach * (1 - place * place) * (1 - place * place)
+    return leak * value + (1 - leak) * mean, leak + (1 - leak) * slope
+
+
+def next_variance(old: Value, wanted: Value) -> Value:
+    """Their geometric mean, unless there was no blur. To go the whole way makes blur and misfit oscillate."""
+    return (old * wanted) ** 0.5 + (old == 0) * wanted
+
+
+def cool(
+    misfit: Value, last_misfit: Value, level: Value, heat: Value, misfit_at_zero: Value, schedule: Annealing
+) -> tuple[Value, Value, Value]:
+    """The next level and heat, and whether annealing goes on. A misfit is a loss for each measurement."""
+    floor = schedule.cooling * level
+    level = (misfit + floor + abs(misfit - floor)) / 2
+    heat = heat - 0.15 * heat * (misfit > 0.97 * last_misfit) * (misfit > floor)
+    return level, heat, (heat > 0.02) & (level > 1e-13 * misfit_at_zero) & (level < np.inf)

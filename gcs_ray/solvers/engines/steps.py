@@ -5,8 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gcs_ray.core.solver import NAN
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.problem import Fit
+from gcs_ray.core.solver import CONVERGED, NAN
+from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.solvers.engines import inverse, rules
+from gcs_ray.solvers.engines.annealing import AnnealedStart, blurred, prior_variances
 from gcs_ray.solvers.engines.derivatives import Objective
 from gcs_ray.solvers.engines.inverse import dot
 
@@ -70,27 +74,73 @@ def _begun(objective: Objective, state: State, damping: float, step: Step) -> Be
     return state | {"zero": objective.problem.loss_at_zero.double()}, NAN * ~loss.isfinite(), step
 
 
-def levenberg_marquardt(objective: Objective, z: Tensor, rule: rules.LevenbergMarquardt) -> Begun:
+def _damped_step(curvature: Tensor, gradient: Tensor, damping: Tensor | float, prior: Tensor | float = 0.0) -> State:
+    """The "move", the "shift" that was added to the diagonal, and the Cholesky "factor"."""
+    damped = curvature.clone()
+    diagonal = damped.diagonal(dim1=1, dim2=2)
+    shift = prior + rules.ridge(damping, diagonal.sum(-1), gradient.shape[1])
+    diagonal.add_(shift[:, None])
+    # Unlike cholesky and cholesky_solve, these do not wait for a GPU to report its errors.
+    factor, failed = torch.linalg.cholesky_ex(damped)
+    halfway = torch.linalg.solve_triangular(factor, -gradient[..., None], upper=False)
+    move = torch.linalg.solve_triangular(factor.mT, halfway, upper=True)[..., 0]
+    return {"move": move.masked_fill(failed[:, None] != 0, torch.nan), "shift": shift, "factor": factor}
+
+
+def anneal(objective: Objective, z: Tensor, start: AnnealedStart) -> Begun:
+    network, schedule, dtype = objective.decoder.module, start.schedule, objective.decoder.dtype
+    assert isinstance(network, MLP) and isinstance(objective.problem, Fit)
+    blurs = [f"variances {layer}" for layer in range(len(network.weights))]
+
+    def look_ahead(objective: Objective, state: State, reheating: float = 0.0) -> tuple[State, Tensor]:
+        """Evaluate the blurred network at state["z"], and find the next latent and blur."""
+        z = state["z"]
+        signals, tangents, of_layers = blurred(network, z.to(dtype), [state[name] for name in blurs])
+        loss, gradient, curvature = objective.linearise(z, signals, tangents)
+        misfit, before = loss / state["count"], state["level"] + reheating * loss / state["count"]
+        level, heat, goes_on = rules.cool(misfit, state["misfit"], before, state["heat"], state["zero"], schedule)
+        prior = 2 * level / state["scales"] ** 2
+        found = _damped_step(curvature, gradient + prior[:, None] * (z - state["centres"]), 0.0, prior)
+        new = {"loss": loss, "misfit": misfit, "level": level, "heat": heat}
+        for name, jacobian in zip(blurs, of_layers, strict=True):
+            squares = torch.linalg.solve_triangular(found["factor"], jacobian.double(), upper=False).square().sum(1)
+            new[name] = rules.next_variance(state[name], 2 * (heat * level)[:, None] * squares)
+        return state | new | {"next": z + rules.ANNEALING_STEP * found["move"]}, CONVERGED * ~goes_on
+
+    def step(objective: Objective, old: State, _: int) -> tuple[State, Tensor]:
+        return look_ahead(objective, old | {"z": old["next"]})
+
+    # The zeros that pad a batch are no measurements.
+    target, zeros = real_view(objective.problem.target), torch.zeros_like(start.scales)
+    count = (target.flip(1).abs().cumsum(1) > 0).sum(1).clamp(min=1)
+    state = {"z": z, "centres": start.centres, "scales": start.scales, "count": count, "level": zeros}
+    state |= {
+        "zero": objective.problem.loss_at_zero / count,
+        "misfit": zeros + torch.inf,
+        "heat": zeros + schedule.heat,
+    }
+    size = zeros if schedule.reheating else start.scales**2
+    variances = objective.decoder.remember(prior_variances)
+    state |= {name: size[:, None] * variance for name, variance in zip(blurs, variances, strict=True)}
+    return *look_ahead(objective, state, schedule.reheating), step
+
+
+def levenberg_marquardt(
+    objective: Objective, z: Tensor, rule: rules.LevenbergMarquardt, damping: float = rules.INITIAL_DAMPING
+) -> Begun:
     def linearised(objective: Objective, z: Tensor) -> State:
         return dict(zip(("z", "loss", "gradient", "curvature"), (z, *objective.gauss_newton(z)), strict=True))
 
     def step(objective: Objective, old: State, _: int) -> tuple[State, Tensor]:
-        gradient, damped = old["gradient"], old["curvature"].clone()
-        diagonal = damped.diagonal(dim1=1, dim2=2)
-        shift = rules.ridge(old["damping"], diagonal.sum(-1), gradient.shape[1])
-        diagonal.add_(shift[:, None])
-        # Unlike cholesky and cholesky_solve, these do not wait for a GPU to report its errors.
-        factor, failed = torch.linalg.cholesky_ex(damped)
-        halfway = torch.linalg.solve_triangular(factor, -gradient[..., None], upper=False)
-        move = torch.linalg.solve_triangular(factor.mT, halfway, upper=True)[..., 0]
-        move = move.masked_fill(failed[:, None] != 0, torch.nan)
-        predicted = (shift * dot(move, move) - dot(move, gradient)) / 2
+        found = _damped_step(old["curvature"], old["gradient"], old["damping"])
+        move = found["move"]
+        predicted = (found["shift"] * dot(move, move) - dot(move, old["gradient"])) / 2
         state, _taken, status = _judged(objective, old, linearised(objective, old["z"] + move), predicted, rule)
         return state, status
 
     if rule.secant:
         return _secant(objective, z, rule)
-    return _begun(objective, linearised(objective, z), rules.INITIAL_DAMPING, step)
+    return _begun(objective, linearised(objective, z), damping, step)
 
 
 def _secant(objective: Objective, z: Tensor, rule: rules.LevenbergMarquardt) -> Begun:

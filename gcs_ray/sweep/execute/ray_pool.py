@@ -163,9 +163,9 @@ class RayPool:
             raise UnfinishedError(f"workers keep failing to start:\n{reason}")
         say(f"A worker was lost, and is being replaced: {reason.strip().splitlines()[0]}")
         self._surveyed = 0.0
-        running, *waiting = [*actor.calls.values()] or [None]
-        lost = [Outcome(running, loss=loss, reason=reason)] if running else []
-        return lost + [Outcome(batch, loss=Loss.NOT_STARTED) for batch in waiting if batch]
+        batches = list(actor.calls.values())
+        lost = [Outcome(running, loss=loss, reason=reason) for running in batches[:1]]
+        return lost + [Outcome(waiting, loss=Loss.NOT_STARTED) for waiting in batches[1:]]
 
     def _is_stuck(self, actor: _Actor, on_slow: OnSlow) -> bool:
         """Without earlier batches to go by, only a process that has stopped computing counts as stuck."""
@@ -178,7 +178,7 @@ class RayPool:
                 actor.idle_check = None
         elif batch.patience is None and not actor.idle_check and seconds > schedule.STUCK_SECONDS:
             beside = NodeAffinitySchedulingStrategy(actor.place[0], soft=False)
-            check = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=beside)(_is_idle)
+            check = ray.remote(_is_idle).options(num_cpus=0, max_retries=0, scheduling_strategy=beside)
             actor.idle_check = check.remote(actor.place[1], schedule.STUCK_SECONDS * 2**batch.losses)
         if is_stuck or (seconds > SLOW_SECONDS and not batch.patience and not actor.was_reported):
             actor.was_reported = True

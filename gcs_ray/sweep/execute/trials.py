@@ -58,7 +58,8 @@ def _metric_scores(metric: Metric, truth: Truth, estimate: Estimate) -> Tensor:
 
 def _representation_scores(prior: Prior, truth: Truth, problem: Problem, keys: Keys) -> dict[str, Tensor]:
     """The error and the residual of the nearest signal in the range that `lm` finds, given the whole truth."""
-    nearest = LmSolver(kind="lm").prepare(prior)(Fit(Identity(prior.info.domain), truth.x), keys.split("projection")).x
+    projection = Fit(Identity(prior.info.domain), truth.x, noise_only=False)
+    nearest = LmSolver(kind="lm").prepare(prior)(projection, keys.split("projection")).x
     return {
         "representation_rre": relative_error(nearest, truth.x),
         "representation_residual": problem.relative_residual(nearest),

@@ -147,7 +147,8 @@ class Worker:
 
         If time or memory runs out, only the first trials have one.
         """
-        began, parts = time.monotonic(), []
+        began = time.monotonic()
+        parts: list[pa.Table] = []
         try:
             for chunk in self._chunks(self._curves[batch.curve], batch):
                 if parts and time.monotonic() - began > SECONDS_BEFORE_HANDING_IN:

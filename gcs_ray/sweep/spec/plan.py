@@ -8,7 +8,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -91,9 +91,9 @@ class _Checker:
     @contextmanager
     def about(self, entry: Entry, *others: Entry) -> Iterator[None]:
         is_users = entry.kind not in built_in(entry.section) or any(found.is_code for found in entry.inputs)
-        files: dict[Path, str]
+        watch: AbstractContextManager[dict[Path, str]] = watching() if is_users else nullcontext({})
         try:
-            with watching() if is_users else nullcontext({}) as files:
+            with watch as files:
                 yield
         except (InputError, SystemExit) as error:
             if is_termination(error):

@@ -1,4 +1,4 @@
-"""Small dense algebra on flat row-major arrays whose rows hold a multiple of eight entries.
+"""Small dense algebra on flat row-major arrays whose rows hold whole vectors.
 
 The products take a list of rows, `picks`, because only a network's active units matter. BLAS would have to copy
 those rows first, which costs as much as the product. Sums run in a fixed order, so results repeat to the bit.
@@ -9,7 +9,7 @@ import math
 import numba
 from numpy import ndarray
 
-from gcs_ray.solvers.engines.compiled.lanes import LANES, fma, inner, load, spread, store, total
+from gcs_ray.solvers.engines.compiled.lanes import LANES, fma, inner, lanes_for, load, spread, store, total
 
 
 @inner
@@ -26,18 +26,18 @@ def add_product(out: ndarray, rows: int, left: ndarray, right: ndarray, picks: n
     band = 32 if tiled else 8
     for start in range(0, count, band):
         stop = min(start + band, count)
-        for column in range(0, width if tiled else 0, LANES):
+        for column in range(0, width if tiled else 0, lanes_for(out)):
             for row in range(0, tiled, 5):
                 at, first = row * width + column, row * count
                 s0, s1, s2 = load(out, at), load(out, at + width), load(out, at + 2 * width)
                 s3, s4 = load(out, at + 3 * width), load(out, at + 4 * width)
                 for u in range(start, stop):
                     line = load(right, _at(picks, u) * width + column)
-                    s0 = fma(spread(_at(left, first + u)), line, s0)
-                    s1 = fma(spread(_at(left, first + count + u)), line, s1)
-                    s2 = fma(spread(_at(left, first + 2 * count + u)), line, s2)
-                    s3 = fma(spread(_at(left, first + 3 * count + u)), line, s3)
-                    s4 = fma(spread(_at(left, first + 4 * count + u)), line, s4)
+                    s0 = fma(spread(out, _at(left, first + u)), line, s0)
+                    s1 = fma(spread(out, _at(left, first + count + u)), line, s1)
+                    s2 = fma(spread(out, _at(left, first + 2 * count + u)), line, s2)
+                    s3 = fma(spread(out, _at(left, first + 3 * count + u)), line, s3)
+                    s4 = fma(spread(out, _at(left, first + 4 * count + u)), line, s4)
                 store(out, at, s0)
                 store(out, at + width, s1)
                 store(out, at + 2 * width, s2)
@@ -48,11 +48,11 @@ def add_product(out: ndarray, rows: int, left: ndarray, right: ndarray, picks: n
                 # Past the end, the last row is read again with a factor of zero.
                 u1, u2, u3 = min(u + 1, stop - 1), min(u + 2, stop - 1), min(u + 3, stop - 1)
                 first = row * count
-                f0, f1 = spread(_at(left, first + u)), spread(_at(left, first + u1) * (u1 - u))
-                f2, f3 = spread(_at(left, first + u2) * (u2 - u1)), spread(_at(left, first + u3) * (u3 - u2))
+                f0, f1 = spread(out, _at(left, first + u)), spread(out, _at(left, first + u1) * (u1 - u))
+                f2, f3 = spread(out, _at(left, first + u2) * (u2 - u1)), spread(out, _at(left, first + u3) * (u3 - u2))
                 r0, r1 = _at(picks, u) * width, _at(picks, u1) * width
                 r2, r3 = _at(picks, u2) * width, _at(picks, u3) * width
-                for column in range(0, width, LANES):
+                for column in range(0, width, lanes_for(out)):
                     s0 = fma(f0, load(right, r0 + column), load(out, row * width + column))
                     s0 = fma(f1, load(right, r1 + column), s0)
                     s0 = fma(f2, load(right, r2 + column), s0)
@@ -62,8 +62,8 @@ def add_product(out: ndarray, rows: int, left: ndarray, right: ndarray, picks: n
 @inner
 def set_product(out: ndarray, rows: int, left: ndarray, right: ndarray, picks: ndarray, count: int, width: int) -> None:
     """out (rows, width) = left (rows, count) @ right[picks[:count]]."""
-    for at in range(0, rows * width, LANES):
-        store(out, at, spread(0.0))
+    for at in range(0, rows * width, lanes_for(out)):
+        store(out, at, spread(out, 0.0))
     add_product(out, rows, left, right, picks, count, width)
 
 
@@ -73,7 +73,7 @@ def row_dots(out: ndarray, matrix: ndarray, picks: ndarray, count: int, vector: 
     for u in range(0, count, 4):
         i0, i1 = _at(picks, u), _at(picks, min(u + 1, count - 1))
         i2, i3 = _at(picks, min(u + 2, count - 1)), _at(picks, min(u + 3, count - 1))
-        s0 = s1 = s2 = s3 = spread(0.0)
+        s0 = s1 = s2 = s3 = spread(out, 0.0)
         for column in range(0, width, LANES):
             line = load(vector, column)
             s0 = fma(load(matrix, i0 * width + column), line, s0)

@@ -18,8 +18,8 @@ from gcs_ray.solvers.engines.compiled.tracking import (
     ACTIVATION,
     ACTIVE,
     FLIPS,
+    LEAKY,
     RELU,
-    SIGMOID,
     WIDTH,
     Model,
     reset,
@@ -135,12 +135,12 @@ def loss_at(model: Model, target: Target, coast: Coast, z: ndarray) -> float:
     state[TRACKED], state[COASTING] = tracked, 0
     state[CALM] += 1
     for layer in range(depth):
-        if model.layers[layer, FLIPS] or model.layers[layer, ACTIVATION] == SIGMOID:
+        if model.layers[layer, FLIPS] or model.layers[layer, ACTIVATION] >= LEAKY:
             state[CALM] = 0
     # An anchor costs about this many tracked steps, so a calm that ends at once loses at most half its time.
     if state[CALM] > 1 + k / 10 and tracked == depth and not target.group:
         differentiate(model, target, z, tracked, vectors[ANCHOR_GRADIENT, :k])
-        gauss_newton(model, target, len(z), tracked, coast.curvature)
+        gauss_newton(model, target, model.jacobians[-1], model.layers[-1, WIDTH], coast.curvature)
         _watch(model, coast, len(z), k)
         copy(vectors[ANCHOR], z, k)
         for i in range(k):

@@ -1,5 +1,7 @@
 """Run a rule on the compiled path. A kernel takes trials one at a time, so none affects another's rounding."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,11 +10,15 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.compiled import loops
-from gcs_ray.solvers.engines.compiled.layout import aligned, lay_out, layer_row, new_coast, new_model, padded
+from gcs_ray.solvers.engines.annealing import AnnealedStart, prior_variances
+from gcs_ray.solvers.engines.compiled import least_squares, loops
+from gcs_ray.solvers.engines.compiled.layout import aligned, lay_out, layer_row, new_coast, new_model, new_singles
 from gcs_ray.solvers.engines.compiled.measured import measured_layer
-from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, LINEAR
+from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, LEAKY, LINEAR, WIDTH, width_for
 from gcs_ray.solvers.engines.descent import Descent
+
+# From this size of latent on, a Jacobian in float32 saves more than tracking one in float64 does.
+_LARGEST_TRACKED_LATENT = 40
 
 
 def _with_constant(latents: Tensor, inputs: int) -> np.ndarray:
@@ -32,7 +38,7 @@ def generate_compiled(decoder: Decoder, latents: Tensor) -> Tensor:
 
 class CompiledEngine:
     def __init__(self, decoder: Decoder, problem: Fit, rule: rules.Rule, traced: bool = False) -> None:
-        self._k, self._rule, self._traced = decoder.k, rule, traced
+        self._decoder, self._k, self._rule, self._traced = decoder, decoder.k, rule, traced
         self._network = network = decoder.remember(lay_out)
         operator, layers, own = problem.operator, network.layers, aligned(1)
         # Folding a matrix that serves one trial costs more than the few Jacobians that Levenberg-Marquardt takes.
@@ -42,13 +48,43 @@ class CompiledEngine:
         if self._layer.inputs:
             outputs = self._layer.columns.shape[1]
             layers = [*(layers[:-1] if folded else layers), layer_row(-1, outputs, LINEAR)]
-            own = aligned(self._layer.inputs * padded(outputs))
+            own = aligned(self._layer.inputs * width_for(outputs))
+        self._own_shape = self._layer.inputs, layers[-1][WIDTH]
         models = [new_model(network, layers, own) for _ in range(1 + isinstance(rule, rules.Negation))]
-        self._sides = [part for model in models for part in (model, new_coast(network, model, decoder.k))]
+        self._sides: list[Any] = [part for model in models for part in (model, new_coast(network, model, decoder.k))]
         self._targets = real_view(problem.target).contiguous().numpy()
         self._group = (1 + operator.is_complex) * problem.magnitude
 
-    def descend(self, trials: Tensor, starts: Tensor) -> Descent:
+    def _least_squares(
+        self, batch: loops.Batch, rule: rules.LevenbergMarquardt, annealed: AnnealedStart | None
+    ) -> None:
+        model, coast = self._sides
+        activations, variances = model.layers[:, ACTIVATION].copy(), np.zeros_like(model.variances)
+        tracked = [*(activations >= LEAKY), True].index(True) + 1 if self._k <= _LARGEST_TRACKED_LATENT else 1
+        if annealed:
+            schedule, centres, scales = annealed.schedule, annealed.centres.numpy(), annealed.scales.numpy()
+            for row, own in zip(variances, self._decoder.remember(prior_variances), strict=False):
+                # A last layer that was folded into the measurement is linear, and has no use for its row.
+                row[: len(own)] = own[: len(row)]
+        else:
+            schedule, centres, scales = rules.Annealing(0, 0.0, 0.0), np.empty((0, 0)), np.empty(0)
+        settings = least_squares.Settings(
+            rule.max_iterations,
+            float(rule.tolerance),
+            rule.patience,
+            min(tracked, len(activations)),
+            schedule,
+            np.ascontiguousarray(centres),
+            scales,
+            variances,
+            activations,
+            coast.curvature,
+            np.empty((self._k, self._k)),
+        )
+        singles = new_singles(self._decoder, model, self._own_shape, bool(annealed) or tracked <= len(activations))
+        least_squares.levenberg_marquardt(model, singles, self._layer, batch, settings)
+
+    def descend(self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None) -> Descent:
         rule, count, inputs = self._rule, len(trials), self._network.inputs
         batch = loops.Batch(
             trials.contiguous().numpy(),
@@ -60,7 +96,7 @@ class CompiledEngine:
             loss=np.empty(count),
             iterations=np.empty(count, np.int64),
             status=np.empty(count, np.int64),
-            history=np.empty(rule.max_iterations + 1),
+            history=np.empty(rule.max_iterations + 1 + (annealed.schedule.steps if annealed else 0)),
             work=np.empty((3, inputs)),
         )
         arguments = *self._sides, self._layer, batch, float(rule.tolerance)
@@ -69,7 +105,7 @@ class CompiledEngine:
         elif isinstance(rule, rules.Negation):
             loops.negation(*arguments, float(rule.step))
         else:
-            loops.levenberg_marquardt(*arguments, rule.patience, np.empty((self._k, self._k)))
+            self._least_squares(batch, rule, annealed)
         trace = torch.from_numpy(batch.history[: batch.iterations[-1] + 1]) if self._traced else None
         z, loss, iterations, status = map(torch.from_numpy, (batch.z, batch.loss, batch.iterations, batch.status))
         return Descent(z[:, : self._k], loss, iterations, status, trace)

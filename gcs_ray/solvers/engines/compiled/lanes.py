@@ -1,7 +1,7 @@
-"""Eight float64 values held in vector registers, as a numba type.
+"""Eight float64 values, or sixteen float32 ones, held in vector registers, as a numba type.
 
 numba vectorises simple loops by itself, but it cannot keep a tile of a matrix product in registers, and that is
-where the time goes. LLVM maps the eight lanes onto whatever the processor has.
+where the time goes. LLVM maps the lanes onto whatever the processor has.
 """
 
 from pathlib import Path
@@ -17,7 +17,6 @@ from gcs_ray.core.jit import cached_njit
 from gcs_ray.solvers.engines import rules
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INDEX = ir.IntType(32)
 
 # The kernels allocate nothing, so they need no reference counts; a division by zero gives inf, as in torch.
@@ -29,53 +28,59 @@ entry = cached_njit(_SOURCES, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 class _Lanes(numba.types.Type):
-    def __init__(self) -> None:
-        super().__init__("lanes")
-
-
-lanes = _Lanes()
+    def __init__(self, number: Any) -> None:
+        super().__init__(f"lanes of {number}")
+        self.number, self.count = number, 64 * LANES // number.bitwidth
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager[kind.number].get_value_type(), kind.count))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+    vector = context.get_value_type(_Lanes(signature.args[0].dtype))
+    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+
+
+@intrinsic
+def lanes_for(_: Any, array: Any) -> Any:
+    """How many of this array's entries a vector holds."""
+    return numba.intp(array), lambda context, *_: context.get_constant(numba.intp, _Lanes(array.dtype).count)
 
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
-    """array[at : at + 8]."""
+    """The vector that starts at array[at]."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8)
+        return builder.load(_address(context, builder, signature, args), align=4)
 
-    return lanes(array, numba.intp), emit
+    return _Lanes(array.dtype)(array, numba.intp), emit
 
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
-    """array[at : at + 8] = value."""
+    """Write the vector from array[at] on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
 
-    return numba.void(array, numba.intp, lanes), emit
+    return numba.void(array, numba.intp, _Lanes(array.dtype)), emit
 
 
 @intrinsic
-def spread(_: Any, number: Any) -> Any:
-    """One number in every lane."""
+def spread(_: Any, like: Any, number: Any) -> Any:
+    """One number in every lane, in the precision of the array `like`."""
+    kind = _Lanes(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], _INDEX(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
+        first = builder.insert_element(context.get_value_type(kind)(ir.Undefined), args[1], _INDEX(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, kind.count)(None))
 
-    return lanes(numba.float64), emit
+    return kind(like, like.dtype), emit
 
 
 @intrinsic
@@ -83,10 +88,12 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f64"), args)
+        name, kind = f"llvm.fmuladd.v{left.count}f{left.number.bitwidth}", args[0].type
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), args
+        )
 
-    return lanes(lanes, lanes, lanes), emit
+    return left(left, left, left), emit
 
 
 @intrinsic
@@ -94,14 +101,13 @@ def total(_: Any, value: Any) -> Any:
     """The sum of the lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [builder.extract_element(args[0], _INDEX(lane)) for lane in range(LANES)]
+        parts = [builder.extract_element(args[0], _INDEX(lane)) for lane in range(value.count)]
         while len(parts) > 1:
-            parts = [
-                builder.fadd(a, b) for a, b in zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True)
-            ]
+            half = len(parts) // 2
+            parts = [builder.fadd(a, b) for a, b in zip(parts[:half], parts[half:], strict=True)]
         return parts[0]
 
-    return numba.float64(lanes), emit
+    return value.number(value), emit
 
 
 @intrinsic
@@ -109,7 +115,8 @@ def signs_differ(_: Any, left: Any, right: Any) -> Any:
     """Whether in some lane just one of the two is positive."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        differ = builder.xor(*(builder.fcmp_ordered(">", value, _VECTOR(None)) for value in args))
-        return builder.icmp_unsigned("!=", builder.bitcast(differ, ir.IntType(LANES)), ir.IntType(LANES)(0))
+        differ = builder.xor(*(builder.fcmp_ordered(">", value, value.type(None)) for value in args))
+        bits = ir.IntType(left.count)
+        return builder.icmp_unsigned("!=", builder.bitcast(differ, bits), bits(0))
 
-    return numba.boolean(lanes, lanes), emit
+    return numba.boolean(left, left), emit

@@ -1,4 +1,4 @@
-"""Lay a ReLU stack out as the flat arrays that the compiled loops read."""
+"""Lay a fully connected network out as the flat arrays that the compiled loops read."""
 
 from dataclasses import dataclass
 
@@ -7,24 +7,34 @@ import torch
 from torch import Tensor
 
 from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.solvers.engines.compiled import tracking
 from gcs_ray.solvers.engines.compiled.coasting import ANCHOR_LOSS, SAVINGS, WATCHED, Coast
 from gcs_ray.solvers.engines.compiled.lanes import LANES
-from gcs_ray.solvers.engines.compiled.tracking import CURRENT, LINEAR, RELU, SIGMOID, SIZE, WIDTH, Model
+from gcs_ray.solvers.engines.compiled.single import Singles
+from gcs_ray.solvers.engines.compiled.tracking import CURRENT, OFFSET, SIZE, WIDTH, Model, width_for
 
-_ACTIVATIONS = {"linear": LINEAR, "relu": RELU, "sigmoid": SIGMOID}
+_ACTIVATIONS = {
+    "linear": tracking.LINEAR,
+    "relu": tracking.RELU,
+    "leaky_relu": tracking.LEAKY,
+    "sigmoid": tracking.SIGMOID,
+    "tanh": tracking.TANH,
+    "softplus": tracking.SOFTPLUS,
+}
 
 
-def padded(size: int) -> int:
-    return -(-size // LANES) * LANES
+def padded(size: int, lanes: int = LANES) -> int:
+    return -(-size // lanes) * lanes
 
 
-def aligned(*shape: int) -> np.ndarray:
+def aligned(*shape: int, dtype: torch.dtype = torch.float64) -> np.ndarray:
     """Uninitialised, and starting on a cache line, so that no vector load straddles two."""
-    return torch.empty(shape, dtype=torch.float64, device="cpu").numpy()
+    return torch.empty(shape, dtype=dtype, device="cpu").numpy()
 
 
 def layer_row(offset: int, size: int, activation: int) -> list[int]:
-    return [offset, size, padded(size), activation] + [0] * (CURRENT - 3)
+    return [offset, size, width_for(size), activation] + [0] * (CURRENT - 3)
 
 
 @dataclass(frozen=True)
@@ -35,39 +45,62 @@ class Layout:
     weights: np.ndarray
     inputs: int
     last: Tensor
+    leak: float
 
 
 def lay_out(decoder: Decoder) -> Layout:
-    stack = decoder.stack
-    assert stack is not None
+    stack = decoder.module
+    assert isinstance(stack, MLP)
     constant, depth = int(any(bias is not None for bias in stack.biases)), len(stack.weights)
     sizes = [width + constant for width in stack.widths[:-1]] + [stack.widths[-1]]
-    offsets = np.cumsum([0] + [sizes[i] * padded(sizes[i + 1]) for i in range(depth)])
-    weights, layers = aligned(offsets[-1]), []
-    for i, (weight, bias) in enumerate(zip(stack.weights, stack.biases, strict=True)):
+    offsets = np.cumsum([0] + [sizes[i] * width_for(sizes[i + 1]) for i in range(depth)])
+    weights, layers, constant_input = aligned(offsets[-1]), [], 1.0
+    for i, (weight, bias, name) in enumerate(stack.layers()):
         block = torch.from_numpy(weights[offsets[i] : offsets[i + 1]]).view(sizes[i], -1)
         fan_out, fan_in = weight.shape
         block[:fan_in, :fan_out] = weight.T
         block[:, fan_out:] = block[fan_in:] = 0
         if bias is not None:
-            block[-1, :fan_out] = bias
+            block[-1, :fan_out] = bias / constant_input
         if constant and i + 1 < depth:
-            block[-1, fan_out] = 1
-        layers.append(layer_row(offsets[i], sizes[i + 1], RELU if i + 1 < depth else _ACTIVATIONS[stack.final]))
-    return Layout(layers, weights, sizes[0], block[:, : sizes[-1]])
+            block[-1, fan_out] = 1 / constant_input
+            constant_input = float(stack.activate(name, torch.ones((), dtype=torch.float64, device="cpu")))
+        layers.append(layer_row(offsets[i], sizes[i + 1], _ACTIVATIONS[name]))
+    return Layout(layers, weights, sizes[0], block[:, : sizes[-1]], stack.leak)
 
 
 def new_model(network: Layout, layers: list[list[int]], own: np.ndarray) -> Model:
     table = np.array(layers, dtype=np.intp)
     # One spare entry, because lists of units are filled without branches.
-    widest = padded(max(int(table[:, WIDTH].max()), network.inputs) + 1)
+    widest = padded(max(int(table[:, WIDTH].max()), network.inputs) + 1, 2 * LANES)
     depth, area = len(layers), network.inputs * widest
     units = np.empty((2 * depth + 2, widest), dtype=np.intp)
     units[-1] = np.arange(widest)
     state = aligned(depth, area), aligned(depth, widest), aligned(depth, widest)
     echoes = aligned(layers[0][SIZE] * layers[2][WIDTH] if depth > 2 else 1)
     memory = echoes, np.empty(layers[0][SIZE] + 1, dtype=np.intp), np.empty(32 * widest, dtype=np.intp)
-    return Model(table, network.weights, own, *state, units, aligned(4, max(area, depth * widest)), *memory)
+    scratch, blur = aligned(4, max(area, depth * widest)), np.zeros((depth, widest))
+    return Model(table, network.weights, own, *state, units, scratch, *memory, blur, network.leak)
+
+
+def _single_weights(decoder: Decoder) -> tuple[np.ndarray, np.ndarray]:
+    network = decoder.remember(lay_out)
+    inputs = [network.inputs, *(layer[SIZE] for layer in network.layers[:-1])]
+    sizes = [rows * padded(layer[WIDTH], 2 * LANES) for rows, layer in zip(inputs, network.layers, strict=True)]
+    weights, offsets = aligned(sum(sizes), dtype=torch.float32), np.cumsum([0, *sizes])
+    for rows, layer, start, size in zip(inputs, network.layers, offsets, sizes, strict=False):
+        block, width = weights[start : start + size].reshape(rows, -1), layer[WIDTH]
+        block[:, :width], block[:, width:] = network.weights[layer[OFFSET] :][: rows * width].reshape(rows, -1), 0
+    return weights, offsets
+
+
+def new_singles(decoder: Decoder, model: Model, own_shape: tuple[int, int], are_needed: bool) -> Singles:
+    def array(*shape: int) -> np.ndarray:
+        return aligned(*(shape if are_needed else [1] * len(shape)), dtype=torch.float32)
+
+    weights, offsets = decoder.remember(_single_weights) if are_needed else (array(1), np.zeros(1, np.int64))
+    own = array(own_shape[0] * padded(own_shape[1], 2 * LANES))
+    return Singles(weights, offsets, own, array(*model.jacobians.shape), array(2, model.jacobians.shape[1]))
 
 
 def new_coast(network: Layout, model: Model, k: int) -> Coast:

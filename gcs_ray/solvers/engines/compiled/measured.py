@@ -12,9 +12,11 @@ from gcs_ray.core.operator import Operator
 from gcs_ray.core.problem import Fit
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.engines.compiled.lanes import LANES, inner
+from gcs_ray.solvers.engines.compiled.lanes import inner
 from gcs_ray.solvers.engines.compiled.layout import lay_out
-from gcs_ray.solvers.engines.compiled.tracking import SIZE, WIDTH, Model
+from gcs_ray.solvers.engines.compiled.tracking import SIZE, WIDTH, Model, width_for
+
+_width_for = inner(width_for)
 
 
 class MeasuredLayer(NamedTuple):
@@ -69,7 +71,7 @@ def load_layer(model: Model, layer: MeasuredLayer, trial: int, is_first: bool) -
     size = len(columns)
     while size and not scales[size - 1]:
         size -= 1
-    width = -(-size // LANES) * LANES
+    width = _width_for(size)
     model.layers[-1, SIZE], model.layers[-1, WIDTH] = size, width
     for row in range(layer.inputs):
         line, source = model.own[row * width :], layer.table[trial * layer.trial_stride + row * layer.input_stride :]

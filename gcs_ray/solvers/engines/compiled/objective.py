@@ -10,15 +10,13 @@ from gcs_ray.solvers.engines.compiled.algebra import dot, row_dots
 from gcs_ray.solvers.engines.compiled.lanes import inner
 from gcs_ray.solvers.engines.compiled.tracking import (
     ACTIVATION,
-    LINEAR,
+    LEAKY,
     RELU,
-    SIGMOID,
     SIZE,
     WIDTH,
     Model,
     backward,
     forward,
-    rebuild,
 )
 
 
@@ -32,9 +30,9 @@ class Target(NamedTuple):
 
 @inner
 def trackable(model: Model) -> int:
-    """How many layers are linear in z within a region: those up to a sigmoid."""
+    """How many layers are linear in z within a region: those up to an activation that has none."""
     for layer in range(len(model.layers)):
-        if model.layers[layer, ACTIVATION] == SIGMOID:
+        if model.layers[layer, ACTIVATION] >= LEAKY:
             return layer + 1
     return len(model.layers)
 
@@ -81,24 +79,22 @@ def differentiate(model: Model, target: Target, z: ndarray, tracked: int, gradie
 
 
 @inner
-def gauss_newton(model: Model, target: Target, inputs: int, tracked: int, curvature: ndarray) -> None:
-    """2 J'J at the z that was last evaluated, as k flat rows of whole lanes."""
-    for layer in range(tracked, len(model.layers)):
-        rebuild(model, layer, inputs)
-    jacobian, width = model.jacobians[-1], model.layers[-1, WIDTH]
-    if target.group or model.layers[-1, ACTIVATION] != LINEAR:
-        scaled, slopes = model.scratch[2], model.slopes[-1]
-        for i in range(target.k):
-            line, source = scaled[i * width :], jacobian[i * width :]
-            for unit in range(width):
-                line[unit] = source[unit] * slopes[unit]
-            for unit in range(0, width if target.group == 2 else 0, 2):
-                line[unit], line[unit + 1] = line[unit] + line[unit + 1], 0.0
-        jacobian = scaled
+def gauss_newton(model: Model, target: Target, jacobian: ndarray, row: int, curvature: ndarray) -> None:
+    """2 J'J at the z that was last evaluated, as k flat rows of whole lanes.
+
+    `jacobian` is that of the last pre-activation, with `row` entries for each input.
+    """
+    width, scaled, slopes = model.layers[-1, WIDTH], model.scratch[2], model.slopes[-1]
+    for i in range(target.k):
+        line, source = scaled[i * width :], jacobian[i * row :]
+        for unit in range(width):
+            line[unit] = source[unit] * slopes[unit]
+        for unit in range(0, width if target.group == 2 else 0, 2):
+            line[unit], line[unit + 1] = line[unit] + line[unit + 1], 0.0
     stride = len(curvature) // target.k
     for i in range(target.k):
         line = curvature[i * stride :]
-        row_dots(line, jacobian, model.units[-1], i + 1, jacobian[i * width :], width)
+        row_dots(line, scaled, model.units[-1], i + 1, scaled[i * width :], width)
         line[i] += target.penalty
         for j in range(i + 1):
             line[j] = curvature[j * stride + i] = 2 * line[j]

@@ -1,11 +1,12 @@
-"""Region tracking: a ReLU stack's outputs and derivatives, for far less than a pass through its weights.
+"""Region tracking: a fully connected network's outputs and derivatives, for far less than a pass through its weights.
 
 Inside an activation region, layer l's pre-activation is J_l z. Keep the Jacobians J_l, and a forward pass is a
 few thin products. When a unit changes sign, each later Jacobian changes by rank one. While many units change at
 every step that costs more than it saves, so only the first `tracked` layers are tracked, and the others are
-evaluated directly on their active units. Either way the numbers are the same, up to rounding.
+evaluated directly on their active units. Either way the numbers are the same, up to rounding. Nothing after
+a smooth or leaky activation can be tracked.
 
-A bias is the weight of one more unit that is always 1. The measurement is one more layer, or is folded into the last.
+A bias is the weight of one more unit that is constant. The measurement is one more layer, or is folded into the last.
 """
 
 import math
@@ -14,11 +15,14 @@ from typing import NamedTuple
 from numba import intp, njit, uintp
 from numpy import ndarray
 
+from gcs_ray.solvers.engines import rules
 from gcs_ray.solvers.engines.compiled.algebra import add_product, copy, row_dots, set_product
 from gcs_ray.solvers.engines.compiled.lanes import LANES, inner, load, signs_differ
 
-LINEAR, RELU, SIGMOID = range(3)
-# The columns of `Model.layers`. WIDTH is SIZE rounded up to whole lanes; ACTIVE counts the units that are on, and
+# From LEAKY on, activations have no regions. A ReLU that is blurred is a LEAKY.
+LINEAR, RELU, LEAKY, SIGMOID, TANH, SOFTPLUS = range(6)
+blurred_relu = inner(rules.blurred_relu)
+# The columns of `Model.layers`. WIDTH is `width_for` its SIZE; ACTIVE counts the units that are on, and
 # FLIPS the last pass's changes of sign. LISTED and CURRENT say that its list of units and its Jacobian are up to date.
 OFFSET, SIZE, WIDTH, ACTIVATION, ACTIVE, FLIPS, LISTED, CURRENT = range(8)
 
@@ -30,13 +34,21 @@ class Model(NamedTuple):
     weights: ndarray  # the decoder's layers, shared by all trials
     own: ndarray  # this trial's layer, which has OFFSET -1
     jacobians: ndarray  # (layer, inputs * width), of the pre-activations
-    values: ndarray  # (layer, unit), before a ReLU but after a sigmoid
+    values: ndarray  # (layer, unit), before a ReLU but after any other activation
     slopes: ndarray  # (layer, unit), the activation's derivative: for a ReLU, the region
     units: ndarray  # a row for each layer's active units, one for each layer's flipped units, a spare, and 0, 1, 2, ...
     scratch: ndarray  # (4, inputs * widest)
     echoes: ndarray  # for each first-layer unit, a row: its effect on the third layer when that was last needed
     stamps: ndarray  # how long the journal was then, or -1; and last, how long it is now
     journal: ndarray  # the second layer's changes of sign, as unit + 1 for on and -unit - 1 for off
+    variances: ndarray  # (layer, unit), of the blur on a LEAKY's input
+    leak: float
+
+
+def width_for(size: int) -> int:
+    """Whole vectors; but not a multiple of eight of them, since such rows would compete for a few sets of the cache."""
+    vectors = -(-size // LANES)
+    return LANES * (vectors + (vectors % 8 == 0) * (vectors > 8))
 
 
 @njit(inline="always")
@@ -92,20 +104,20 @@ def _record_region(model: Model, layer: int, flips: int) -> None:
 
 
 @inner
-def _list_active(model: Model, layer: int) -> None:
+def list_active(model: Model, layer: int) -> None:
     """Done only on demand, since most tracked steps have no use for the list."""
     if not model.layers[layer, LISTED]:
         slopes, active, count = model.slopes[layer], model.units[layer], 0
         for unit in range(model.layers[layer, SIZE]):
             active[uintp(count)] = unit
-            count += slopes[unit] > 0
-        model.layers[layer, LISTED] = True
+            count += slopes[unit] > 1e-20
+        model.layers[layer, ACTIVE], model.layers[layer, LISTED] = count, True
 
 
 @inner
 def _push(model: Model, layer: int, source: ndarray, rows: int, out: ndarray) -> None:
     """Carry `rows` tangents of this layer's pre-activation through to the next layer's."""
-    _list_active(model, layer)
+    list_active(model, layer)
     count, width = model.layers[layer, ACTIVE], model.layers[layer, WIDTH]
     active, slopes, left = model.units[layer], model.slopes[layer], model.scratch[0]
     for row in range(rows):
@@ -185,6 +197,41 @@ def _update(model: Model, layer: int, inputs: int, rank: int, flips: int) -> Non
         add_product(target, inputs, left, rows, picks, count, next_width)
 
 
+@njit(inline="always")
+def _exp(value: float) -> float:
+    """A series, which unlike the library's function can be vectorised. Beside 1, its error is only rounding."""
+    # exp(v) is exp(v / 256) squared eight times. Carrying exp - 1 keeps the small digits.
+    small = min(max(value, -100.0), 100.0) / 256
+    excess = 0.0
+    for term in range(14, 0, -1):
+        excess = small * (1 / term) * (1 + excess)
+    for _ in range(8):
+        excess *= 2 + excess
+    return 1 + excess
+
+
+@inner
+def _activate(model: Model, layer: int) -> None:
+    values, slopes, variances = model.values[layer], model.slopes[layer], model.variances[layer]
+    activation, size = model.layers[layer, ACTIVATION], model.layers[layer, SIZE]
+    if activation == LEAKY:
+        for unit in range(size):
+            values[unit], slopes[unit] = blurred_relu(values[unit], variances[unit], model.leak)
+        model.layers[layer, LISTED] = False
+        return
+    # The others all follow from one sigmoid. tanh(u) is 2 sigmoid(2 u) - 1.
+    factor = 2.0 if activation == TANH else 1.0
+    for unit in range(size):
+        slopes[unit] = 1 / (1 + _exp(-factor * values[unit]))
+    if activation == SOFTPLUS:
+        for unit in range(size):
+            values[unit] = values[unit] if values[unit] > 20 else math.log1p(_exp(values[unit]))
+    else:
+        for unit in range(size):
+            values[unit] = factor * slopes[unit] - (factor - 1)
+            slopes[unit] *= factor * factor * (1 - slopes[unit])
+
+
 @inner
 def forward(model: Model, z: ndarray, tracked: int) -> None:
     """Bring every layer's values and slopes to z, and the Jacobians of the first `tracked` layers too."""
@@ -197,7 +244,7 @@ def forward(model: Model, z: ndarray, tracked: int) -> None:
         if layer < tracked:
             set_product(values, intp(1), z, model.jacobians[layer], model.units[-1], inputs, width)
         else:
-            _list_active(model, layer - 1)
+            list_active(model, layer - 1)
             count, active, before = layers[layer - 1, ACTIVE], model.units[layer - 1], model.values[layer - 1]
             left = model.scratch[0]
             for u in range(count):
@@ -215,10 +262,8 @@ def forward(model: Model, z: ndarray, tracked: int) -> None:
                 rank += flips
         if flips:
             _record_region(model, layer, flips)
-        if activation == SIGMOID:
-            for unit in range(layers[layer, SIZE]):
-                values[unit] = 1 / (1 + math.exp(-values[unit]))
-                model.slopes[layer, unit] = values[unit] * (1 - values[unit])
+        if activation >= LEAKY:
+            _activate(model, layer)
 
 
 @inner
