@@ -39,10 +39,14 @@ def _choose(names: list[str], key: str | None, path: Path) -> str:
 
 def _read_text(path: Path) -> np.ndarray:
     try:
-        lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(" \t,;")]
+        # A comment has a space after its mark. A spreadsheet's #DIV/0! is none.
+        lines = [re.sub("#( .*|$)", "", line) for line in path.read_text("utf-8-sig").splitlines()]
+        lines = [line for line in lines if line.strip(" \t,;")]
+        if all(line.endswith((",", ";")) for line in lines):
+            lines = [line[:-1] for line in lines]
         delimiter = next((mark for mark in ";\t," if mark in "".join(lines[-1:])), None)
         with warnings.catch_warnings(action="ignore"):
-            array = np.loadtxt(lines, delimiter=delimiter, quotechar='"', ndmin=1)
+            array = np.loadtxt(lines, delimiter=delimiter, quotechar='"', comments=None, ndmin=1)
     except ValueError as error:
         raise InputError(
             f"{path} must be UTF-8 text of numbers alone, with decimal points and no header or row names: {error}"
@@ -53,7 +57,7 @@ def _read_text(path: Path) -> np.ndarray:
         raise InputError(
             f"{path} has 0, 1, 2... as its first column, which looks like row names; save with index=False"
         )
-    is_whole = not re.search("[.eEnN]", "".join(line for line in lines if not line.startswith("#")))
+    is_whole = not re.search("[.eEnN]", "".join(lines))
     return array.astype(np.int64) if is_whole else array
 
 

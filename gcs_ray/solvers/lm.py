@@ -53,6 +53,5 @@ class LmSolver(IterativeSolver):
         secant = self.rule(info).secant
         most = DEFAULT_RESTARTS if self.restarts is None else self.restarts
         budget = SECANT_BUDGET if secant and self.restarts is None else inf
-        return rules.Restarts(
-            most, self.agree, budget, has_small_jacobian(info), self.anneal is not False and not secant
-        )
+        anneal = self.anneal is not False and not secant
+        return rules.Restarts(most, self.agree, budget, has_small_jacobian(info), anneal)

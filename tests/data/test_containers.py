@@ -120,3 +120,12 @@ def test_a_colour_image_of_sixteen_bits_is_not_read_as_eight(tmp_path):
     for name in ("a.png", "a.ppm"):
         with pytest.raises(InputError, match="more than 8 bits"):
             read_array(tmp_path / name)
+
+
+def test_a_spreadsheets_error_is_no_comment(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("# from savetxt\n1.5,2,\n3,4,\n")
+    assert read_array(path).tolist() == [[1.5, 2], [3, 4]]
+    path.write_text("#DIV/0!,2\n3,4\n")
+    with pytest.raises(InputError, match="#DIV/0!"):
+        read_array(path)
