@@ -23,6 +23,8 @@ SCHEDULES = (
 )
 # On later rounds the prior's centre is a random latent times this, so that they differ from the first.
 _SPREAD = 0.2
+# In very few dimensions, more steps than this gain nothing.
+_STEPS_FOR_EACH_LATENT = 8
 
 
 class AnnealedStart(NamedTuple):
@@ -68,7 +70,8 @@ def annealed_start(
     schedule = SCHEDULES[number % len(SCHEDULES)]
     centres = random * scales[:, None] * _SPREAD * (number >= len(SCHEDULES))
     latents = best.where(best.isfinite(), centres) if schedule.reheating else centres
-    return latents, AnnealedStart(schedule._replace(steps=min(schedule.steps, max_iterations)), centres, scales)
+    steps = min(schedule.steps, max_iterations, _STEPS_FOR_EACH_LATENT * random.shape[1])
+    return latents, AnnealedStart(schedule._replace(steps=steps), centres, scales)
 
 
 def blurred(network: MLP, z: Tensor, variances: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
