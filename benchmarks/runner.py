@@ -1,6 +1,6 @@
 """Cheap trials through the command, beside another version of gcs-ray; and the driver's own time for each trial.
 
-python benchmarks/runner.py [--beside 4cbea01] [--trials 2000000]
+python benchmarks/runner.py [--beside 4cbea01] [--trials 1000000]
 
 The other version is taken from this repository's history, and runs on the libraries that are installed. Rates are
 those of the runs' own records, which start at the first finished batch, and then by the clock around the command.
@@ -58,7 +58,11 @@ def sweep(folder: Path, trials: int, source: Path | None) -> tuple[float, float,
 
 
 def main(folder: Path, beside: str, trials: int) -> None:
-    print("| version | trials | a second, once started | with start-up and figures | driver, a trial |\n" + "|---" * 5)
+    print(
+        "| version | trials | a second, once started | with start-up and figures | driver, a trial |\n"
+        + "|---" * 5
+        + "|"
+    )
     rates = []
     for name, source in ((beside, export(beside, folder / "other")), ("this one", None)):
         # A small sweep compiles the solver, and shows what the driver spends on starting.
@@ -72,6 +76,6 @@ def main(folder: Path, beside: str, trials: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--beside", default="4cbea01", metavar="COMMIT")
-    parser.add_argument("--trials", type=int, default=2_000_000)
+    parser.add_argument("--trials", type=int, default=1_000_000)
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), **vars(parser.parse_args()))
