@@ -16,7 +16,7 @@ from gcs_analysis.data.cells import DESCRIPTION, describe_cells, plan_of
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.output import MANIFEST, DamagedFileError, Output
 from gcs_ray.core.progress import say
-from gcs_ray.core.schema import ROWS, complete, repeated
+from gcs_ray.core.schema import HISTORY, ROWS, complete, repeated
 from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
 
 # Making a frame of the rows, and working on it, takes about this many times their size here.
@@ -52,6 +52,8 @@ def _with_metrics_apart(table: pa.Table, latest: dict[str, dict[str, str]], scor
     held = complete(table, ["metrics"])["metrics"].combine_chunks()
     for code, text in enumerate(held.dictionary.to_pylist()):
         for name, metric in json.loads(text).items():
+            if name == HISTORY:
+                continue
             shown = latest.setdefault(name, metric)
             scores[name] = Score(shown["scale"], shown["better"])  # type: ignore[arg-type]
             if metric["id"] != shown["id"] and name in table.column_names:
@@ -113,7 +115,7 @@ def read_rows(
     latest: dict[str, dict[str, Any]] = {}
     for output in reversed(outputs):
         latest |= output.read_record(MANIFEST).get("metrics", {})
-    scores |= {name: Score(metric["scale"], metric["better"]) for name, metric in latest.items()}
+    scores |= {name: Score(metric["scale"], metric["better"]) for name, metric in latest.items() if name != HISTORY}
     read, room = [], psutil.virtual_memory().available
     for number, output in enumerate(outputs):
         for table in _tables(output, lambda name: name in always or wanted(name)):

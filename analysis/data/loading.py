@@ -12,7 +12,7 @@ from gcs_analysis.data.files import read_rows
 from gcs_analysis.data.trials import Trials
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.output import Output
-from gcs_ray.core.schema import complete
+from gcs_ray.core.schema import HISTORY, complete
 from gcs_ray.core.scores import SCORES
 
 Location = str | os.PathLike[str]
@@ -37,6 +37,7 @@ def load(
     latents: bool = False,
     images: bool = False,
     traces: bool = False,
+    history: bool = False,
 ) -> pd.DataFrame:
     """The trials of one or more sweeps, each once, with `config` expanded into columns.
 
@@ -49,9 +50,10 @@ def load(
         latents: Add `z`.
         images: Add `shape`, `x_true` and `x_hat`.
         traces: Add `trace`.
+        history: Add `history`.
     """
-    optional = ["z"] * latents + list(PICTURES) * images + ["trace"] * traces
-    unwanted = {"z", *PICTURES, "trace"} - set(optional)
+    optional = ["z"] * latents + list(PICTURES) * images + ["trace"] * traces + [HISTORY] * history
+    unwanted = {"z", *PICTURES, "trace", HISTORY} - set(optional)
     stored = read_rows(open_sweeps(*outs), lambda name: name not in unwanted, pending)
     table = pa.concat_tables(stored.pieces, promote_options="default")
     stored.pieces.clear()

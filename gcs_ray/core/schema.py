@@ -13,6 +13,9 @@ FORMAT = 2
 FORMAT_KEY = b"gcs_ray.format"
 LABELS = ("network", "measurement", "signal", "solver")
 CELL_ID_LENGTH = 16
+# The column of a trial's iterates, and the fields of each.
+HISTORY, HISTORY_CLOCKS, HISTORY_SCORES = "history", ("iterations", "seconds"), ("rre", "mse", "psnr", "residual")
+ITERATE = pa.struct([("iterations", pa.int64()), *((name, pa.float64()) for name in ("seconds", *HISTORY_SCORES))])
 
 _CELL_FIELDS = [
     *((label, pa.string()) for label in LABELS),
@@ -51,6 +54,7 @@ ROWS = pa.schema(
         ("run", pa.string()),
         ("metrics", pa.string()),
         ("trace", pa.list_(pa.float64())),
+        (HISTORY, pa.list_(ITERATE)),
     ]
 )
 # Text that repeats from row to row. In memory it is always held as a dictionary, which keeps a row small.

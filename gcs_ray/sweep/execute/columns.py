@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gcs_ray.core.pictures import is_picture
-from gcs_ray.core.schema import ROWS
+from gcs_ray.core.schema import HISTORY, ITERATE, ROWS
 from gcs_ray.core.scores import STATS_PREFIX
 from gcs_ray.core.solver import FINISHED, NAN, STATUS_NAMES
 from gcs_ray.metrics._standard import as_real
@@ -33,6 +33,13 @@ def _lists(values: np.ndarray, lengths: np.ndarray) -> pa.Array:
 def _traces(trace: np.ndarray) -> pa.Array:
     is_before_end = np.logical_or.accumulate(~np.isnan(trace[:, ::-1]), axis=1)[:, ::-1]
     return _lists(trace[is_before_end], is_before_end.sum(1))
+
+
+def _histories(points: dict[str, np.ndarray]) -> pa.Array:
+    iterates = pa.StructArray.from_arrays(
+        [pa.array(points[field.name], field.type) for field in ITERATE], fields=ITERATE
+    )
+    return pa.ListArray.from_arrays(np.concatenate([[0], np.bincount(points["trial"]).cumsum()]), iterates)
 
 
 def _pictures(recovered: Recovered, kept: np.ndarray) -> dict[str, pa.Array]:
@@ -62,6 +69,8 @@ def as_arrow(recovered: Recovered, keeps_picture: np.ndarray, coherence: float |
         columns["z"] = _lists(_host(estimate.z.double()), np.full(count, estimate.z.shape[1]))
     if estimate.trace is not None:
         columns["trace"] = _traces(_host(estimate.trace.double()))
+    if recovered.history is not None:
+        columns[HISTORY] = _histories(recovered.history)
     if keeps_picture.any() and is_picture(truth.shape):
         columns |= _pictures(recovered, keeps_picture)
     return pa.record_batch(columns)

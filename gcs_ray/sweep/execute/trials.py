@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
+from gcs_ray.core import iterates
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
@@ -22,16 +24,18 @@ from gcs_ray.solvers.lm import LmSolver
 from gcs_ray.sweep.spec.curve import Curve
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Recovered:
-    """`scores` has a number for each trial, under the name of its column."""
+    """`scores` has a number for each trial, under the name of its column. `history` has the iterates' scores."""
 
     truth: Truth
     estimate: Estimate
     scores: dict[str, Tensor]
+    history: dict[str, ndarray] | None = None
 
 
 def measure(curve: Curve, prior: Prior, truth: Truth, keys: Keys, ms: list[tuple[int, int]]) -> Problem:
@@ -80,22 +84,44 @@ def _compared(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
     return Recovered(truth, estimate, scores | standard_scores(truth, estimate))
 
 
+def _iterate_scores(curve: Curve, truth: Truth, problem: Problem, x: Tensor, trials: Tensor) -> dict[str, Tensor]:
+    own, x = Truth(truth.x[trials], truth.shape, peak=truth.peak), x.to(torch.promote_types(x.dtype, truth.x.dtype))
+    compared = Estimate(aligned(x, own.x) if curve.measurement.hides_sign else x)
+    x = x if own.x.is_complex() else x.real
+    is_whole_batch = len(trials) == len(problem) and bool((trials.diff() > 0).all())
+    residual = (problem if is_whole_batch else problem.select(trials)).relative_residual(x)
+    return standard_scores(own, compared) | {"residual": residual}
+
+
+def _solved(
+    curve: Curve, prior: Prior, solve: Solve, truth: Truth, problem: Problem, keys: Keys
+) -> tuple[Estimate, float, dict[str, ndarray] | None]:
+    """The estimate, the solver's seconds, and the history if the curve keeps one."""
+    began = time.perf_counter()
+    if not curve.keeps_history:
+        return checked_estimate(solve(problem, keys), prior, len(keys)), time.perf_counter() - began, None
+    score = partial(_iterate_scores, curve, truth, problem)
+    with iterates.listening(len(keys), prior.n, prior.device, score) as history:
+        estimate = checked_estimate(solve(problem, keys), prior, len(keys))
+    points = history.ending_with(estimate.x, estimate.stats.get("iterations"))
+    return estimate, time.perf_counter() - began - history.overhead, points
+
+
 def recover_trials(curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: list[tuple[int, int]]) -> Recovered:
     keys = keys.split(*curve.signal.own_draws)
     truth = _draw(curve, prior, keys)
     problem = measure(curve, prior, truth, keys, ms)
-    began = time.perf_counter()
-    estimate = checked_estimate(solve(problem, keys), prior, len(keys))
+    estimate, elapsed, history = _solved(curve, prior, solve, truth, problem, keys)
     # The batch's time is shared out by iterations.
     shares = estimate.stats.get("iterations", torch.zeros_like(keys.trial)).double() + 1
-    seconds = shares / float(shares.sum()) * (time.perf_counter() - began)
+    seconds = shares / float(shares.sum()) * elapsed
     recovered = _compared(curve, truth, replace(estimate, stats={"seconds": seconds, **estimate.stats}))
     residual = problem.relative_residual(estimate.x)
     true_residual = problem.relative_residual(truth.x) if curve.measurement.is_noisy else torch.zeros_like(residual)
     recovered.scores.update(residual=residual, true_residual=true_residual)
     if curve.signal.is_projected:
         recovered.scores.update(_representation_scores(prior, truth, problem, keys))
-    return recovered
+    return replace(recovered, history=history)
 
 
 def score_latents(curve: Curve, prior: Prior, latents: Tensor, keys: Keys) -> Recovered:

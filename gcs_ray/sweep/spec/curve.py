@@ -35,6 +35,7 @@ class Curve:
     timeout: float | None
     identity: Identity
     opened: Mapping[Path, str]
+    keeps_history: bool = False
 
     @property
     def entries(self) -> tuple[Entry, ...]:

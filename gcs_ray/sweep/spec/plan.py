@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from gcs_ray.core.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.registry import built_in
-from gcs_ray.core.schema import LABELS
+from gcs_ray.core.schema import HISTORY, LABELS
 from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
 from gcs_ray.core.sizing import working_bytes
 from gcs_ray.sweep.spec.curve import Curve
@@ -60,13 +60,17 @@ class Plan:
 
     @cached_property
     def metrics(self) -> dict[str, dict[str, str]]:
-        """For each metric's column: the identity of what fills it, and how it is averaged and judged."""
+        """For each metric's column: the identity of what fills it, and how it is averaged and judged.
+
+        A history is listed too, since it is filled in for stored trials as a metric is.
+        """
 
         def identity(metric: Any) -> str:
             options = {k: v for k, v in content_of(metric, self.opened).items() if k not in Score._fields}
             return digest_of([options, metric.revision])
 
-        return {m.label: {"id": identity(m), "scale": m.scale, "better": m.better} for m in self.spec.metrics}
+        metrics = {m.label: {"id": identity(m), "scale": m.scale, "better": m.better} for m in self.spec.metrics}
+        return metrics | ({HISTORY: {"id": "1"}} if self.spec.keeps_history else {})
 
     @property
     def scores(self) -> dict[str, Score]:
@@ -176,5 +180,6 @@ def make_plan(spec: Spec) -> Plan:
         files = {
             path: digest for entry in (*entries, *spec.metrics) for path, digest in opened.get(entry.key, {}).items()
         }
-        curves.append(Curve(*entries, spec.metrics, info, ms, settings.pictures, settings.timeout, identity, files))
+        curve = Curve(*entries, spec.metrics, info, ms, settings.pictures, settings.timeout, identity, files)
+        curves.append(replace(curve, keeps_history=spec.keeps_history))
     return Plan(spec, tuple(curves), opened)

@@ -32,6 +32,7 @@ class Settings(BaseModel):
     trials: int = Field(default=20, ge=1, le=MOST_TRIALS)
     m: Any = None
     pictures: int = Field(default=1, ge=0)
+    history: bool | None = None
     batch_size: int | None = Field(default=None, ge=1)
     timeout: float | None = Field(default=None, gt=0)
     metrics: list[Any] = []
@@ -55,6 +56,10 @@ class Spec:
     metrics: tuple[Metric, ...]
     figures: tuple[Figure, ...]
     adaptive: Adaptive | None
+
+    @property
+    def keeps_history(self) -> bool:
+        return bool(self.settings.history)
 
     def entries(self, section: str) -> list[Any]:
         return [entry for family in self.families[section] for entry in family.variants]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcs_ray.core.schema import CELLS, LABELS, complete, repeated
+from gcs_ray.core.schema import CELLS, HISTORY, LABELS, complete, repeated
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 
@@ -71,7 +71,8 @@ class UnscoredRows:
     def latents(self, batch: Batch) -> np.ndarray | None:
         """Their results, if those give their estimates back. Otherwise they have to be solved again."""
         stored = self._table["z"].take(self._of(batch))
-        if stored.null_count or not self._plan.curves[batch.curve].solver.stays_in_range:
+        lacks_history = self._plan.spec.keeps_history and self._table[HISTORY].take(self._of(batch)).null_count
+        if stored.null_count or lacks_history or not self._plan.curves[batch.curve].solver.stays_in_range:
             return None
         latents: np.ndarray = pc.list_flatten(stored).to_numpy().reshape(len(batch), -1)
         return latents
@@ -79,7 +80,8 @@ class UnscoredRows:
     def with_metrics(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
         """The stored rows as they were, but for the spec's metrics."""
         rows, metrics = self._table.take(self._of(batch)), self._plan.metrics
-        columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {name: results[name] for name in metrics}
+        columns = dict(zip(rows.column_names, rows.columns, strict=True))
+        columns |= {name: results[name] for name in metrics if name in results.schema.names}
         before = rows["metrics"].combine_chunks()
         texts = [json.dumps(json.loads(text) | metrics) for text in [*before.dictionary.to_pylist(), "{}"]]
         columns["metrics"] = pa.array(texts).dictionary_encode().take(before.indices.fill_null(len(texts) - 1))
