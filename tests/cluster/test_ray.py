@@ -44,6 +44,26 @@ with ray_session(sys.argv[1], None, 0):
         print(json.dumps({"actors": actors, "on_gpu": all(on_gpu for _, on_gpu in pool.free_places())}))
         pool.close()
 """
+# The first two connections fail, as when the server that the head forks for a client dies.
+UNLUCKY_CLIENT = """
+import sys
+import ray
+from gcs_ray.sweep.execute.ray_session import ray_session
+
+init, attempts = ray.init, []
+
+
+def unlucky_init(*args, **options):
+    attempts.append(args)
+    if len(attempts) <= 2:
+        raise ConnectionAbortedError("Initialization failure from server: Starting Ray client server failed.")
+    return init(*args, **options)
+
+
+ray.init = unlucky_init
+with ray_session(sys.argv[1], None, 0):
+    print(len(attempts), ray.cluster_resources()["CPU"])
+"""
 READ_BACK = """
 import sys
 import gcs_analysis, pyarrow.fs
@@ -88,6 +108,12 @@ def test_address_ships_the_code_and_a_node_that_joins_takes_over(reference, clus
 def test_ray_client_is_an_address_too(reference, cluster, shell, sweep, tmp_path):
     shell.gcs_ray("run", sweep.spec, "--out", "out", "--address", cluster.client).ends_with(0)
     assert_same_rows(tmp_path / "out", reference)
+
+
+@pytest.mark.slow
+def test_ray_client_connects_again_if_its_server_dies_at_the_start(cluster, shell):
+    attempts, cpus = shell.run(sys.executable, "-c", UNLUCKY_CLIENT, cluster.client).split()
+    assert int(attempts) >= 3 and float(cpus) == 1
 
 
 @pytest.mark.parametrize("way", ["run", pytest.param("submit", marks=pytest.mark.slow)])

@@ -25,6 +25,8 @@ from gcs_ray.sweep.execute.scratch import private_scratch
 _TOKEN = secrets.token_hex(32)
 _ALWAYS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
+# For each ray:// client the head forks a server, and about one in ten dies at once of a race in gRPC's fork handlers.
+_CLIENT_SERVER_DIED, _CONNECTION_ATTEMPTS = "Starting Ray client server failed", 8
 
 
 def usable_cpus() -> int:
@@ -34,7 +36,14 @@ def usable_cpus() -> int:
 
 
 def _connect(address: str, **options: Any) -> None:
-    ray.init(address, logging_level=logging.ERROR, **options)
+    for attempt in range(1, _CONNECTION_ATTEMPTS + 1):
+        try:
+            ray.init(address, logging_level=logging.ERROR, **options)
+            break
+        except ConnectionError as error:
+            if _CLIENT_SERVER_DIED not in str(error) or attempt == _CONNECTION_ATTEMPTS:
+                raise
+            ray.shutdown()
     if threading.current_thread() is threading.main_thread():
         # Ray puts a crash handler in front of Python's. On SIGTERM it prints a stack and aborts three seconds later,
         # perhaps before the last rows are stored. Setting Python's again removes it.
