@@ -71,7 +71,7 @@ def recover(
     from gcs_ray.recovery.files import Measured, describe, write_recovery
     from gcs_ray.recovery.recover import recover as recover_signals
 
-    known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "name", "version"}
+    known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "name", "version", "networks"}
     for name in settings:
         require_choice("--set", name, known)
     source = "images" if Path(measurements).is_dir() or is_image(Path(measurements)) else "measurements"

@@ -32,6 +32,7 @@ class Entry(BaseModel):
     section: ClassVar[str]
     revision: ClassVar[int] = 1
     takes_args: ClassVar[str] = ""  # The option that names the user's function to which `args` go.
+    outside_identity: ClassVar[tuple[str, ...]] = ("name",)  # Options that change no trial's result.
 
     kind: str
     name: str | None = Field(default=None, min_length=1, max_length=200)
@@ -66,7 +67,8 @@ class Entry(BaseModel):
         return found
 
     def _content(self, digest: Callable[[Input], str]) -> Options:
-        content = map_inputs({field: value for field, value in self.given() if field != "name"}, digest)
+        scientific = {field: value for field, value in self.given() if field not in self.outside_identity}
+        content = map_inputs(scientific, digest)
         # TOML's dates and times are the only values that are not JSON's too.
         options: Options = json.loads(json.dumps(content, default=str))
         return options

@@ -37,6 +37,11 @@ class Measurement(Entry):
         """Whether the true signal leaves a residual."""
         return self.noise_column != 0
 
+    @property
+    def uses_network(self) -> bool:
+        """Whether the measurements depend on more of the prior than the form of its signals, as adapted ones do."""
+        return False
+
     def fixed_m(self, info: PriorInfo) -> int | None:
         """The number of measurements, where the spec's m has no say in it."""
         return None

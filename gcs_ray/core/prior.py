@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     import torch
 
 Result = TypeVar("Result")
+# What a prior offers a solver: nothing but the form of the signals, `decode(z)`, or `denoise(x, sigma)`.
+# A mixture is a denoiser whose posterior has a closed form. Only a decoder has latents; for the others k is 0.
+Role = Literal["none", "decoder", "denoiser", "mixture"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,12 @@ class PriorInfo:
     is_signed: bool = False  # Its images seem to span [-1, 1].
     has_unit_scale: bool = False  # It was made for images with values of about 1 at most.
     trained_on: Literal["nothing", "mnist", "other"] = "nothing"
+    role: Role = "decoder"
+    activation_bytes: int = 0  # The memory of one trial's pass with gradients, where it is known.
+
+    def serves(self, role: Role) -> bool:
+        """Whether it will do for a solver that needs this kind of prior."""
+        return role in ("none", self.role) or (role, self.role) == ("denoiser", "mixture")
 
     @property
     def n(self) -> int:

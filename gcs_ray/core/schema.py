@@ -13,6 +13,8 @@ FORMAT = 2
 FORMAT_KEY = b"gcs_ray.format"
 LABELS = ("network", "measurement", "signal", "solver")
 CELL_ID_LENGTH = 16
+# The `network` and `network_kind` of a baseline that was computed once for all networks with its n. Its k is 0.
+NO_NETWORK = "none"
 # The column of a trial's iterates, and the fields of each.
 HISTORY, HISTORY_CLOCKS, HISTORY_SCORES = "history", ("iterations", "seconds"), ("rre", "mse", "psnr", "residual")
 ITERATE = pa.struct([("iterations", pa.int64()), *((name, pa.float64()) for name in ("seconds", *HISTORY_SCORES))])

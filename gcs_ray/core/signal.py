@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Entry
+from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior, PriorInfo
 
 if TYPE_CHECKING:
@@ -46,6 +47,15 @@ class Signal(Entry):
     def own_draws(self) -> tuple[str | int, ...]:
         """A purpose for `Keys.split`, if its trials are to have other masks, noise and starts than other signals'."""
         return ()
+
+    @property
+    def uses_network(self) -> bool:
+        """Whether its signals depend on more of the prior than their form. If not, all networks share the baselines."""
+        return True
+
+    def own_domain(self) -> Domain:
+        """The form of its signals in a spec without networks. It is asked only if `uses_network` is false."""
+        raise NotImplementedError
 
     def check(self, info: PriorInfo) -> None:
         """Raise InputError if it does not suit this prior."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import BeforeValidator, Field
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Problem
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class Estimate:
         stats: Numbers of shape (B,). `iterations`, `starts` and `seconds` fill the columns of those names, and any
             other NAME becomes the column `stats_NAME`.
         trace: Each trial's loss at each iteration (B, T), with NaN after its last.
+        spread: Each entry's standard deviation (B, n), from a solver that samples a posterior.
     """
 
     x: Tensor
@@ -39,6 +42,7 @@ class Estimate:
     status: Tensor | None = None
     stats: Mapping[str, Tensor] = field(default_factory=dict)
     trace: Tensor | None = None
+    spread: Tensor | None = None
 
 
 def checked_estimate(estimate: Estimate, prior: Prior, count: int) -> Estimate:
@@ -53,10 +57,26 @@ def checked_estimate(estimate: Estimate, prior: Prior, count: int) -> Estimate:
 Solve = Callable[[Problem, Keys], Estimate]
 
 
+Labels = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
+]
+
+
 class Solver(Entry):
-    """A kind of solver. A subclass implements `solve`, or `prepare` if there is work to do once for each prior."""
+    """A kind of solver. A subclass implements `solve`, or `prepare` if there is work to do once for each prior.
+
+    `networks` has the labels of the spec's networks that it goes with; by default all.
+    """
 
     section: ClassVar[str] = "solver"
+    outside_identity: ClassVar[tuple[str, ...]] = ("name", "networks")
+
+    networks: Labels | None = None
+
+    @property
+    def prior_role(self) -> Role:
+        """The kind of prior that it needs. With "none" it is a baseline, and may use only the prior's `info`."""
+        return "decoder"
 
     @property
     def stays_in_range(self) -> bool:

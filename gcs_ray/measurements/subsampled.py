@@ -42,11 +42,17 @@ class SubsampledMeasurement(RowsMeasurement):
         basis = self.basis if isinstance(self.basis, str) else self.kind
         return basis if self.sampling == "uniform" else f"{basis}-{self.sampling}"
 
+    @property
+    def uses_network(self) -> bool:
+        return self.sampling == "adapted"
+
     def check(self, info: PriorInfo, largest_m: int) -> None:
         if self.mask and self.sampling != "uniform":
             raise InputError(f"a mask fixes the rows, so sampling = {self.sampling!r} has no meaning beside it")
         if self.centred is not None and not self.mask:
             raise InputError("centred says where a mask has frequency zero, so it has no meaning without a mask")
+        if self.uses_network and info.role != "decoder":
+            raise InputError(f"sampling = {self.sampling!r} is adapted to a decoder, which this network is not")
         check_basis(self.basis, info.shape)
         super().check(info, largest_m)
 

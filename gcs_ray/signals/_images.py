@@ -34,6 +34,14 @@ def _arranged(data: Input, domain: Domain) -> tuple[np.ndarray, tuple[float, flo
     return images, pixel_range(images)
 
 
+def require_form(info: PriorInfo, shape: tuple[int, ...] | None, is_complex: bool | None) -> None:
+    """Raise InputError if a signal's own `shape` or `complex` contradicts the network."""
+    if shape and [side for side in shape if side > 1] != [side for side in info.shape if side > 1]:
+        raise InputError(f"shape = {list(shape)}, but the network's signals have shape {list(info.shape)}")
+    if is_complex and not info.is_complex:
+        raise InputError("complex = true, but the network's output is real")
+
+
 class ImagesSignal(Signal):
     """Item number `index` of `data`; or else its items in a random order that depends on the seed alone.
 

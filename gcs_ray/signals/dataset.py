@@ -6,13 +6,15 @@ from what the measurements lost.
 
 from typing import Annotated, ClassVar
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.operator import Domain
+from gcs_ray.core.pictures import has_channels_last
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.signal import Truth
-from gcs_ray.signals._images import ImagesSignal
+from gcs_ray.signals._images import ImagesSignal, require_form
 
 
 class DatasetSignal(ImagesSignal):
@@ -21,12 +23,38 @@ class DatasetSignal(ImagesSignal):
 
     range: Annotated[tuple[float, ...], Field(min_length=2, max_length=2)] | None = None
     representation: bool = True
+    shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
+    complex: bool | None = None
+
+    @property
+    def uses_network(self) -> bool:
+        return False
+
+    def own_domain(self) -> Domain:
+        data, name = self.data.value, self.data.reference
+        is_complex, shape = self.complex or data.dtype.kind == "c", data.shape[1:]
+        if self.shape:
+            return Domain(self.shape, is_complex)
+        if data.ndim == 2:
+            raise InputError(
+                f"{name} may be one image or {len(data)} flat signals. Give the shape of one signal, as in "
+                f"shape = {list(data.shape)} or shape = {list(shape)}"
+            )
+        if data.dtype.kind != "c" and (self.complex or (self.complex is None and 2 in (shape[0], shape[-1]))):
+            if not self.complex:
+                raise InputError(
+                    f"{name} has an axis of 2. If that holds real and imaginary parts, give complex = true; "
+                    "if it holds two channels, give complex = false"
+                )
+            shape = shape[:-1] if shape[-1] == 2 else shape[1:] if shape[0] == 2 else shape
+        return Domain((shape[-1], *shape[:-1]) if has_channels_last(shape) else shape, is_complex)
 
     @property
     def is_projected(self) -> bool:
         return self.representation
 
     def check(self, info: PriorInfo) -> None:
+        require_form(info, self.shape, self.complex)
         super().check(info)
         low, high = self.range or (0.0, 1.0)
         if low == high:

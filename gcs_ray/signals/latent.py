@@ -14,6 +14,8 @@ class LatentSignal(Signal):
     norm: PositiveFloat | None = None
 
     def check(self, info: PriorInfo) -> None:
+        if info.role != "decoder":
+            raise InputError('it needs a decoder; give signals of kind = "dataset" or "phantom"')
         if self.norm and not info.is_homogeneous:
             raise InputError("norm would take the signal out of the range: it needs a ReLU network without biases")
 

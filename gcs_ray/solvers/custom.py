@@ -16,7 +16,7 @@ from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import ERROR, RUNNING, STATUS_NAMES, Estimate, Solve, Solver
 from gcs_ray.solvers import engines
@@ -103,15 +103,22 @@ class CustomSolver(Solver):
     function: CodeInput
     args: Arguments | None = None
     returns: Literal["latent", "signal"] | None = None
+    needs: Role | None = None
 
     def default_label(self) -> str:
         return str(self.function.value.name)
 
     @property
+    def prior_role(self) -> Role:
+        return self.needs or "decoder"
+
+    @property
     def stays_in_range(self) -> bool:
-        return self.returns != "signal"
+        return self.returns != "signal" and self.prior_role == "decoder"
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
+        if self.returns == "latent" and self.prior_role != "decoder":
+            raise InputError(f'with needs = "{self.needs}" there are no latents, so it must return signals')
         self.function.value.load()
 
     def _estimate(self, prior: Prior, found: Any, count: int) -> Estimate:

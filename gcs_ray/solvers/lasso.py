@@ -15,7 +15,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate, Solver
 from gcs_ray.operators.bases import Basis, BasisInput, basis_on_device, check_basis
@@ -91,6 +91,10 @@ class LassoSolver(Solver):
     basis: BasisInput = "pixel"
     offset: float = 0.0
     max_iterations: Iterations = 1000
+
+    @property
+    def prior_role(self) -> Role:
+        return "none"
 
     def _require_real(self, info: PriorInfo) -> None:
         is_complex = self.basis.startswith("dft") if isinstance(self.basis, str) else self.basis.value.dtype.kind == "c"

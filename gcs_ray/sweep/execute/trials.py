@@ -119,7 +119,7 @@ def recover_trials(curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: lis
     residual = problem.relative_residual(estimate.x)
     true_residual = problem.relative_residual(truth.x) if curve.measurement.is_noisy else torch.zeros_like(residual)
     recovered.scores.update(residual=residual, true_residual=true_residual)
-    if curve.signal.is_projected:
+    if curve.signal.is_projected and prior.info.role == "decoder":
         recovered.scores.update(_representation_scores(prior, truth, problem, keys))
     return replace(recovered, history=history)
 

@@ -31,10 +31,14 @@ class _Range(BaseModel):
 
 @dataclass(frozen=True)
 class Family(Generic[Kind]):
-    """One table of the spec: an entry for each combination of the values of its `axes`."""
+    """One table of the spec: an entry for each combination of the values of its `axes`.
+
+    One that `is_implied` was added by the plan, and is no part of the spec's text.
+    """
 
     variants: tuple[Kind, ...]
     axes: frozenset[str]
+    is_implied: bool = False
 
 
 def as_in_toml(value: Any) -> Any:
@@ -103,7 +107,7 @@ def _argument_tables(args: Mapping[str, Any], function: object, where: str, read
 
 def _choices(model: type[Entry], field: str, table: Mapping[str, Any], where: str, reader: Reader) -> list[Any] | None:
     """The values of an option that is an axis; None if it is one value."""
-    if field not in model.model_fields or field == "name":
+    if field not in model.model_fields or field in model.outside_identity:
         return None
     annotation, value = model.model_fields[field].annotation, table[field]
     if _holds(annotation, dict):

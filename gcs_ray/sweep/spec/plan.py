@@ -7,10 +7,10 @@ operation.
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +18,27 @@ from gcs_ray.core import draws
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError, is_termination, require_choice
 from gcs_ray.core.identity import REVISED_PARTS, Identity, Options, argument_columns, digest_of
+from gcs_ray.core.inputs import Reader
 from gcs_ray.core.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
 from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray.core.metric import Metric
+from gcs_ray.core.prior import Network, PriorInfo
 from gcs_ray.core.registry import built_in
-from gcs_ray.core.schema import HISTORY, LABELS
+from gcs_ray.core.schema import HISTORY, LABELS, NO_NETWORK
 from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
+from gcs_ray.core.signal import Signal
 from gcs_ray.core.sizing import working_bytes
+from gcs_ray.core.solver import Solver
+from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.curve import Curve
+from gcs_ray.sweep.spec.pairing import absent_for, networks_of_solvers, stand_ins
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.usercode.files import watching
 
 # For each entry's key, the files that its code opened while it was checked, with their digests.
 Opened = Mapping[str, Mapping[Path, str]]
+_Combination = tuple[Network, Measurement, Signal, Solver]
 
 
 def content_of(entry: Entry, opened: Opened) -> Options:
@@ -94,7 +102,9 @@ class _Checker:
 
     @contextmanager
     def about(self, entry: Entry, *others: Entry) -> Iterator[None]:
-        is_users = entry.kind not in built_in(entry.section) or any(found.is_code for found in entry.inputs)
+        is_users = entry.kind not in (*built_in(entry.section), NO_NETWORK) or any(
+            found.is_code for found in entry.inputs
+        )
         watch: AbstractContextManager[dict[Path, str]] = watching() if is_users else nullcontext({})
         try:
             with watch as files:
@@ -102,7 +112,8 @@ class _Checker:
         except (InputError, SystemExit) as error:
             if is_termination(error):
                 raise
-            subject = " with ".join(f"{one.section} {one.label!r}" for one in (entry, *others))
+            named = (one for one in (entry, *others) if not isinstance(one, AbsentNetwork))
+            subject = " with ".join(f"{one.section} {one.label!r}" for one in named)
             problem = f"its code called sys.exit({error.code!r})" if isinstance(error, SystemExit) else error
             raise InputError(f"{subject}: {problem}") from error
         if files:
@@ -150,31 +161,84 @@ def _checked_ms(spec: Spec, info: PriorInfo, measurement: Measurement) -> tuple[
     return ms
 
 
+def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo], checker: _Checker) -> Iterator[_Combination]:
+    """In the spec's order. A baseline that several networks share comes once, with a stand-in for them."""
+    measurements, signals, solvers = (spec.entries(section) for section in LABELS[1:])
+    paired, stand_in = networks_of_solvers(solvers, infos), stand_ins(infos)
+    for network, measurement, signal, solver in itertools.product(infos, measurements, signals, solvers):
+        is_shared = solver.prior_role == "none" and not (measurement.uses_network or signal.uses_network)
+        if network in paired[solver]:
+            yield stand_in[network] if is_shared else network, measurement, signal, solver
+    for measurement, signal in () if infos else itertools.product(measurements, signals):
+        for entry in (entry for entry in (measurement, signal) if entry.uses_network):
+            raise InputError(f"{entry.section} {entry.label!r} needs a network, but networks is missing")
+        with checker.about(signal):
+            absent = absent_for(signal.own_domain())
+        yield from ((absent, measurement, signal, solver) for solver in solvers)
+
+
+def _with_default_solvers(spec: Spec, infos: Mapping[Network, PriorInfo]) -> Spec:
+    """A spec that names no solver has `lm` for its decoders and `daps` for its denoisers."""
+    if "solvers" in spec.settings.model_fields_set or all(info.role == "decoder" for info in infos.values()):
+        return spec
+    labels: dict[str, list[str]] = defaultdict(list)
+    for network, info in infos.items():
+        labels["lm" if info.role == "decoder" else "daps"].append(network.label)
+    tables = ({"kind": kind, "networks": names} for kind, names in labels.items())
+    families = tuple(expand("solver", table, "solvers.", Reader(spec.folder)) for table in tables)
+    return replace(spec, families={**spec.families, "solver": families})
+
+
+def _with_stand_ins(spec: Spec, used: Iterable[Network]) -> Spec:
+    absent = tuple(dict.fromkeys(network for network in used if isinstance(network, AbsentNetwork)))
+    if not absent:
+        return spec
+    if any(network.label == NO_NETWORK for network in spec.entries("network")):
+        raise InputError(f"the name {NO_NETWORK!r} marks the baselines' results; give that network another name")
+    family = Family(absent, frozenset(AbsentNetwork.model_fields), is_implied=True)
+    return replace(spec, families={**spec.families, "network": (*spec.families["network"], family)})
+
+
 def make_plan(spec: Spec) -> Plan:
     """Refuses, before any work, whatever is too large or makes no sense."""
-    networks, measurements, signals, solvers = (spec.entries(section) for section in LABELS)
-    settings, checker, cells, checked = spec.settings, _Checker(), 0, []
-    _check_size(math.prod(map(len, (networks, measurements, signals, solvers))), settings.trials)
-    _check_columns(spec)
-    for network in networks:
+    settings, checker = spec.settings, _Checker()
+    _check_size(math.prod(len(spec.entries(section)) or 1 for section in LABELS), settings.trials)
+
+    @cache
+    def info_of(network: Network) -> PriorInfo:
         with checker.about(network):
-            info = network.describe()
-        for entry in (*signals, *spec.metrics):
-            with checker.about(entry, network):
-                entry.check(info)
-        for measurement in measurements:
-            with checker.about(measurement, network):
-                ms = _checked_ms(spec, info, measurement)
-            cells += len(ms) * len(signals) * len(solvers)
-            _check_size(cells, settings.trials)
-            for solver in solvers:
-                with checker.about(solver, network, measurement):
-                    solver.check(info, measurement, ms[-1])
-            checked.append((network, measurement, info, ms))
+            return network.describe()
+
+    @cache
+    def check_with(network: Network, entry: Signal | Metric) -> None:
+        with checker.about(entry, network):
+            entry.check(info_of(network))
+
+    @cache
+    def ms_of(network: Network, measurement: Measurement) -> tuple[int, ...]:
+        with checker.about(measurement, network):
+            return _checked_ms(spec, info_of(network), measurement)
+
+    @cache
+    def check_solver(network: Network, measurement: Measurement, solver: Solver) -> None:
+        with checker.about(solver, network, measurement):
+            solver.check(info_of(network), measurement, ms_of(network, measurement)[-1])
+
+    infos = {network: info_of(network) for network in spec.entries("network")}
+    spec = _with_default_solvers(spec, infos)
+    combinations, cells = list(dict.fromkeys(_combinations(spec, infos, checker))), 0
+    spec = _with_stand_ins(spec, (network for network, *_ in combinations))
+    _check_columns(spec)
+    for network, measurement, signal, solver in combinations:
+        for entry in (signal, *spec.metrics):
+            check_with(network, entry)
+        cells += len(ms_of(network, measurement))
+        _check_size(cells, settings.trials)
+        check_solver(network, measurement, solver)
 
     opened, curves = {key: files for key, files in checker.opened.items() if files}, []
-    for (network, measurement, info, ms), signal, solver in itertools.product(checked, signals, solvers):
-        entries = network, measurement, signal, solver
+    for entries in combinations:
+        info, ms = info_of(entries[0]), ms_of(*entries[:2])
         revisions = {"draws": draws.REVISION} | {entry.section: entry.revision for entry in entries}
         identity = Identity(settings.seed, {entry.section: content_of(entry, opened) for entry in entries}, revisions)
         files = {

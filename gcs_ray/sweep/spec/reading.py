@@ -36,7 +36,7 @@ class Settings(BaseModel):
     batch_size: int | None = Field(default=None, ge=1)
     timeout: float | None = Field(default=None, gt=0)
     metrics: list[Any] = []
-    networks: list[dict[str, Any]] = Field(min_length=1)
+    networks: list[dict[str, Any]] = []
     measurements: list[dict[str, Any]] = Field(min_length=1)
     signals: list[dict[str, Any]] = Field(default=[{"kind": "latent"}], min_length=1)
     solvers: list[dict[str, Any]] = Field(default=[{"kind": "lm"}], min_length=1)
@@ -86,7 +86,8 @@ class Spec:
         document = {field: value for field, value in self.settings if value or value == 0} | {
             "m": list(self.ms) or None
         }
-        document |= {f"{section}s": [table(family) for family in self.families[section]] for section in LABELS}
+        for section in LABELS:
+            document[f"{section}s"] = [table(one) for one in self.families[section] if not one.is_implied] or None
         document["metrics"] = [table(Family((metric,), frozenset())) for metric in self.metrics] or None
         document["figures"] = [figure.model_dump(exclude_unset=True, exclude_none=True) for figure in self.figures]
         document["adaptive"] = self.adaptive and self.adaptive.model_dump()

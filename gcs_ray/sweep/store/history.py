@@ -23,6 +23,7 @@ class History:
         self._by_keys: dict[tuple[str, ...], list[Identity]] = defaultdict(list)
         for _, identity in self.curves:
             self._by_keys[identity.keys].append(identity)
+        self._networks = plan.spec.entries("network")
         old_keys = {key for _, identity in self.curves if identity.revisions["draws"] == 1 for key in identity.keys}
         for entry in plan.spec.all_entries if old_keys else ():
             if (old := digest_of(entry.format_1_options)) in old_keys and old != self.key_of(entry):
@@ -38,7 +39,10 @@ class History:
 
     def other_versions(self, curve: Curve) -> list[Identity]:
         """The same curve, as it was stored under other revisions."""
-        found = (one for keys in product(*map(self.stored_keys, curve.entries)) for one in self._by_keys.get(keys, ()))
+        networks, *others = map(self.stored_keys, curve.entries)
+        if curve.info.role == "none":  # Format 1 has a baseline under each of the networks.
+            networks = [key for network in self._networks for key in self.stored_keys(network)]
+        found = (one for keys in product(networks, *others) for one in self._by_keys.get(keys, ()))
         return [
             identity
             for identity in found

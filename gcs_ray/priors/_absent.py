@@ -1,0 +1,38 @@
+"""What stands in a network's place for a baseline. It says what the signals look like, and nothing else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.prior import Network, Prior, PriorInfo
+from gcs_ray.core.schema import NO_NETWORK
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class AbsentPrior(Prior):
+    """The prior that a solver gets if it needs none."""
+
+    def decode(self, z: Tensor) -> Tensor:
+        raise InputError("there is no network to decode with, since the solver says that it needs none")
+
+
+class AbsentNetwork(Network):
+    """A plan adds these for itself; a spec cannot name one. With `inverted`, a data set gives 1 - image."""
+
+    kind: str = NO_NETWORK
+    shape: tuple[int, ...]
+    complex: bool = False
+    inverted: bool = False
+
+    def describe(self) -> PriorInfo:
+        return PriorInfo(self.shape, 0, self.complex, is_inverted=self.inverted, role="none")
+
+    def build(self, keys: Keys) -> AbsentPrior:
+        return AbsentPrior(self.describe(), torch.float64, keys.device)
