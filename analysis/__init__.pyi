@@ -7,6 +7,7 @@ from .report.export import render as render
 from .report.page import write_report as write_report
 from .stats.adaptive import adaptive_trials as adaptive_trials
 from .stats.diagnosis import diagnose as diagnose
+from .stats.methods import methods_table as methods_table
 from .stats.paired import compare as compare
 from .stats.summary import summarise as summarise
 from .stats.summary import transitions as transitions

@@ -14,13 +14,16 @@ import numpy as np
 import pandas as pd
 
 from gcs_ray.core.errors import InputError, require_choice, suggest
-from gcs_ray.core.schema import CELLS, LABELS, ROWS
+from gcs_ray.core.schema import CELLS, LABELS, NO_NETWORK, ROWS, TUNED_PREFIX
 from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
 
+ACCELERATION = "measurement_acceleration"
 _PARTS = {"k": "network", "n": "network", "coherence": "network", "noise": "measurement", "draws_revision": "draws"}
 _PER_TRIAL = {*ROWS.names, "current"} - {*CELLS.names, "coherence"}
 # Columns that a reader knows at a glance come first; those that follow from others come last.
 _FIRST = (*LABELS, "noise", "k", "network_expansion", "network_depth")
+# Each of these fixes m, so where m tells their values apart, they are one curve along m.
+_SETS_M = ("measurement_mask", "measurement_matrix")
 _LAST = (
     "n",
     "network_widths",
@@ -42,6 +45,16 @@ def part_of(column: str) -> str | None:
     """The part of the spec that a column describes, if any."""
     prefix = _PARTS.get(column, column.partition("_")[0])
     return prefix if prefix in LABELS or column == "draws_revision" else None
+
+
+def is_baseline(cells: pd.DataFrame) -> np.ndarray:
+    """Which cells, or rows, were solved without a network, and so go with every network."""
+    return (cells["network_kind"] == NO_NETWORK).to_numpy() if "network_kind" in cells else np.zeros(len(cells), bool)
+
+
+def amount_axis(cells: pd.DataFrame) -> str:
+    """The column that says how much was measured: the acceleration if all cells have one, or else m."""
+    return ACCELERATION if ACCELERATION in cells and cells[ACCELERATION].notna().all() else "m"
 
 
 def as_text(value: object) -> str:
@@ -89,14 +102,14 @@ def require_axes(cells: pd.DataFrame, argument: str, columns: Iterable[str]) -> 
 
 def free_axes(cells: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
     """The further columns needed, beside those `given`, to tell the cells apart."""
-    described = [name for name in cells if part_of(name) and name != "coherence"]
+    described = [name for name in cells if part_of(name) and name not in ("coherence", *_SETS_M)]
     ranked = ["draws_revision", *_FIRST, *(name for name in described if name not in _FIRST + _LAST), *_LAST]
     axes = list(given)
-    for name in [*ranked, "seed", "m", "variant"]:
+    for name in [*ranked, "seed", "m", *_SETS_M, "variant"]:
         if name not in cells or name in axes:
             continue
         # Where nothing is compressed m follows n, so any axis may stand for it.
-        related = [axis for axis in axes if name in ("m", "variant") or _part(axis) == _part(name)]
+        related = [axis for axis in axes if name in ("m", *_SETS_M, "variant") or _part(axis) == _part(name)]
         if distinct(cells, [*related, name]) > distinct(cells, related):
             axes.append(name)
     return axes[len(given) :]
@@ -124,33 +137,40 @@ def group(cells: pd.DataFrame, last: Sequence[str] = (), pool: Sequence[str] = (
 
 
 def with_context(groups: Groups, columns: Sequence[str] = ("coherence", "m")) -> pd.DataFrame:
-    """The groups' keys, and beside them those `columns` that have one value in each group."""
+    """The groups' keys, and beside them those `columns` that have one value in each group; and tuned values."""
     keys = groups.keys.copy()
-    for name in columns:
+    for name in [*columns, *(name for name in groups.cells if str(name).startswith(TUNED_PREFIX))]:
         values = groups.cells[name].groupby(groups.of_cell)
         if name not in keys and groups.cells[name].notna().any() and (values.nunique(dropna=False) == 1).all():
             keys.insert(len(keys.columns) - ("m" in keys), name, values.first().to_numpy())
     return keys
 
 
-def select(frame: pd.DataFrame, where: Mapping[str, Any], *, other_columns: Sequence[str] = ()) -> pd.DataFrame:
+def select(
+    frame: pd.DataFrame, where: Mapping[str, Any], *, other_columns: Sequence[str] = (), baselines: bool = False
+) -> pd.DataFrame:
     """The rows in which each column has the given value, or one of a list. An absent value is refused.
 
-    `other_columns` are also suggested for a name that the frame lacks.
+    `other_columns` are also suggested for a name that the frame lacks. With `baselines`, choosing among the networks
+    keeps the solvers that have none.
     """
     kept = np.ones(len(frame), dtype=bool)
     for name, wanted in where.items():
         require_choice("where", name, frame.columns if name in frame else [*frame.columns, *other_columns])
-        column = frame[name]
+        column, aliases = frame[name], frame.attrs.get("aliases", {}).get(name, {})
         # A list may be one value, as a network's widths are.
-        several = isinstance(wanted, list | tuple) and not _equal(column, wanted).any()
+        is_known = as_text(wanted) in aliases or _equal(column, wanted).any()
+        several = isinstance(wanted, list | tuple) and not is_known
         found = np.zeros(len(frame), dtype=bool)
         for value in wanted if several else [wanted]:
             matches = _equal(column, value)
+            matches = matches if matches.any() else _equal(column, aliases.get(as_text(value), value))
             if not matches.any():
                 present = [shown(other) for other in column.drop_duplicates().head(40)]
                 raise InputError(f"no trial has {name} = {as_text(value)}. {suggest(value, present)}")
             found |= matches
+        if baselines and part_of(name) == "network":
+            found |= is_baseline(frame) & frame["n"].isin(frame["n"][found]).to_numpy()
         kept &= found
     if where and not kept.any():
         raise InputError(f"no trial has all of {', '.join(f'{k} = {as_text(v)}' for k, v in where.items())}")

@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 
 from gcs_analysis.data.axes import part_of
 from gcs_analysis.data.cells import DESCRIPTION, describe_cells, plan_of
+from gcs_analysis.data.names import Aliases
+from gcs_analysis.data.tuning import as_reported, tuning_notes
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.output import MANIFEST, DamagedFileError, Output
 from gcs_ray.core.progress import say
-from gcs_ray.core.schema import HISTORY, ROWS, complete, repeated
-from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
+from gcs_ray.core.schema import HISTORY, ROWS, TUNING, complete, repeated
+from gcs_ray.core.scores import SCORES, SSIM, STATS_PREFIX, Score
 
 # Making a frame of the rows, and working on it, takes about this many times their size here.
 _WORKING_FACTOR = 3
@@ -30,6 +32,8 @@ class StoredRows:
     cells: pd.DataFrame
     pieces: list[pa.Table]
     scores: dict[str, Score]
+    notes: list[str]
+    aliases: Aliases
 
 
 def _tables(output: Output, columns: Callable[[str], bool]) -> Iterator[pa.Table]:
@@ -106,10 +110,29 @@ def _pending(cells: np.ndarray) -> pa.Table:
     return pa.table(columns | {"status": repeated("pending", count)})
 
 
+def _of_one_purpose(cells: pd.DataFrame, tables: list[pa.Table], tuning: bool) -> tuple[pd.DataFrame, list[str]]:
+    """Keep, in place, the rows that served for tuning or else all others. Returns the cells as those rows see them."""
+    firsts, tuned = cells["tuning"].to_numpy(), 0
+    for index, table in enumerate(tables if tuning or firsts.any() else ()):
+        served = table["trial"].to_numpy() < firsts[table["cell"].to_numpy()]
+        tables[index], tuned = table.filter(served == tuning), tuned + served.sum()
+    if tuning:
+        return cells.assign(planned=firsts), ["These are the trials on which options were tuned."]
+    unfinished = [f"Unfinished: {firsts.sum() - tuned:,} trials for tuning to go."] * bool(tuned < firsts.sum())
+    return as_reported(cells), tuning_notes(cells) + unfinished
+
+
 def read_rows(
-    outputs: list[Output], wanted: Callable[[str], bool], pending: bool, working_factor: float = _WORKING_FACTOR
+    outputs: list[Output],
+    wanted: Callable[[str], bool],
+    pending: bool,
+    working_factor: float = _WORKING_FACTOR,
+    tuning: bool = False,
 ) -> StoredRows:
-    """The `wanted` columns, with "trial" and "status". With `pending`, a row for each planned cell that has none."""
+    """The `wanted` columns, with "trial" and "status". With `pending`, a row for each planned cell that has none.
+
+    The trials that served for tuning are left out; or with `tuning`, all others are.
+    """
     always = {"trial_id", "trial", "status", "coherence", "metrics", *DESCRIPTION}
     plans, scores = [plan_of(output) for output in outputs], dict(SCORES)
     latest: dict[str, dict[str, Any]] = {}
@@ -126,6 +149,7 @@ def read_rows(
                 for n in table.column_names
                 if n == "status" or (n not in always - {"trial_id"} and wanted(n.partition("@")[0]))
             ]
+            kept = [name for name in kept if name not in SCORES or table[name].null_count < len(table)]
             piece = table.select(kept).append_column("trial", table["trial"].cast(pa.int32()))
             read.append((number, described, places, piece))
             if (room := room - working_factor * piece.nbytes) < 0:
@@ -136,9 +160,11 @@ def read_rows(
     scores |= {
         name: Score("linear") for *_, piece in read for name in piece.column_names if name.startswith(STATS_PREFIX)
     }
+    if any("ssim" in piece.column_names for *_, piece in read):
+        scores.setdefault("ssim", SSIM)
     nothing = _split(complete(pa.table({})), 0)[0]
     stored = pa.concat_tables([nothing, *(described for _, described, _, _ in read)]).to_pandas()
-    cells = describe_cells(outputs, plans, stored.drop(columns="coherence"))
+    cells, notes, aliases = describe_cells(outputs, plans, stored.drop(columns="coherence"))
     cells["coherence"] = _coherences(cells, stored)
     position, planned, pieces = pd.Index(cells["cell_id"].astype(str)), cells["planned"].to_numpy(), []
     while read:
@@ -155,8 +181,11 @@ def read_rows(
     tables = [parts[0] for parts in pieces] + [parts[1] for parts in pieces if len(parts) > 1]
     del pieces
     _each_once(tables, len(cells))
+    cells, of_tuning = _of_one_purpose(cells, tables, tuning)
     started = np.zeros(len(cells), bool)
     for table in tables:
         started[table["cell"].to_numpy()[table["current"].to_numpy(zero_copy_only=False)]] = True
-    unstarted = np.flatnonzero(~started & (planned > 0) & pending)
-    return StoredRows(cells, [*tables, _pending(unstarted)], scores)
+    unstarted = np.flatnonzero(~started & (cells["planned"].to_numpy() > 0) & pending)
+    return StoredRows(
+        cells.drop(columns=TUNING.names), [*tables, _pending(unstarted)], scores, notes + of_tuning, aliases
+    )

@@ -38,6 +38,7 @@ def load(
     images: bool = False,
     traces: bool = False,
     history: bool = False,
+    tuning: bool = False,
 ) -> pd.DataFrame:
     """The trials of one or more sweeps, each once, with `config` expanded into columns.
 
@@ -51,10 +52,11 @@ def load(
         images: Add `shape`, `x_true` and `x_hat`.
         traces: Add `trace`.
         history: Add `history`.
+        tuning: Load the trials on which options were tuned, in place of those that are reported.
     """
     optional = ["z"] * latents + list(PICTURES) * images + ["trace"] * traces + [HISTORY] * history
     unwanted = {"z", *PICTURES, "trace", HISTORY} - set(optional)
-    stored = read_rows(open_sweeps(*outs), lambda name: name not in unwanted, pending)
+    stored = read_rows(open_sweeps(*outs), lambda name: name not in unwanted, pending, tuning=tuning)
     table = pa.concat_tables(stored.pieces, promote_options="default")
     stored.pieces.clear()
     others = sorted(stored.scores.keys() - SCORES.keys())
@@ -70,6 +72,15 @@ def load(
     described = {name: column.array.take(cell) for name, column in stored.cells.items()}
     frame = pd.DataFrame({"trial_id": columns.pop("trial_id"), **described, **columns}, copy=False)
     frame.attrs["scores"] = {name: tuple(stored.scores[name]) for name in others}
+    frame.attrs |= {"notes": stored.notes, "aliases": stored.aliases}
+    return frame
+
+
+def load_all_purposes(out: Location) -> pd.DataFrame:
+    """The trials that are reported, and those that served for tuning."""
+    reported, tuning = load(out), load(out, tuning=True)
+    frame = pd.concat([reported, tuning], ignore_index=True) if len(tuning) else reported
+    frame.attrs = reported.attrs
     return frame
 
 
@@ -77,24 +88,31 @@ def _left_out(count: int) -> list[str]:
     return [f"Left out: {count:,} stored rows that the latest spec does not ask for; --all shows them."] * bool(count)
 
 
-def load_shown(outs: Sequence[Location | Sequence[Location]], everything: bool, images: bool = False) -> pd.DataFrame:
-    """What a command shows: the current rows, unless `everything` is asked for."""
-    frame = load(*outs, pending=True, images=images)
+def load_shown(outs: Sequence[Location | Sequence[Location]], everything: bool, **options: bool) -> pd.DataFrame:
+    """What a command shows: the current rows, unless `everything` is asked for. `options` are those of `load`."""
+    frame = load(*outs, pending=True, **options)
     if everything or frame["current"].all():
         return frame
     shown = frame[frame["current"]]
-    shown.attrs["notes"] = _left_out(len(frame) - len(shown))
+    shown.attrs["notes"] = frame.attrs["notes"] + _left_out(len(frame) - len(shown))
     return shown
 
 
-def load_trials(outputs: list[Output], columns: Collection[str], everything: bool) -> Trials:
+def load_trials(outputs: list[Output], columns: Collection[str], everything: bool, tuning: bool = False) -> Trials:
     """The same rows as `load_shown` has, with only these `columns` and a fraction of the memory."""
-    stored = read_rows(outputs, columns.__contains__, pending=True, working_factor=1.3)
+    stored = read_rows(outputs, columns.__contains__, pending=True, working_factor=1.3, tuning=tuning)
     pieces, total = stored.pieces, sum(map(len, stored.pieces))
     for index, piece in enumerate(() if everything else pieces):
         pieces[index] = piece.filter(piece["current"]) if pc.any(pc.invert(piece["current"])).as_py() else piece
     pa.default_memory_pool().release_unused()
-    known = {"cell", "trial", "status", "current", *columns} & {"cell", "current", *_OUTCOME, *PICTURES, *stored.scores}
+    known = {"cell", "trial", "status", "current", *columns} & {
+        "cell",
+        "current",
+        *_OUTCOME,
+        *PICTURES,
+        HISTORY,
+        *stored.scores,
+    }
 
     def read(names: list[str]) -> Iterator[pd.DataFrame]:
         for piece in pieces:
@@ -103,4 +121,6 @@ def load_trials(outputs: list[Output], columns: Collection[str], everything: boo
             yield complete(piece, [name for name in names if name in known]).to_pandas()
 
     present = np.unique(np.concatenate([pc.unique(piece["cell"]).to_numpy() for piece in pieces]))
-    return Trials(stored.cells.iloc[present], stored.scores, read, _left_out(total - sum(map(len, pieces))))
+    cells = stored.cells.iloc[present]
+    cells.attrs["aliases"] = stored.aliases
+    return Trials(cells, stored.scores, read, stored.notes + _left_out(total - sum(map(len, pieces))))

@@ -9,6 +9,7 @@ from gcs_ray.core.figure import Figure
 from gcs_ray.core.output import Output
 from gcs_ray.core.parse import parse
 from gcs_ray.core.scores import RELATIVE_ERRORS, SuccessRule
+from gcs_ray.core.style import Style
 
 
 def spec_figures(outputs: list[Output]) -> list[Figure]:
@@ -20,6 +21,11 @@ def spec_figures(outputs: list[Output]) -> list[Figure]:
             name = f"figure-{number}" if figure.name == "figure" and number > 1 else figure.name
             figures.setdefault(name, figure.model_copy(update={"name": name}))
     return list(figures.values())
+
+
+def spec_style(outputs: list[Output]) -> Style:
+    """That of the first sweep that has one."""
+    return parse(Style, next(filter(None, (spec_of(output).get("style") for output in outputs)), {}))
 
 
 def adaptive_rule(outputs: list[Output]) -> Adaptive | None:

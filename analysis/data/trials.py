@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gcs_analysis.data.axes import cell_of_each_row, cells_of, scores_of, select
+from gcs_analysis.data.baselines import copies_of_baselines
 from gcs_ray.core.scores import Score
 
 _ALWAYS = ("cell", "trial", "status", "rre")
@@ -53,9 +54,10 @@ class Trials:
         return replace(self, cells=cells)
 
     def where(self, conditions: Mapping[str, Any]) -> Self:
-        """As `select` chooses the rows of a frame."""
+        """As `select` chooses the rows of a frame, with the baselines."""
         of_rows = {name: value for name, value in conditions.items() if name not in self.cells}
-        trials = self.in_cells(select(self.cells, {n: v for n, v in conditions.items() if n not in of_rows}))
+        of_cells = {name: value for name, value in conditions.items() if name not in of_rows}
+        trials = self.in_cells(select(self.cells, of_cells, baselines=True))
         if not of_rows:
             return trials
 
@@ -65,3 +67,19 @@ class Trials:
 
         present = next(read(["cell"]))["cell"].unique()
         return replace(trials, cells=trials.cells[trials.cells.index.isin(present)], read=read)
+
+    def beside_each_network(self, pool: Sequence[str] = ()) -> Self:
+        """With each baseline as if it had been run once for each network. Networks that are pooled get one copy."""
+        cells, copies = self.cells, copies_of_baselines(self.cells, pool)
+        if copies.empty:
+            return self
+        copies.index += cells.index.max() + 1
+        labels = pd.DataFrame({"cell": copies.pop("original"), "copy": copies.index})
+        is_copied = cells.index.isin(labels["cell"])
+
+        def read(columns: list[str]) -> Iterator[pd.DataFrame]:
+            for piece in self.read(columns):
+                yield piece[piece["cell"] < copies.index[0]]
+                yield piece.merge(labels).drop(columns="cell").rename(columns={"copy": "cell"})
+
+        return replace(self, cells=pd.concat([cells[~is_copied], copies]), read=read)

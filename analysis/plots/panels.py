@@ -9,95 +9,155 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.legend import Legend
 
 from gcs_analysis.data.axes import levels
+from gcs_analysis.data.wording import row_names
 from gcs_analysis.plots.layout import Layout
-from gcs_analysis.plots.style import literal, names_of
+from gcs_analysis.plots.look import is_changed, points
+from gcs_analysis.plots.style import literal, shortened
+from gcs_ray.core.figure import Figure
 
-_NOTE_POINTS, _NOTE_CHARACTERS_PER_INCH, _LEGEND_CHARACTERS_PER_INCH = 7, 17, 14
-_WIDEST_INCHES = 11.5
+_NOTE_SIZE, _WIDEST_INCHES = "x-small", 11.5
+# The width of an average character, and the height of a line, as shares of the font's size.
+_CHARACTER, _LINE = 0.6, 1.3
 # The parts of a formula that take no room.
 _MARKUP = re.compile(r"\\[a-z]+|\\,|[{}$^]")
 
 
 @dataclass(frozen=True)
 class Content:
-    """`paint` draws the rows of `numbers` that a mask selects. `inches` is the size of one panel."""
+    """`paint` draws the rows of `numbers` that a mask selects. `inches` is the size of one panel.
+
+    `description` opens the caption. Panels share their scales, unless they hold pictures.
+    """
 
     numbers: pd.DataFrame
     paint: Callable[[Axes, np.ndarray], None]
     notes: list[str]
+    description: str
     legend: Sequence[tuple[str, Artist]] = ()
     colour_bar: tuple[str, ScalarMappable] | None = None
     inches: tuple[float, float] = (3.8, 3.0)
-    shared: bool = True
+    has_pictures: bool = False
 
 
-def on_axes(ax: Axes, content: Content, title: str | None, notes: list[str]) -> None:
-    content.paint(ax, np.ones(len(content.numbers), dtype=bool))
-    if title:
-        ax.set_title(literal(title))
-    if content.legend:
-        _name(ax.legend(*_entries(content), fontsize=8), content)
+def _characters(inches: float, size: str | float) -> int:
+    return max(int(72 * inches / (_CHARACTER * points(size))), 10)
+
+
+def _wrapped(text: str, inches: float, size: str | float) -> str:
+    return literal(textwrap.fill(text, _characters(inches, size)))
+
+
+def _height(lines: float, size: str | float) -> float:
+    return lines * _LINE * points(size) / 72
+
+
+def _paint(ax: Axes, content: Content, figure: Figure, in_panel: np.ndarray) -> None:
+    content.paint(ax, in_panel)
+    for axis, text in ((ax.xaxis, figure.x_label), (ax.yaxis, figure.y_label)):
+        if text is not None:
+            axis.set_label_text(literal(text))
+
+
+def _colour_bar(canvas: Any, axes: Any, content: Content, **options: Any) -> None:
     if content.colour_bar:
-        ax.figure.colorbar(content.colour_bar[1], ax=ax, label=content.colour_bar[0])
+        text, shades = content.colour_bar
+        canvas.colorbar(shades, ax=axes, extend="max" if content.has_pictures else None, **options).set_label(text)
+
+
+def on_axes(ax: Axes, content: Content, figure: Figure, notes: list[str]) -> None:
+    _paint(ax, content, figure, np.ones(len(content.numbers), dtype=bool))
+    if content.has_pictures:
+        ax.set_aspect("equal")
+    if figure.title:
+        ax.set_title(literal(figure.title))
+    if content.legend:
+        _name(ax.legend(*_entries(content)), [name for name, _ in content.legend])
+    _colour_bar(ax.figure, ax, content)
     if notes:
-        text = _wrapped(notes, ax.bbox.width / ax.figure.dpi)
+        text = _wrapped(" ".join(notes), ax.bbox.width / ax.figure.dpi, _NOTE_SIZE)
         below: dict[str, Any] = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
-        ax.annotate(text, (0, 0), (0, -4), va="top", fontsize=_NOTE_POINTS, **below)
+        ax.annotate(text, (0, 0), (0, -4), va="top", fontsize=_NOTE_SIZE, **below)
 
 
-def on_grid(layout: Layout, content: Content, title: str | None, notes: list[str]) -> matplotlib.figure.Figure:
+def _legend_plan(content: Content, width: float) -> tuple[list[str], int, float]:
+    """The names of the entries, how many stand side by side, and the height in inches."""
+    size, handle = rcParams["legend.fontsize"], round((rcParams["legend.handlelength"] + 2) / _CHARACTER)
+    room = _characters(width, size)
+    names = [
+        name if name.startswith("$") else textwrap.fill(name, max(room - handle, 10), break_on_hyphens=False)
+        for name, _ in content.legend
+    ]
+    longest = max((len(_MARKUP.sub("", line)) for name in names for line in name.split("\n")), default=0) + handle
+    rows = -(-len(names) // max(room // longest, 1))
+    lines = rows * 1.2 + sum(name.count("\n") for name in names)
+    return names, -(-len(names) // max(rows, 1)), _height(lines + 0.5, size) * bool(names)
+
+
+def on_grid(layout: Layout, content: Content, figure: Figure, notes: list[str]) -> matplotlib.figure.Figure:
+    size = figure.size or (
+        rcParams["figure.figsize"] if is_changed("figure.figsize") and not content.has_pictures else None
+    )
+    zoom = 1 if content.has_pictures else max(rcParams["font.size"] / 10, 1)
     keys, panel = levels(content.numbers, layout.row + layout.col)
-    row, col = _places(keys, layout, most=int(max(_WIDEST_INCHES // content.inches[0], 1)))
+    most = size[0] // 2 if size and not content.has_pictures else _WIDEST_INCHES // content.inches[0]
+    row, col = _places(keys, layout, int(max(most, 1)))
     shape = (row.max() + 1, col.max() + 1)
-    width = max(shape[1] * content.inches[0] + 0.8 + 0.7 * bool(content.colour_bar), 4.6)
-    longest = max((len(_MARKUP.sub("", name)) for name, _ in content.legend), default=0) + 9
-    across = int(np.clip(width * _LEGEND_CHARACTERS_PER_INCH // longest, 1, max(len(content.legend), 1)))
-    text = _wrapped(notes, width)
-    legend_height = 0.19 * np.ceil(len(content.legend) / across) + 0.08 * bool(content.legend)
-    notes_height = 0.125 * len(text.splitlines()) + 0.06 * bool(text)
-    height = shape[0] * content.inches[1] + 0.3 + 0.3 * bool(title) + legend_height + notes_height
+    sides = zoom * (0.3 if content.has_pictures else 0.8) + 0.8 * bool(content.colour_bar)
+    width = size[0] if size else max(zoom * shape[1] * content.inches[0] + sides, 4.6)
+    text = _wrapped(" ".join(notes), width - 0.2, _NOTE_SIZE)
+    title = _wrapped(figure.title or "", width - 0.2, rcParams["figure.titlesize"])
+    names, across, legend_height = _legend_plan(content, width)
+    notes_height = _height(len(text.splitlines()), _NOTE_SIZE) + 0.06 * bool(text)
+    title_height = _height(len(title.splitlines()), rcParams["figure.titlesize"])
+    plots_height = zoom * (shape[0] * content.inches[1] + 0.3 * (not content.has_pictures))
+    height = size[1] if size else plots_height + title_height + legend_height + notes_height
 
     canvas = matplotlib.figure.Figure(figsize=(width, height))
-    foot = (legend_height + notes_height) / height
+    foot = min((legend_height + notes_height) / height, 0.6)
     canvas.set_layout_engine("constrained", rect=(0, foot, 1, 1 - foot - 0.05 / height))
-    grid: Any = canvas.subplots(*shape, squeeze=False, sharex=content.shared, sharey=content.shared)
-    taken = set(zip(row, col, strict=True))
-    for index, name in enumerate(names_of(keys)):
+    is_shared = not content.has_pictures
+    grid: Any = canvas.subplots(*shape, squeeze=False, sharex=is_shared, sharey=is_shared)
+    taken, panel_inches = set(zip(row, col, strict=True)), ((width - sides) / shape[1], height * (1 - foot) / shape[0])
+    for index, name in enumerate(row_names(keys, figure.labels, shortened)):
         ax = grid[row[index], col[index]]
-        content.paint(ax, panel == index)
-        ax.set_title(textwrap.fill(name, int(11 * content.inches[0]), break_long_words=False), fontsize=10)
-        if content.shared:
-            lowest, leftmost = (
-                (row[index] + 1, col[index]) not in taken,
-                (row[index], col[index] - 1) not in taken,
-            )
+        _paint(ax, content, figure, panel == index)
+        ax.set_title(_wrapped(name, panel_inches[0], rcParams["axes.titlesize"]))
+        if is_shared:
+            lowest, leftmost = (row[index] + 1, col[index]) not in taken, (row[index], col[index] - 1) not in taken
             ax.tick_params(labelbottom=lowest, labelleft=leftmost)
             ax.xaxis.label.set_visible(lowest)
             ax.yaxis.label.set_visible(leftmost)
+            room = _characters(panel_inches[1] - 0.4, rcParams["axes.labelsize"])
+            ax.set_ylabel("\n".join(textwrap.fill(line, room) for line in ax.get_ylabel().split("\n")))
     for i, j in set(np.ndindex(shape)) - taken:
         grid[i, j].set_visible(False)
     if title:
-        canvas.suptitle(textwrap.fill(literal(title), int(10 * width)))
-    if content.colour_bar:
-        canvas.colorbar(content.colour_bar[1], ax=grid, label=content.colour_bar[0], aspect=25 * shape[0])
+        canvas.suptitle(title)
+    bar_height = min(plots_height, 3.0) if content.has_pictures else plots_height
+    _colour_bar(canvas, grid, content, shrink=bar_height / plots_height, aspect=8 * bar_height, pad=0.15 / width)
     if content.legend:
+        options: dict[str, Any] = {"ncols": across, "frameon": False, "borderaxespad": 0, "columnspacing": 1.2}
         anchor = (0.5, notes_height / height)
-        options: dict[str, Any] = {
-            "ncols": across,
-            "frameon": False,
-            "fontsize": 9,
-            "borderaxespad": 0,
-            "handlelength": 2.6,
-        }
-        _name(canvas.legend(*_entries(content), loc="lower center", bbox_to_anchor=anchor, **options), content)
-    canvas.text(0.1 / width, 0.05 / height, text, fontsize=_NOTE_POINTS, va="bottom", color="0.25")
+        _name(canvas.legend(*_entries(content), loc="lower center", bbox_to_anchor=anchor, **options), names)
+    canvas.text(0.1 / width, 0.05 / height, text, fontsize=_NOTE_SIZE, va="bottom", alpha=0.75)
+    if content.has_pictures:
+        _fix_places(canvas, list(grid.flat))
     return canvas
+
+
+def _fix_places(canvas: Any, axes: list[Axes]) -> None:
+    """Make room for the labels first, and only then give pixels their shape. In the other order, labels are clipped."""
+    canvas.get_layout_engine().execute(canvas)
+    canvas.set_layout_engine("none")
+    for ax in axes:
+        ax.set_aspect("equal", anchor="N")
 
 
 def _places(keys: pd.DataFrame, layout: Layout, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -114,10 +174,6 @@ def _entries(content: Content) -> tuple[list[Artist], list[str]]:
     return [artist for _, artist in content.legend], ["entry"] * len(content.legend)
 
 
-def _name(legend: Legend, content: Content) -> None:
-    for text, (name, _) in zip(legend.get_texts(), content.legend, strict=True):
+def _name(legend: Legend, names: list[str]) -> None:
+    for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)
-
-
-def _wrapped(notes: list[str], inches: float) -> str:
-    return literal(textwrap.fill(" ".join(notes), max(int(inches * _NOTE_CHARACTERS_PER_INCH), 20)))

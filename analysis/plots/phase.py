@@ -12,11 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from gcs_analysis.data.axes import group, levels
+from gcs_analysis.plots.captions import subjects
 from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.panels import Content
-from gcs_analysis.plots.style import COLOURS, scale_of
+from gcs_analysis.plots.style import COLOURS, literal, scale_of
 from gcs_analysis.stats.estimates import success_columns
-from gcs_analysis.stats.scoring import Criterion, caveats
+from gcs_analysis.stats.scoring import Criterion, caveats, trial_counts
 from gcs_ray.core.figure import Figure
 
 # The hatch keeps a missing cell apart from every shade of success, in grey print too.
@@ -30,7 +31,7 @@ def phase(layout: Layout, figure: Figure) -> Content:
     criterion = Criterion.of(layout.trials.scores, figure.threshold, figure.on)
     counts = success_columns(layout.trials, groups, criterion)
     numbers = pd.concat([groups.keys, counts], axis=1)
-    (across, column), (up, row) = scale_of(numbers, layout.x), scale_of(numbers, layout.y[0])
+    (across, column), (up, row) = (scale_of(numbers, axis, figure.labels) for axis in (layout.x, layout.y[0]))
     shades = ScalarMappable(Normalize(0, 1), "gray")
     marks = {
         ("unfinished", "o"): ((counts["pending"] > 0) & (counts["trials"] > 0)).to_numpy(),
@@ -50,6 +51,7 @@ def phase(layout: Layout, figure: Figure) -> Content:
         rates = rates_in(in_panel)
         across.apply(ax.xaxis)
         up.apply(ax.yaxis)
+        ax.grid(False)
         if np.ma.is_masked(rates):
             ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=0, **_MISSING))
         # As a picture within a vector file, the cells have no hairline gaps between them.
@@ -69,6 +71,10 @@ def phase(layout: Layout, figure: Figure) -> Content:
     if any(map(np.ma.is_masked, grids)):
         legend.append(("no trials", Patch(**_MISSING)))
     legend += [(name, Line2D([], [], marker=marker, **_MARK)) for (name, marker), at in marks.items() if at.any()]
-    colour_bar = (f"success ({criterion})", shades)
-    notes = caveats(layout.trials, [figure.on], figure.pool)
-    return Content(numbers, paint, notes, legend, colour_bar, inches=(3.4, 3.1))
+    colour_bar = (literal(f"success ({criterion})"), shades)
+    notes = caveats(layout.counted, [figure.on], figure.pool)
+    description = (
+        f"The share of trials with {criterion}, against {subjects([layout.x, *layout.y], figure)}. White is all of "
+        f"a cell's {trial_counts(list(counts['trials']))}, and black is none."
+    )
+    return Content(numbers, paint, notes, description, legend, colour_bar, inches=(3.4, 3.1))

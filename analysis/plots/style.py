@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from gcs_analysis.data.axes import levels, part_of, shown
-from gcs_ray.core.schema import LABELS
+from gcs_analysis.data.axes import levels
+from gcs_analysis.data.wording import Labels, column_name, row_names, value_name
+from gcs_analysis.plots.look import is_changed
+from gcs_analysis.report.latex import latex_text
+from gcs_ray.core.figure import Figure
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+# Four of Paul Tol's, for more methods than that.
+_MORE_COLOURS = ("#332288", "#882255", "#999933", "#44AA99")
 MARKERS = ("o", "^", "s", "D", "v", "P", "X", "*")
 _DASHES = ("-", "--", ":", "-.")
-_LONGEST_LABEL = 40
+_LONGEST_LABEL = 60
 
 
 @dataclass(frozen=True)
@@ -53,10 +61,10 @@ class Scale:
         else:
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=not (self.places % 1).any()))
         axis.set_minor_locator(NullLocator())
-        axis.set_label_text(axis_name(self.name))
+        axis.set_label_text(self.name)
 
 
-def scale_of(table: pd.DataFrame, column: str) -> tuple[Scale, np.ndarray]:
+def scale_of(table: pd.DataFrame, column: str, labels: Labels | None = None) -> tuple[Scale, np.ndarray]:
     """A column's scale, and each row's index into its places."""
     values, index = levels(table, [column])
     numeric = table[column].dtype.kind in "iuf"
@@ -67,44 +75,64 @@ def scale_of(table: pd.DataFrame, column: str) -> tuple[Scale, np.ndarray]:
         and 0 < 5 * places[0] <= places[-1]
         and _unevenness(np.log(places)) < _unevenness(places) / 1.5
     )
-    return Scale(column, places, [label(shown(value)) for value in values[column]], numeric, logarithmic), index
+    ticks = [literal(shortened(value_name(value, labels or {}))) for value in values[column]]
+    return Scale(literal(column_name(column, labels or {})), places, ticks, numeric, logarithmic), index
 
 
-def series_style(index: int, count: int) -> dict[str, Any]:
-    colour = COLOURS[index] if count <= len(COLOURS) else colormaps["viridis"](0.9 * index / (count - 1))
-    return {
-        "markersize": 4,
-        "linewidth": 1.4,
-        "color": colour,
-        "marker": MARKERS[index % len(MARKERS)],
-        "linestyle": _DASHES[index % len(_DASHES)],
-    }
+def tidy_log_axis(ax: Axes, shown: np.ndarray) -> None:
+    """A logarithmic y that holds the `shown` values. Bands may reach decades beyond them, and would squeeze them."""
+    seen = np.log(shown[shown > 0])
+    if not len(seen):
+        return
+    margin = 0.06 * max(np.ptp(seen), 1)
+    ax.set_ylim(*np.exp([seen.min() - margin, seen.max() + margin]))
+    ax.set_yscale("log")
+    if np.ptp(seen) > np.log(1e3):
+        ax.yaxis.set_minor_locator(NullLocator())
+    elif np.ptp(seen) < np.log(100):
+        steps = (1, 2, 5) if np.ptp(seen) > np.log(5) else (1, 1.5, 2, 3, 4, 5, 7)
+        ax.yaxis.set(major_locator=LogLocator(subs=steps), minor_locator=NullLocator())
+        ax.yaxis.set_major_formatter("{x:g}")
 
 
-def names_of(keys: pd.DataFrame) -> list[str]:
-    """Each row of `keys` as a legend entry or a panel's title. A label speaks for itself."""
-    columns = [
-        [label(shown(value)) if name in LABELS else f"{axis_name(name)} = {label(shown(value))}" for value in column]
-        for name, column in keys.items()
-    ]
-    return [", ".join(row) for row in zip(*columns, strict=True)] if columns else [""] * len(keys)
+def series_style(index: int, count: int, is_ordered: bool = True) -> dict[str, Any]:
+    """Ours, under what the user's `axes.prop_cycle` sets. Many `is_ordered` series run through a colour map."""
+    palette = COLOURS if is_ordered else COLOURS + _MORE_COLOURS
+    colour = palette[index] if count <= len(palette) else colormaps["viridis"](0.9 * index / (count - 1))
+    style = {"color": colour, "marker": MARKERS[index % len(MARKERS)], "linestyle": _DASHES[index % len(_DASHES)]}
+    cycle = list(rcParams["axes.prop_cycle"])
+    return style | (cycle[index % len(cycle)] if is_changed("axes.prop_cycle") else {})
 
 
-def axis_name(column: str) -> str:
-    part, _, option = column.partition("_")
-    vague = option in ("", "kind", "id", "index", "seed", "weights", "norm", "revision", "version")
-    return literal((column if vague or part_of(column) != part else option).replace("_", " "))
+def series_styles(keys: pd.DataFrame, figure: Figure) -> list[dict[str, Any]]:
+    """For each row of `keys`, with the colours that the figure asks for."""
+    is_ordered = all(column.dtype.kind in "iuf" for _, column in keys.items())
+    styles = [series_style(index, len(keys), is_ordered) for index in range(len(keys))]
+    if isinstance(colours := figure.colours, list):
+        return [style | {"color": colours[index % len(colours)]} for index, style in enumerate(styles)]
+    spellings = zip(row_names(keys, figure.labels), row_names(keys, {}), keys.astype(object).to_numpy(), strict=True)
+    for style, (shown, plain, values) in zip(styles, spellings, strict=True):
+        names = [shown, plain, *(value_name(value, labels) for value in values for labels in ({}, figure.labels))]
+        style["color"] = next((colours[name] for name in names if colours and name in colours), style["color"])
+    return styles
 
 
-def label(text: str) -> str:
-    """Shortened in the middle, since labels and digests tend to differ at their ends."""
+def legend_of(keys: pd.DataFrame, styles: list[dict[str, Any]], figure: Figure) -> list[tuple[str, Artist]]:
+    names = row_names(keys, figure.labels, shortened)
+    return [(literal(name), Line2D([], [], **style)) for name, style in zip(names, styles, strict=True) if name]
+
+
+def shortened(text: str) -> str:
+    """In the middle, since labels tend to differ at their ends."""
     half = _LONGEST_LABEL // 2
     text = " ".join(text.split())
-    return literal(text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}")
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
 
 
 def literal(text: str) -> str:
-    """Between two dollar signs matplotlib would typeset mathematics."""
+    """Between two dollar signs matplotlib would typeset mathematics; and with `text.usetex`, LaTeX reads all text."""
+    if rcParams["text.usetex"]:
+        return "\n".join(map(latex_text, text.split("\n")))
     return text.replace("$", r"\$")
 
 

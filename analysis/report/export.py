@@ -2,26 +2,16 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gcs_analysis.report.latex import latex_number, latex_text
+from gcs_analysis.stats.study import DECIMALS
 from gcs_ray.core.errors import require_choice
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # At the start of a row these would be read as arguments of the line break before it.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
 # An underscore between letters is plain text in Markdown, and column names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]|&$~]|<(?! )|(?<![^\W_])_|_(?![^\W_])")
 
@@ -33,36 +23,57 @@ def render(table: pd.DataFrame, form: str = "markdown") -> str:
     return writers[form](table)
 
 
+@dataclass(frozen=True)
+class Entry:
+    """One place of a table, as text: a value, the ends of any interval, and whether it is marked as the best."""
+
+    value: str
+    interval: str = ""
+    is_best: bool = False
+
+    def joined(self, mark: str = "{}") -> str:
+        return " ".join(filter(None, [mark.format(self.value) if self.is_best else self.value, self.interval]))
+
+
 def for_reading(
     table: pd.DataFrame, text: Callable[[str], str] = str, number: Callable[[str], str] = str
-) -> tuple[list[str], list[list[str]], list[bool]]:
-    """The header, the rows, and which columns hold numbers. Counts of mishaps appear if there were any."""
+) -> tuple[list[str], list[list[Entry]], list[bool]]:
+    """The header, the rows, and which columns hold numbers. Counts of mishaps appear if there were any.
 
-    def entry(value: Any, digits: int = 3) -> str:
+    Of the table's `attrs`, "hidden" names columns to leave out, "headings" has other names for columns, and "decimals"
+    has the number for each row's estimates.
+    """
+
+    def spelt(value: Any, form: str | None = None) -> str:
         if pd.isna(value):
             return "-"
         if not isinstance(value, int | float | np.number):
             return text(" ".join(str(value).split()))
         if isinstance(value, int | np.integer):
             return number(str(value))
-        return number(f"{value:.0f}" if 100 <= abs(float(value)) < 1e5 else f"{value:.{digits}g}")
+        return number(format(value, form or (".0f" if 100 <= abs(float(value)) < 1e5 else ".3g")))
 
-    ends = {f"{name}_{end}" for name in table for end in ("low", "high")}
+    def entries(name: str) -> list[Entry]:
+        if f"{name}_low" not in table or f"{name}_high" not in table:
+            return [Entry(spelt(value, ".4g" if name == "coherence" else None)) for value in table[name]]
+        decimals = table.attrs.get("decimals", [DECIMALS.get(name)] * len(table))
+        forms = [None if count is None else f".{count}f" for count in decimals]
+        best = table.get(f"{name}_best", [False] * len(table))
+        return [
+            Entry(spelt(middle, form), "" if pd.isna(low) else f"({spelt(low, form)}, {spelt(high, form)})", is_best)
+            for middle, low, high, is_best, form in zip(
+                table[name], table[f"{name}_low"], table[f"{name}_high"], best, forms, strict=False
+            )
+        ]
+
+    ends = {f"{name}_{end}" for name in table for end in ("low", "high", "best")}
     idle = {
         name for name in ("pending", "errors", "nans", "zeros", "unknown") if name in table and not table[name].any()
     }
-    names = [name for name in table if name not in ends | idle]
-    columns = []
-    for name in names:
-        column = [entry(value, 4 if name == "coherence" else 3) for value in table[name]]
-        if f"{name}_low" in table and f"{name}_high" in table:
-            column = [
-                middle if pd.isna(low) else f"{middle} ({entry(low)}, {entry(high)})"
-                for middle, low, high in zip(column, table[f"{name}_low"], table[f"{name}_high"], strict=True)
-            ]
-        columns.append(column)
-    rows = [list(row) for row in zip(*columns, strict=True)]
-    return [text(name) for name in names], rows, [table[name].dtype.kind in "iuf" for name in names]
+    names = [name for name in table if name not in {*ends, *idle, *table.attrs.get("hidden", ())}]
+    rows = [list(row) for row in zip(*map(entries, names), strict=True)]
+    header = [text(" ".join(table.attrs.get("headings", {}).get(name, name).split())) for name in names]
+    return header, rows, [table[name].dtype.kind in "iuf" for name in names]
 
 
 def _csv(table: pd.DataFrame) -> str:
@@ -79,7 +90,8 @@ def _markdown(table: pd.DataFrame) -> str:
     def escaped(text: str) -> str:
         return _MARKDOWN.sub(lambda match: "&lt;" if match[0] == "<" else "\\" + match[0], text)
 
-    header, rows, numeric = for_reading(table, escaped)
+    header, entries, numeric = for_reading(table, escaped)
+    rows = [[entry.joined("**{}**") for entry in row] for row in entries]
     widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
     rule = ["-" * (width - 1) + (":" if right else "-") for width, right in zip(widths, numeric, strict=True)]
     lines = [
@@ -91,15 +103,33 @@ def _markdown(table: pd.DataFrame) -> str:
 
 
 def _latex(table: pd.DataFrame) -> str:
-    def number(text: str) -> str:
-        text = re.sub(r"e([+-]\d+)", lambda match: rf"\times10^{{{int(match[1])}}}", text)
-        return "$" + text.replace("inf", r"\infty") + "$"
+    """A table with "sections" has a rule before each of those rows, and its intervals under their values.
 
-    header, rows, numeric = for_reading(table, lambda text: text.translate(str.maketrans(_LATEX)), number)
-    head, *body = (" & ".join(row) + r" \\" for row in (header, *rows))
+    The rows of a section agree in their first "shared_columns".
+    """
+    header, rows, numeric = for_reading(table, latex_text, latex_number)
+    sections, bold = table.attrs.get("sections"), r"{{\boldmath {}}}"
+    body = []
+    for place, row in enumerate(rows):
+        if sections is None:
+            body.append(_latex_row([entry.joined(bold) for entry in row]))
+            continue
+        body += [r"\midrule"] * (place in sections and place > 0)
+        values = [Entry(entry.value, is_best=entry.is_best).joined(bold) for entry in row]
+        # What the rows of a section have in common is said once.
+        shared = 0 if place in sections else table.attrs["shared_columns"]
+        body.append(_latex_row([""] * shared + values[shared:]))
+        if any(entry.interval for entry in row):
+            body[-1] += "[-0.5ex]"
+            body.append(_latex_row([entry.interval and rf"{{\scriptsize {entry.interval}}}" for entry in row]))
+    of_numbers = "r" if sections is None else "c"
     lines = [
         *(f"% {' '.join(note.split())}" for note in table.attrs.get("notes", [])),
-        r"\begin{tabular}{" + "".join("r" if right else "l" for right in numeric) + "}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
+        r"\begin{tabular}{" + "".join(of_numbers if right else "l" for right in numeric) + "}",
+        *(r"\toprule", _latex_row(header), r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _latex_row(entries: list[str]) -> str:
+    return " & ".join(entries) + r" \\"

@@ -1,30 +1,31 @@
 """One HTML file, with nothing to fetch, that says how a sweep went."""
 
 import base64
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
+import tomli_w
 
-from gcs_analysis.data.axes import cell_of_each_row, cells_of, free_axes, group, scores_of, with_context
+from gcs_analysis.data.axes import scores_of
 from gcs_analysis.data.cells import spec_of
 from gcs_analysis.data.loading import Location, load_shown, open_sweeps
-from gcs_analysis.data.sweeps import adaptive_rule, spec_figures, spec_success
+from gcs_analysis.data.sweeps import adaptive_rule, spec_figures, spec_style, spec_success
 from gcs_analysis.data.trials import Trials
-from gcs_analysis.plots.publish import default_figures, draw_each, has_pictures
-from gcs_analysis.report.export import for_reading, render
-from gcs_analysis.stats.diagnosis import VERDICTS, diagnose
-from gcs_analysis.stats.paired import compare
+from gcs_analysis.data.wording import listed, score_name
+from gcs_analysis.plots.drawing import Drawing
+from gcs_analysis.plots.publish import default_figures, draw_each, has_pictures, tuning_figures
+from gcs_analysis.report.export import Entry, for_reading, render
+from gcs_analysis.report.sections import tables_of
+from gcs_analysis.stats.diagnosis import VERDICTS
 from gcs_analysis.stats.scoring import Criterion, caveats, outcomes
-from gcs_analysis.stats.summary import summarise, transitions
+from gcs_analysis.stats.study import Study, study_of
 from gcs_ray.core.figure import Figure
-from gcs_ray.core.output import REPORT, Output
-from gcs_ray.core.schema import LABELS
+from gcs_ray.core.output import MANIFEST, REPORT, Output
+from gcs_ray.core.schema import HISTORY
 
 # A browser is slow with more rows than this; the link under each table has them all.
 _ROWS_SHOWN = 500
@@ -34,11 +35,12 @@ _ROWS_SHOWN = 500
 class _Table:
     name: str
     header: list[str]
-    rows: list[list[str]]
+    rows: list[list[Entry]]
     numeric: list[bool]
     total: int
     notes: list[str]
     csv: str
+    latex: str
 
 
 def write_report(
@@ -53,16 +55,23 @@ def write_report(
     """
     outputs, options = open_sweeps(*outs), options or {}
     success = spec_success(outputs, options)
-    frame = load_shown(outs, everything, images=True)
-    criterion = Criterion.of(scores_of(frame), **success)
-    state, warnings, drawings = outcomes(frame, criterion), [], []
+    has_histories = any(HISTORY in output.read_record(MANIFEST).get("metrics", {}) for output in outputs)
+    frame = load_shown(outs, everything, images=True, history=has_histories)
+    criterion, style = Criterion.of(scores_of(frame), **success), spec_style(outputs)
+    state, study, warnings, figures, tuning, tables = outcomes(frame, criterion), Study((), True), [], [], [], {}
     if not frame.empty:
         trials = Trials.of(frame)
-        warnings, figures = caveats(trials), spec_figures(outputs) or default_figures(trials, success)
-        if has_pictures(trials) and not any(figure.kind == "images" for figure in figures):
-            figures.append(Figure(name="images", kind="images"))
-        drawings = list(draw_each(trials, figures, options))
-    tables = {name: _table(name, table, warnings) for name, table in _tables(frame, outputs, success).items()}
+        study, warnings, asked = study_of(trials, criterion), caveats(trials), spec_figures(outputs)
+        extra = [] if asked else default_figures(trials, success)
+        if has_pictures(trials) and not any(figure.kind == "images" for figure in asked + extra):
+            extra.append(Figure(name="images", kind="images"))
+        drawings = [*draw_each(trials, asked, options, style), *draw_each(trials, extra, options, style, in_pages=True)]
+        figures = [_figure(*one) for one in drawings]
+        made = tables_of(frame, outputs, success, study, style.labels)
+        tables = {name: _table(name, table, warnings) for name, table in made.items()}
+    if any(spec_of(output).get("tune") for output in outputs) and len(tried := load_shown(outs, False, tuning=True)):
+        trials = Trials.of(tried)
+        tuning = [_figure(*one) for one in draw_each(trials, tuning_figures(trials, outputs), {}, style, in_pages=True)]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files("gcs_analysis.report").joinpath("page.html.j2").read_text("utf-8"))
     page = template.render(
@@ -74,15 +83,10 @@ def write_report(
         rule=str(criterion),
         adaptive=adaptive_rule(outputs),
         warnings=warnings,
-        figures=[
-            {
-                "name": figure.name,
-                "title": figure.title or figure.name,
-                "png": _uri("image/png", drawing.encode()),
-                "csv": _csv_uri(drawing.numbers),
-            }
-            for figure, drawing in drawings
-        ],
+        counts_success=study.counts_success,
+        quality=listed([score_name(name, style.labels) for name in study.quality]),
+        figures=figures,
+        tuning=tuning,
         tables=tables,
         verdicts=VERDICTS,
         sweeps=[_provenance(output) for output in outputs],
@@ -92,65 +96,29 @@ def write_report(
     return target.where(REPORT)
 
 
-def _tables(frame: pd.DataFrame, outputs: list[Output], success: dict[str, Any]) -> dict[str, pd.DataFrame]:
-    if frame.empty:
-        return {}
-    axes = free_axes(cells_of(frame))
-    by_curve = ["m"] if "m" in axes else []
-    tables = {
-        "summary": summarise(frame, **success),
-        "outcomes": diagnose(frame, pool=by_curve, **success),
-        "outcomes-by-cell": diagnose(frame, **success),
-        "timing": _timing(frame, [axis for axis in axes if axis not in LABELS]),
-    }
-    if by_curve:
-        rule = adaptive_rule(outputs)
-        rates = sorted({0.5, 0.9, rule.level if rule else 0.5})
-        tables["transitions"] = transitions(frame, rates=rates, **success)
-    judged = frame[outcomes(frame, Criterion.of(scores_of(frame), **success)).judged]
-    solvers = list(judged["solver"].unique())
-    if len(solvers) == 2 and _share_instances(judged):
-        tables["comparison"] = compare(frame, "solver", *solvers, **success)
-    if len(errors := frame[frame["status"] == "error"]):
-        counted = errors.groupby("error", observed=True, dropna=False)["trial_id"].agg(["size", "first"])
-        tables["errors"] = (
-            counted.sort_values("size", ascending=False).set_axis(["trials", "example"], axis=1).reset_index()
-        )
-    return tables
-
-
-def _share_instances(frame: pd.DataFrame) -> bool:
-    others = [axis for axis in free_axes(cells_of(frame)) if not axis.startswith("solver")]
-    instance = list(dict.fromkeys([*others, "m", "trial"]))
-    return bool(frame[[*instance, "solver"]].drop_duplicates().duplicated(instance).any())
-
-
-def _timing(frame: pd.DataFrame, pool: list[str]) -> pd.DataFrame:
-    groups = group(cells_of(frame), ["solver"], pool)
-    of_row = groups.of_cell[cell_of_each_row(frame)]
-    grouped = frame[["seconds", "iterations", "starts"]].groupby(of_row)
-    table = with_context(groups, []).assign(
-        trials=np.bincount(of_row, frame["status"] != "pending").astype(int),
-        total_seconds=grouped["seconds"].sum().to_numpy(),
-        median_seconds=grouped["seconds"].median().to_numpy(),
-        slowest_seconds=grouped["seconds"].max().to_numpy(),
-        median_iterations=grouped["iterations"].median().to_numpy(),
-        mean_starts=np.asarray(grouped["starts"].mean()),
-    )
-    table.attrs["notes"] = [f"Pooled over {', '.join(pool)}."] if pool else []
-    return table
+def _figure(name: str, drawing: Drawing) -> dict[str, str]:
+    png = _uri("image/png", drawing.encode())
+    return {"name": name, "caption": drawing.caption, "png": png, "csv": _csv_uri(drawing.numbers)}
 
 
 def _table(name: str, table: pd.DataFrame, said: list[str]) -> _Table:
     meanings = tuple(f"{verdict}:" for verdict in VERDICTS)
     notes = [note for note in table.attrs.get("notes", []) if note not in said and not note.startswith(meanings)]
-    return _Table(name, *for_reading(table.head(_ROWS_SHOWN)), len(table), notes, _csv_uri(table))
+    latex = _uri("text/plain;charset=utf-8", render(table, "latex").encode()) if len(table) <= _ROWS_SHOWN else ""
+    return _Table(name, *for_reading(table.head(_ROWS_SHOWN)), len(table), notes, _csv_uri(table), latex)
+
+
+def _without_nulls(value: Any) -> Any:
+    """TOML has no null, which a spec from Python may hold."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(inner) for name, inner in value.items()}
+    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else "None" if value is None else value
 
 
 def _provenance(output: Output) -> dict[str, Any]:
     return {
         "place": output.where(),
-        "spec": json.dumps(spec_of(output), indent=2, ensure_ascii=False),
+        "spec": tomli_w.dumps(_without_nulls(spec_of(output))),
         "runs": sorted(output.runs(), key=lambda run: str(run.get("started"))),
     }
 

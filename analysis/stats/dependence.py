@@ -13,8 +13,9 @@ def draw_sets(cells: pd.DataFrame) -> np.ndarray:
     """For each cell, a number that it shares with the cells whose trials have the same draws, or the same images."""
     absent = pd.Series(np.nan, cells.index)
     index, revision = cells.get("signal_index", absent), cells.get("draws_revision", absent).fillna(1)
+    has_items = cells.get("signal_data", absent).notna() | (cells.get("signal_kind", absent) == "phantom")
     # Since revision 2, an index has draws of its own, and without one the same image recurs at every m.
-    shares_images = cells.get("signal_data", absent).notna() & index.isna() & (revision > 1)
+    shares_images = has_items & index.isna() & (revision > 1)
     keys = {
         "seed": cells.get("seed", absent),
         "revision": revision,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import cell_of_each_row, group, with_context
+from gcs_analysis.data.axes import cell_of_each_row, group, is_baseline, with_context
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats.scoring import Criterion, caveats, outcomes
 from gcs_ray.core.scores import RELATIVE_ERRORS, SUCCESS_THRESHOLD
@@ -38,7 +38,7 @@ def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
     # For a real image the standard is the nearest signal in the range, whose residual may be far above its error.
     standard = frame["representation_residual"].fillna(unavoidable)
     # A solver that also weighs a penalty, or has no latent, does not aim at the best fit.
-    has_other_aim = (frame.get("solver_penalty", 0) > 0) | (frame.get("solver_kind") == "lasso")
+    has_other_aim = (frame.get("solver_penalty", 0) > 0) | (frame.get("solver_kind") == "lasso") | is_baseline(frame)
     # Without a projection, nothing says what fit a real image allows.
     has_no_standard = (frame.get("signal_kind") == "dataset") & frame["representation_residual"].isna()
     fits = frame["residual"] <= np.maximum(_RESIDUAL_SLACK * standard, _FITS)

@@ -11,6 +11,7 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats import intervals
 from gcs_analysis.stats.dependence import Clusters, draw_sets
 from gcs_analysis.stats.scoring import Criterion, outcomes, require_judged, values_of
+from gcs_analysis.stats.study import has_real_signals
 from gcs_ray.core.errors import require_choice
 from gcs_ray.core.scores import SCORES
 
@@ -18,6 +19,7 @@ NO_INTERVAL = (
     "A mean or SD has no interval where all of a cell's trials ended alike, but one that ended otherwise would move it "
     "far. Quote the success rate there."
 )
+_NEARLY_EXACT = 1e-3
 
 
 class _Sums(defaultdict[str, np.ndarray]):
@@ -78,11 +80,14 @@ def success_columns(trials: Trials, groups: Groups, criterion: Criterion, confid
     return table
 
 
-def _is_recovered(rows: pd.DataFrame, criterion: Criterion) -> np.ndarray:
-    """Which of the two modes each row is in. Under noise, an error of about its size is as good as a success."""
-    state = outcomes(rows, criterion)
-    recovered: np.ndarray = state.success | state.finished & (rows["rre"] < 10 * rows["true_residual"]).to_numpy()
-    return recovered
+def _is_recovered(rows: pd.DataFrame, criterion: Criterion, is_real: np.ndarray) -> np.ndarray:
+    """Which of the two modes each row is in. Under noise, an error of about its size is as good as a success.
+
+    The errors of real signals, for each cell that `is_real`, have one mode unless a recovery is nearly exact.
+    """
+    state, rre = outcomes(rows, criterion), rows["rre"].to_numpy()
+    recovered = state.success | state.finished & (rre < 10 * rows["true_residual"].to_numpy())
+    return np.where(is_real[rows["cell"]], state.success & (rre < _NEARLY_EXACT), recovered)
 
 
 def _sum_nearby(values: np.ndarray, m: np.ndarray) -> np.ndarray:
@@ -99,9 +104,9 @@ def may_hide_a_mode(trials: Trials, groups: Groups, criterion: Criterion, confid
     Without noise that is always feared once some recoveries are exact. Under noise, errors often have one mode, so it
     is feared only as far as groups of a similar m show both.
     """
-    sums = _Sums(len(groups.keys))
+    sums, is_real = _Sums(len(groups.keys)), has_real_signals(groups.cells)
     for rows in trials.pieces(criterion.on, "true_residual"):
-        state, won = outcomes(rows, criterion), _is_recovered(rows, criterion)
+        state, won = outcomes(rows, criterion), _is_recovered(rows, criterion, is_real)
         logs = np.where(state.finished, np.log(values_of(rows, "rre", SCORES["rre"])), 0)
         group, is_noisy = groups.of_cell[rows["cell"]], (rows["true_residual"] > 0).to_numpy()
         sums.add(group, count=state.finished, wins=won, noisy=is_noisy)
@@ -117,7 +122,9 @@ def may_hide_a_mode(trials: Trials, groups: Groups, criterion: Criterion, confid
         moves = [_sum_nearby((count - wins) * gap**power, m) / _sum_nearby(count * is_exact, m) for power in (1, 2)]
         moves_much = np.array([moves[0] / standard_error, moves[1] / (standard_error**2 * np.sqrt(2 * count))]) > 0.5
     with_noise = np.where(wins > 0, is_exact & moves_much, moves[0] > 0)
-    return np.where(sums["noisy"] > 0, with_noise, np.where(wins > 0, is_exact, is_exact.any()))
+    # That a real image is exact where nothing is compressed says nothing of the other cells.
+    is_telling = np.bincount(groups.of_cell, ~is_real | (groups.cells["m"] < groups.cells["n"]).to_numpy()) > 0
+    return np.where(sums["noisy"] > 0, with_noise, np.where(wins > 0, is_exact, (is_exact & is_telling).any()))
 
 
 def score_columns(
@@ -125,11 +132,12 @@ def score_columns(
 ) -> pd.DataFrame:
     """Successes and failures are two modes of any score, often many decades apart, and are summed apart."""
     require_choice("score", name, trials.scores)
+    is_real = has_real_signals(groups.cells)
 
     def values() -> Iterator[tuple[pd.DataFrame, np.ndarray, np.ndarray, np.ndarray]]:
         for rows in trials.pieces(name, criterion.on, "true_residual"):
             scores = values_of(rows, name, trials.scores[name])
-            won = _is_recovered(rows, criterion)
+            won = _is_recovered(rows, criterion, is_real)
             yield rows, groups.of_cell[rows["cell"]], scores if arithmetic else np.log(scores), won
 
     sums = _Sums(len(groups.keys))
@@ -167,4 +175,16 @@ def score_columns(
         columns = columns if arithmetic else {f"g{label}": np.exp(column) for label, column in columns.items()}
     table = pd.DataFrame({"zeros": sums["zeros"].astype(int), **columns})
     table.attrs["notes"] = [NO_INTERVAL] * bool(withheld.any())
+    return table
+
+
+def mean_columns(trials: Trials, groups: Groups, name: str, criterion: Criterion, confidence: float) -> pd.DataFrame:
+    """The mean that suits a score's scale, and its interval, under the endings "", "_low" and "_high"."""
+    is_linear = trials.scores[name].scale == "linear"
+    columns, mean = (
+        score_columns(trials, groups, name, is_linear, criterion, confidence),
+        "mean" if is_linear else "gmean",
+    )
+    table = pd.DataFrame({end: columns[f"{mean}{end}"] for end in ("", "_low", "_high")})
+    table.attrs["notes"] = columns.attrs["notes"]
     return table

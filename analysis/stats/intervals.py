@@ -6,7 +6,7 @@ Counts need not be whole numbers, since pooled trials that share their draws cou
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, ndtri, stdtrit
+from scipy.special import bdtr, betaincinv, ndtri, stdtr, stdtrit
 
 Interval = tuple[np.ndarray, np.ndarray]
 
@@ -55,6 +55,14 @@ def student(count: np.ndarray, mean: np.ndarray, sd: np.ndarray, confidence: flo
     """Student's interval for a mean."""
     half = stdtrit(np.maximum(count - 1, 1), 0.5 + confidence / 2) * sd / np.sqrt(np.maximum(count, 1))
     return mean - half, mean + half
+
+
+def student_p_value(count: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """The two-sided p-value for a mean of zero. Values that are all zero have 1."""
+    with np.errstate(all="ignore"):
+        t = np.where((mean == 0) & (sd == 0), 0, abs(mean) / sd * np.sqrt(count))
+    p_value: np.ndarray = 2 * stdtr(np.maximum(count - 1, 1), -t)
+    return p_value
 
 
 def _failure_shares(sample: Sample, confidence: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

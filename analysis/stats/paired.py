@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from gcs_analysis.data.axes import (
+    ACCELERATION,
+    amount_axis,
     as_text,
     cell_of_each_row,
     cells_of,
@@ -22,17 +24,20 @@ from gcs_analysis.data.axes import (
     scores_of,
     select,
 )
+from gcs_analysis.data.baselines import copies_of_baselines
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats import intervals
 from gcs_analysis.stats.dependence import Clusters, draw_sets
 from gcs_analysis.stats.estimates import may_hide_a_mode
 from gcs_analysis.stats.scoring import Criterion, caveats, outcomes, require_fraction, require_judged, values_of
+from gcs_analysis.stats.study import study_of
 from gcs_ray.core.errors import InputError, require_choice
 
 _NO_INTERVAL = (
     "Where trials can be recovered exactly, the comparison of {score} has no interval: "
-    "it is decided by the few pairs in which only one side succeeds."
+    "it is decided by the few pairs in which only one side succeeds. Its p-value is the sign test's there."
 )
+_OF_SUCCESS = ("success_a", "success_b", "only_a", "only_b", "difference", "p_value")
 
 
 def compare(
@@ -51,12 +56,18 @@ def compare(
 
     `difference` is a's success rate less b's, with McNemar's exact `p_value`. `ratio` is the geometric
     mean of a's `score` over b's, in the pairs where both have one; a score on a linear scale gets their
-    `mean_difference` instead. `score` defaults to `on`.
+    `mean_difference` instead. Either has a paired test's `score_p_value`. `score` defaults to `on`, or to psnr where
+    exact recovery is not to be had. A baseline is paired with every network.
+
+    Raises:
+        InputError: If the two sides have no trials in common.
     """
     require_fraction("confidence", confidence)
-    cells, scores, score = cells_of(frame), scores_of(frame), score or on
-    require_choice("score", score, scores)
+    cells, scores = cells_of(frame), scores_of(frame)
     criterion = Criterion.of(scores, threshold, on)
+    study = study_of(Trials.of(frame), criterion)
+    also_rre, score = not (score or study.counts_success), score or (on if study.counts_success else study.quality[0])
+    require_choice("score", score, scores)
     require_axes(cells, "column", [column])
     require_axes(cells, "pool", pool)
     if part_of(column) in (None, "draws"):
@@ -64,38 +75,81 @@ def compare(
     first, second = (select(frame, {column: [value]}) for value in (a, b))
     if first["cell_id"].isin(second["cell_id"].unique()).any():
         raise InputError(f"{column} = {as_text(a)} and {as_text(b)} are the same trials")
+    counted = pd.concat([first, second])
+    if part_of(column) != "network":
+        first, second = _beside_each_network(first, second), _beside_each_network(second, first)
     both = pd.concat([first, second])
+    counted.attrs = both.attrs = frame.attrs
 
-    # An option of the compared part is matched if it varies on both sides. If it varies on one, each
-    # of its values meets the whole of the other side.
-    own = [[x for x in free_axes(cells_of(side), [column]) if _is_own(x, column)] for side in (first, second)]
-    matched = [x for x in free_axes(cells_of(both), [column]) if not _is_own(x, column) and x != "m"]
-    matched += [*(x for x in own[0] if x in own[1]), "m"]
-    extras = [[x for x in axes if x not in matched] for axes in own]
+    # An option of the compared part is matched if it varies on both sides. If it varies on one, each of its values
+    # meets the whole of the other side. So do the networks of two solvers that have none in common, and the reverse.
+    partner = {"solver": "network", "network": "solver"}.get(str(part_of(column)))
+    is_apart = partner is not None and not first[partner].isin(second[partner].unique()).any()
+
+    def is_crossed(axis: str) -> bool:
+        return is_apart and part_of(axis) == partner
+
+    axes = [free_axes(cells_of(side), [column]) for side in (first, second, both)]
+    own = [[x for x in side if _is_own(x, column) or is_crossed(x)] for side in axes[:2]]
+    matched = [x for x in axes[2] if not (_is_own(x, column) or is_crossed(x)) and x != "m"]
+    # Two patterns of one acceleration may differ a little in m.
+    amount = amount_axis(cells_of(both)) if part_of(column) == "measurement" and column != ACCELERATION else "m"
+    matched += [x for x in own[0] if x in own[1] and not is_crossed(x) and x != amount]
+    matched += [amount] * (amount not in matched)
+    extras = [[x for x in side if x not in matched] for side in own]
     # A pooled column may stand for an axis, as coherence does for a blend's position. That axis is pooled too.
-    pooled = {*pool, *free_axes(cells_of(both), [column])} - {*free_axes(cells_of(both), [column, *pool])}
+    pooled = {*pool, *axes[2]} - {*free_axes(cells_of(both), [column, *pool])}
+    pooled |= {"m"} if ACCELERATION in pooled else set()
     if repeated := [x for x in extras[0] + extras[1] if x in pooled]:
         raise InputError(f"pooling {repeated[0]} would count the other side's trials more than once")
-    both.attrs = frame.attrs
-    first_side = _side(first, matched + extras[0], criterion, score, confidence)
-    second_side = _side(second, matched + extras[1], criterion, score, confidence)
-    pairs = first_side.merge(second_side, on=[*matched, "trial"], suffixes=("_a", "_b"))
-    if pairs.empty:
-        raise InputError(f"{column} = {as_text(a)} and {as_text(b)} have no seed, m and trial in common")
+    keyed = [
+        [*(f"{x}_{end}" if x in extras[0] and x in extras[1] else x for x in side)]
+        for side, end in zip(extras, "ab", strict=True)
+    ]
 
-    keys, place = levels(pairs, [x for x in [*extras[0], *extras[1], *matched] if x not in pooled])
+    def paired(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        sides = (
+            _side(side, matched + more, criterion, name, confidence)
+            for side, more in zip((first, second), extras, strict=True)
+        )
+        pairs = pd.merge(*sides, on=[*matched, "trial"], suffixes=("_a", "_b"))
+        if pairs.empty:
+            raise InputError(f"{column} = {as_text(a)} and {as_text(b)} have no seed, m and trial in common")
+        keys, place = levels(pairs, [x for x in [*keyed[0], *keyed[1], *matched] if x not in pooled])
+        statistics = _statistics(pairs, place, len(keys), scores[name].scale == "linear", confidence)
+        return pairs, pd.concat([keys, statistics], axis=1)
+
+    pairs, table = paired(score)
+    hidden = [] if study.counts_success else list(_OF_SUCCESS)
+    if also_rre:
+        table, hidden = table.join(paired(on)[1].filter(regex="^ratio(_low|_high)?$")), [*hidden, "ratio"]
     is_linear = scores[score].scale == "linear"
-    statistics = _statistics(pairs, place, len(keys), is_linear, confidence)
-    table = pd.concat([keys, statistics], axis=1)
     meaning = f"mean_difference is a's {score} less b's" if is_linear else f"ratio is a's {score} over b's"
+    table.attrs["hidden"] = hidden
     table.attrs["notes"] = [
-        f"a is {column} = {as_text(a)}; b is {as_text(b)}. Success is {criterion}.",
-        f"difference is a's success rate less b's; {meaning}.",
+        f"a is {column} = {as_text(a)}; b is {as_text(b)}.",
+        *[f"Success is {criterion}; difference is a's success rate less b's."] * study.counts_success,
+        f"{meaning}, and score_p_value is from the paired t-test{' on logarithms' * (not is_linear)}.",
         f"Intervals are {100 * confidence:g}%.",
         *[_NO_INTERVAL.format(score=score)] * bool((pairs["has_modes_a"] | pairs["has_modes_b"]).any()),
-        *caveats(Trials.of(both), [on, score], pool),
+        *caveats(Trials.of(counted), [on, score], pool),
     ]
     return table
+
+
+def _beside_each_network(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """With its baselines' rows repeated for each network of either side."""
+    cells = cells_of(pd.concat([side, other]))
+    copies = copies_of_baselines(cells)
+    originals = cells["cell_id"].astype(str).to_numpy()[copies.pop("original")]
+    described = [name for name in copies if part_of(name) == "network"]
+    copies = copies[described].assign(cell_id=originals, copy=[f"{cell} {i}" for i, cell in enumerate(originals)])
+    rows = side.drop(columns=described).astype({"cell_id": str}).merge(copies, on="cell_id")
+    if rows.empty:
+        return side
+    joined = pd.concat([side[~side["cell_id"].isin(originals)], rows.assign(cell_id=rows["copy"])[side.columns]])
+    joined.attrs = side.attrs
+    return joined
 
 
 def _is_own(axis: str, column: str) -> bool:
@@ -132,7 +186,10 @@ def _statistics(pairs: pd.DataFrame, place: np.ndarray, size: int, is_linear: bo
     low, high = intervals.paired_difference(share * only_a, share * only_b, share * count, confidence)
     changes = (pairs["value_a"] - pairs["value_b"]).to_numpy()
     scored, mean, sd = intervals.moments(changes, place, size)
-    ends = intervals.student(_share_independent(pairs, place, changes, confidence) * scored, mean, sd, confidence)
+    independent = _share_independent(pairs, place, changes, confidence)
+    ends = intervals.student(independent * scored, mean, sd, confidence)
+    signs = (independent * np.bincount(place, side, size) for side in (changes > 0, changes < 0))
+    tests = intervals.mcnemar(*signs), intervals.student_p_value(independent * scored, mean, sd)
     has_modes = np.bincount(place, pairs["has_modes_a"] | pairs["has_modes_b"], size) > 0
     name, numbers = "mean_difference" if is_linear else "ratio", [mean, *np.where(has_modes, np.nan, ends)]
     with np.errstate(over="ignore"):
@@ -149,5 +206,6 @@ def _statistics(pairs: pd.DataFrame, place: np.ndarray, size: int, is_linear: bo
             "difference_high": high,
             "p_value": intervals.mcnemar(share * only_a, share * only_b),
             **dict(zip((name, f"{name}_low", f"{name}_high"), numbers, strict=True)),
+            "score_p_value": np.where(has_modes, *tests),
         }
     )

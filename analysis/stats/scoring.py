@@ -117,3 +117,8 @@ def require_fraction(argument: str, value: float) -> None:
 
 def _trials(count: int) -> str:
     return f"{count:,} trial{'s' * int(count != 1)}"
+
+
+def trial_counts(counts: Sequence[int]) -> str:
+    """As in "20 trials", or "18 to 20 trials" where the counts differ."""
+    return f"{min(counts):,} to " * (min(counts) < max(counts)) + _trials(max(counts))

@@ -10,8 +10,10 @@ import pandas as pd
 
 from gcs_analysis.data.axes import Groups, group, levels, with_context
 from gcs_analysis.data.trials import Trials
-from gcs_analysis.stats.estimates import score_columns, success_columns
+from gcs_analysis.data.wording import listed
+from gcs_analysis.stats.estimates import mean_columns, score_columns, success_columns
 from gcs_analysis.stats.scoring import Criterion, caveats, require_fraction
+from gcs_analysis.stats.study import study_of
 from gcs_analysis.stats.transition import crossing
 from gcs_ray.core.errors import InputError, require_choice
 
@@ -19,7 +21,7 @@ from gcs_ray.core.errors import InputError, require_choice
 def summarise(
     frame: pd.DataFrame,
     *,
-    score: str = "rre",
+    score: str | None = None,
     threshold: float | None = None,
     on: str = "rre",
     pool: Sequence[str] = (),
@@ -29,18 +31,27 @@ def summarise(
 
     A score on a linear scale, such as psnr, gets an arithmetic mean and SD. A trial succeeds when its score `on` is
     better than `threshold`, by default rre < 1e-5. Axes named in `pool` are averaged over.
+
+    `score` is rre by default. Where exact recovery is not to be had, the means of psnr and ssim then come first, and
+    only CSV shows the other columns.
     """
     require_fraction("confidence", confidence)
     trials = Trials.of(frame)
-    require_choice("score", score, trials.scores)
+    require_choice("score", score or "rre", trials.scores)
     groups, criterion = group(trials.cells, pool=pool), Criterion.of(trials.scores, threshold, on)
+    study = study_of(trials, criterion)
+    leading, score = study.quality * (score is None), score or "rre"
     successes = success_columns(trials, groups, criterion, confidence)
     means = score_columns(trials, groups, score, trials.scores[score].scale == "linear", criterion, confidence)
-    table = pd.concat([with_context(groups), successes, means], axis=1)
+    quality = [mean_columns(trials, groups, name, criterion, confidence).add_prefix(name) for name in leading]
+    table = pd.concat([with_context(groups), *quality, successes, means], axis=1)
+    table.attrs["hidden"] = ["successes", "success"] * (not study.counts_success) + ["gmean", "gsd"] * bool(leading)
     table.attrs["notes"] = [
-        f"Success is {criterion}; means and SDs are of {score}. Intervals are {100 * confidence:g}%.",
+        f"Means are of {listed(leading)}." if leading else f"Means and SDs are of {score}.",
+        *[f"Success is {criterion}."] * study.counts_success,
+        f"Intervals are {100 * confidence:g}%.",
         *means.attrs["notes"],
-        *caveats(trials, [score, on], pool),
+        *caveats(trials, [*leading, score, on], pool),
     ]
     return table
 

@@ -8,8 +8,9 @@ import pandas as pd
 
 from gcs_analysis.data.axes import select
 from gcs_analysis.data.loading import Location, load_shown, open_sweeps
-from gcs_analysis.data.sweeps import spec_success
+from gcs_analysis.data.sweeps import spec_style, spec_success
 from gcs_analysis.stats.diagnosis import diagnose
+from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
 from gcs_analysis.stats.summary import summarise, transitions
 from gcs_ray.core.errors import InputError
@@ -17,6 +18,7 @@ from gcs_ray.core.errors import InputError
 _TABLES: dict[str, Callable[..., pd.DataFrame]] = {
     "summary": summarise,
     "transitions": transitions,
+    "methods": methods_table,
     "compare": compare,
     "failures": diagnose,
 }
@@ -25,10 +27,17 @@ _TABLES: dict[str, Callable[..., pd.DataFrame]] = {
 def table_of(
     outs: Sequence[Location], kind: str, arguments: Sequence[str], options: Mapping[str, Any], everything: bool = False
 ) -> pd.DataFrame:
-    """`arguments` and `options` are those of the table's function; `options` may also hold `where`."""
-    accepted = inspect.signature(_TABLES[kind]).parameters
-    if unused := [name for name in options if name not in (*accepted, "where")]:
+    """`arguments` and `options` are those of the table's function; `options` may also hold `where` and `tuning`."""
+    accepted, options, outputs = inspect.signature(_TABLES[kind]).parameters, dict(options), open_sweeps(outs)
+    if "score" in accepted and "scores" in options:
+        options["score"], *others = options.pop("scores")
+        if others:
+            raise InputError("only the table of --methods takes more than one --score")
+    if unused := [name for name in options if name not in (*accepted, "where", "tuning")]:
         raise InputError(f"the {kind} table has no use for {', '.join(unused)}")
-    settings = {**options, **spec_success(open_sweeps(outs), options)}
-    frame = select(load_shown(outs, everything), options.get("where", {}))
+    settings = {"labels": spec_style(outputs).labels, **options, **spec_success(outputs, options)}
+    frame = load_shown(outs, everything, tuning=options.get("tuning", False))
+    if frame.empty and options.get("tuning"):
+        raise InputError("no options were tuned in this sweep")
+    frame = select(frame, options.get("where", {}), baselines=True)
     return _TABLES[kind](frame, *arguments, **{name: settings[name] for name in settings if name in accepted})

@@ -23,6 +23,9 @@ on_option = click.option("--on", metavar="COLUMN", help="The score that decides 
 all_option = click.option(
     "--all", "everything", is_flag=True, help="Also the rows that the latest spec does not ask for."
 )
+tuning_option = click.option(
+    "--tuning", is_flag=True, default=None, help="The trials on which options were tuned, in place of the others."
+)
 where_option = click.option(
     "--where",
     metavar="COLUMN=VALUE",
@@ -40,8 +43,10 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 @click.command()
 @outs_argument
-@click.option("--kind", type=click.Choice(["curves", "phase", "images"]), help="[default: curves]")
-@click.option("--x", metavar="COLUMN", help="The horizontal axis.  [default: m]")
+@click.option("--kind", type=click.Choice(["curves", "convergence", "phase", "images"]), help="[default: curves]")
+@click.option(
+    "--x", metavar="COLUMN", help="The horizontal axis; for convergence, iterations or seconds.  [default: m]"
+)
 @click.option("--y", metavar="COLUMN", help="For curves a score, or success; otherwise the vertical axis.")
 @click.option("--hue", metavar="COLUMN", help="One curve for each value.")
 @click.option("--row", metavar="COLUMN", help="One row of panels for each value.")
@@ -62,7 +67,12 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     help="Repeatable.",
 )
 @into_option
+@click.option("--size", type=(float, float), metavar="WIDTH HEIGHT", help="Of each figure, in inches.")
+@click.option("--font", help="A font family, such as serif.")
+@click.option("--font-size", type=float, help="In points.")
+@click.option("--notes/--no-notes", default=None, help="Whether notes are printed under the figures.")
 @all_option
+@tuning_option
 def plot(outs: tuple[str, ...], formats: tuple[str, ...], into: str | None, everything: bool, **options: Any) -> None:
     """Draw figures into OUT/figures/, each with a CSV of its numbers.
 
@@ -71,5 +81,8 @@ def plot(outs: tuple[str, ...], formats: tuple[str, ...], into: str | None, ever
     """
     from gcs_analysis.plots.publish import draw_all
 
-    for place in draw_all(*outs, formats=formats, into=into, options=given(options), everything=everything):
+    tuning = bool(options.pop("tuning"))
+    for place in draw_all(
+        *outs, formats=formats, into=into, options=given(options), everything=everything, tuning=tuning
+    ):
         click.echo(place)

@@ -20,12 +20,13 @@ from gcs_ray.cli import plot
 def prune(out: str, where: dict[str, Any], yes: bool) -> None:
     """Delete the rows of OUT that its latest spec does not ask for."""
     import gcs_analysis
+    from gcs_analysis.data.loading import load_all_purposes
     from gcs_ray.core.output import Output
     from gcs_ray.sweep.store.prune import delete_trials
     from gcs_ray.sweep.store.record import exclusive_use
 
     with exclusive_use(Output(out)):
-        frame = gcs_analysis.load(out)
+        frame = load_all_purposes(out)
         chosen = gcs_analysis.select(frame, where) if where else frame[~frame["current"]]
         count = f"{len(chosen):,} of {len(frame):,} rows"
         if current := int(chosen["current"].sum()):

@@ -9,7 +9,15 @@ from gcs_ray.cli import plot
 
 @click.command()
 @plot.outs_argument
-@click.option("--score", metavar="COLUMN", help="The score to average in each cell, or to compare.  [default: rre]")
+@click.option(
+    "--score",
+    "scores",
+    metavar="COLUMN",
+    multiple=True,
+    help="The score to average or compare; repeatable for --methods.  [default: rre, or psnr and ssim if not exact]",
+)
+@click.option("--methods", is_flag=True, help="Show methods by acceleration or m, with the best marked.")
+@click.option("--by", metavar="COLUMN", help="The columns of --methods.  [default: the acceleration, or m]")
 @click.option("--transitions", is_flag=True, help="Show the m at which success reaches each --rate.")
 @click.option("--rate", "rates", type=float, multiple=True, help="For --transitions.  [default: 0.5 and 0.9]")
 @click.option("--along", metavar="COLUMN", help="For --transitions.  [default: m]")
@@ -20,17 +28,15 @@ from gcs_ray.cli import plot
 @plot.threshold_option
 @plot.on_option
 @plot.all_option
+@plot.tuning_option
 @click.option("--confidence", type=float, help="The level of the intervals.  [default: 0.95]")
 @click.option("--format", "form", type=click.Choice(["markdown", "csv", "latex"]), default="markdown")
-def table(
-    outs: tuple[str, ...], form: str, transitions: bool, failures: bool, everything: bool, **options: Any
-) -> None:
-    """Print statistics with intervals: by default each cell's success rate and geometric-mean error."""
-    options = plot.given(options)
-    sides = options.pop("compare", ())
-    chosen = [kind for kind, on in (("transitions", transitions), ("compare", sides), ("failures", failures)) if on]
+def table(outs: tuple[str, ...], form: str, everything: bool, **options: Any) -> None:
+    """Print statistics with intervals: by default each cell's success rate and error, or its PSNR and SSIM."""
+    asked = {kind: options.pop(kind) for kind in ("methods", "transitions", "compare", "failures")}
+    options, sides, chosen = plot.given(options), asked["compare"] or (), [kind for kind in asked if asked[kind]]
     if len(chosen) > 1:
-        raise click.UsageError("choose one of --transitions, --compare and --failures")
+        raise click.UsageError("choose one of --methods, --transitions, --compare and --failures")
 
     from gcs_analysis.report.export import render
     from gcs_analysis.stats.tables import table_of

@@ -6,9 +6,10 @@ nothing either way, so the solver learns nothing of the truth, and the time that
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 # The next iterate is kept once the count has grown by this share, so 5,000 iterations give about 80 points.
 _GROWTH = 0.1
-_ENTRIES_AT_ONCE = 2**21
+_ENTRIES_AT_ONCE, _REHEARSED = 2**21, 4
 
 
 def _next_kept(count: Any) -> Any:
@@ -131,6 +132,23 @@ def listening(count: int, n: int, device: torch.device, score: Scorer) -> Iterat
     history = History(count, n, device, score)
     with _heard_by((history, np.arange(count))):
         yield history
+
+
+class _Warm(BaseException):
+    """Ends a rehearsal. It is no Exception, so that a solver does not take it for an error of its own."""
+
+
+def rehearse(solve: Callable[[], object], n: int, device: torch.device) -> None:
+    """Run a solver of one trial for its first few iterates, so that imports and compilation stay off later clocks."""
+    calls = itertools.count(1)
+
+    def stop_soon(x: Tensor, trials: Tensor) -> Mapping[str, Tensor]:
+        if next(calls) == _REHEARSED:
+            raise _Warm
+        return {}
+
+    with suppress(_Warm), listening(1, n, device, stop_soon):
+        solve()
 
 
 def is_wanted() -> bool:

@@ -20,6 +20,7 @@ class _Deferred(ModuleType):
 
 if TYPE_CHECKING:
     import h5py
+    import matplotlib
     import nibabel
     import ray
     import safetensors.torch as safetensors_torch
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 else:
     tqdm = _Deferred("tqdm")
     h5py = _Deferred("h5py")
+    matplotlib = _Deferred("matplotlib")
     nibabel = _Deferred("nibabel")
     safetensors_torch = _Deferred("safetensors.torch")
     scipy_io = _Deferred("scipy.io")
@@ -49,6 +51,7 @@ __all__ = [
     "compiled_draws",
     "diagnostics",
     "h5py",
+    "matplotlib",
     "nibabel",
     "optimize",
     "ray",

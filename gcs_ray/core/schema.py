@@ -29,6 +29,9 @@ _CELL_FIELDS = [
 ]
 # A cell is one value of m for one network, measurement, signal and solver. A trial's id is "{cell_id}-{trial}".
 CELLS = pa.schema([("cell_id", pa.string()), *_CELL_FIELDS, ("trials", pa.int64())])
+# The plan of a tuned sweep goes on with these: how many first trials of each cell serve for tuning, and the columns
+# that are tuned there, with spaces between them. The analysis shows the chosen values under TUNED_PREFIX.
+TUNING, TUNED_PREFIX = pa.schema([("tuning", pa.int64()), ("tuned", pa.string())]), "tuned_"
 ROWS = pa.schema(
     [
         ("trial_id", pa.string()),

@@ -33,6 +33,8 @@ SCORES = {
     "starts": Score("linear"),
     "seconds": Score(),
 }
+# Real or noisy images have this score unasked.
+SSIM = Score("linear", "higher")
 
 
 class SuccessRule(BaseModel):

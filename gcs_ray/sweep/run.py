@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ from gcs_ray.sweep.spec.packages import plugin_packages
 from gcs_ray.sweep.spec.plan import Plan, make_plan
 from gcs_ray.sweep.spec.reading import Spec, parse_spec, read_spec
 from gcs_ray.sweep.standing import Standing, standing_of
-from gcs_ray.sweep.store.demand import demand
+from gcs_ray.sweep.store.demand import demand, undecided
 from gcs_ray.sweep.store.record import RunRecord, companions_are_whole, exclusive_use, read_manifest
 from gcs_ray.sweep.store.results import Store
 from gcs_ray.sweep.store.rows import RowMaker
@@ -126,7 +126,7 @@ def _compute(standing: Standing, store: Store, output: Output, resources: Resour
     record = RunRecord(output, spec)
     rows = RowMaker(plan, standing.labels, record.name)
     driver = Driver(plan, store, rows, record, has_results=bool(store.held(plan.cell_ids, spec.settings.trials).any()))
-    most, state = standing.missing.size if spec.adaptive else int(standing.missing.sum()), "stopped"
+    most, state = standing.missing.size if spec.adaptive or spec.tune else int(standing.missing.sum()), "stopped"
 
     def publish(wanted: np.ndarray) -> str:
         output.write_table(PLAN, rows.cells(wanted))
@@ -154,7 +154,14 @@ def _compute(standing: Standing, store: Store, output: Output, resources: Resour
 def _fingerprint(plan: Plan, wanted: np.ndarray) -> str:
     """What the plan's file and the figures depend on. It is recorded last, once both are in place."""
     cells = sorted(zip(plan.cell_ids, wanted.tolist(), strict=True))
-    return digest_of([cells, plan.spec.document()["figures"], *([plan.metrics] if plan.metrics else [])])
+    optional = plan.metrics, plan.spec.settings.style, plan.spec.settings.tune
+    return digest_of([cells, plan.spec.document()["figures"], *filter(None, optional)])
+
+
+def _input_names(spec: Spec) -> dict[str, str]:
+    """The file or object behind each digest that the results may hold, by which figures and tables call it."""
+    found = [one for entry in spec.all_entries for one in entry.inputs]
+    return {digest: one.reference for one in found for digest in (one.digest, one.format_1_name) if digest}
 
 
 def _draw(output: Output) -> tuple[str, ...]:
@@ -176,6 +183,7 @@ def _sweep(spec: Spec, output: Output, resources: Resources, update: bool) -> Su
         plan, total = standing.plan, int(standing.wanted.sum())
         manifest = {"format": FORMAT, "spec": spec.document(), "labels": standing.labels, "metrics": plan.metrics}
         manifest["format_1_keys"] = standing.format_1_keys
+        manifest["inputs"] = before.get("inputs", {}) | _input_names(spec)
         is_shown = before.get("shown") == _fingerprint(plan, standing.wanted)
         if not standing.missing.any() and is_shown and companions_are_whole(output, before.get("figures")):
             say(f"Nothing to compute: all {total:,} trials are in {output.where(RESULTS)}.")
@@ -256,4 +264,9 @@ def dry_run(spec: SpecSource, out: str | None, gpus: float | None, update: bool)
     if standing.changes:
         say(standing.changes)
     done = store.held(standing.plan.cell_ids, plan.spec.settings.trials, scored=True)
-    return estimate_cost(standing.plan, done, not standing.missing.any(), gpus)
+    wanted = standing.wanted.copy() if plan.spec.tune else np.full(len(done), done.shape[1])
+    for contest in undecided(standing.plan, wanted):
+        wanted[contest.reported[len(contest.reported) // 2]] = done.shape[1]
+    unwanted = np.arange(done.shape[1]) >= wanted[:, None]
+    cost = estimate_cost(standing.plan, done | unwanted, not standing.missing.any(), gpus)
+    return replace(cost, done=int((done & ~unwanted).sum()))

@@ -6,7 +6,7 @@ import numpy as np
 
 from gcs_ray.core.output import Output
 from gcs_ray.sweep.spec.plan import Plan
-from gcs_ray.sweep.store.demand import Allocate, demand
+from gcs_ray.sweep.store.demand import Allocate, demand, undecided
 from gcs_ray.sweep.store.history import History
 from gcs_ray.sweep.store.labels import refuse_changed_metrics, settle_labels
 from gcs_ray.sweep.store.record import read_manifest
@@ -38,11 +38,17 @@ def standing_of(plan: Plan, store: Store, output: Output, update: bool, allocate
     def demand_of(some: Plan) -> tuple[np.ndarray, np.ndarray]:
         return demand(some, store, store.held(some.cell_ids, some.spec.settings.trials, scored=True), allocate)
 
+    def may_be_missing(some: Plan) -> np.ndarray:
+        wanted, missing = demand_of(some)
+        for contest in undecided(some, wanted):
+            missing[contest.reported] = True
+        return missing
+
     history = History(plan, store.curves, read_manifest(output).get("format_1_keys", {}))
     labels = settle_labels(plan, history, output.where(), update)
     refuse_newer_versions(plan, history, output.where())
     if not update:
         refuse_changed_metrics(plan, store.metric_ids, output.where())
-        plan = keep_finished_versions(plan, history, lambda some: demand_of(some)[1])
+        plan = keep_finished_versions(plan, history, may_be_missing)
     wanted, missing = demand_of(plan)
     return Standing(plan, labels, history.format_1_keys, wanted, missing, what_changed(plan, history, missing))

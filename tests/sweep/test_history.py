@@ -59,7 +59,7 @@ def test_the_history_has_the_true_error_of_each_kept_iterate(trials, solver):
             assert points.iterations.tolist() == [*iterates.kept_iterations(200), 200] and len(points) < 50
 
 
-def test_scoring_is_off_the_clock_and_is_not_done_unless_asked(trials, monkeypatch):
+def test_scoring_and_warming_up_are_off_the_clock_and_only_done_if_asked(trials, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
 
@@ -68,7 +68,8 @@ def test_scoring_is_off_the_clock_and_is_not_done_unless_asked(trials, monkeypat
         return x
 
     def solver(decoder, problem, z):
-        for active in ([0, 1, 2], [True, False, False]):
+        clock[0] += 500 * (len(z) == 1)  # Only the first call, which is for one trial, has to compile.
+        for active in ([0, 1, 2], [True, False, False]) if len(z) == 3 else ():
             clock[0] += 6
             gcs_ray.report_iterate(lambda active=active: slow_to_show(decoder(z)[active]), active)
         return decoder(z)
@@ -78,6 +79,19 @@ def test_scoring_is_off_the_clock_and_is_not_done_unless_asked(trials, monkeypat
     rows = trials(history=True, **spec)
     assert [[point["seconds"] for point in points] for points in rows.history] == [[2, 8, 8], [2, 2], [2, 2]]
     assert rows.seconds.sum() == pytest.approx(12)
+
+
+def test_warming_up_takes_a_few_iterations(trials):
+    steps = []
+
+    def solver(decoder, problem, z):
+        for _ in range(50):
+            steps.append(len(z))
+            gcs_ray.report_iterate(decoder(z))
+        return decoder(z)
+
+    trials(history=True, m=[6], solvers=custom(solver, version=1))
+    assert steps == [1] * 4 + [3] * 50
 
 
 def test_latents_in_place_of_signals_are_named(trials):

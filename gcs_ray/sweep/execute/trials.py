@@ -13,11 +13,13 @@ from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.metric import Metric
+from gcs_ray.core.pictures import is_picture
 from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.signal import Truth
 from gcs_ray.core.solver import Estimate, Solve, checked_estimate
 from gcs_ray.metrics._standard import aligned, relative_error, standard_scores
+from gcs_ray.metrics.ssim import SsimMetric
 from gcs_ray.operators.matrices import Identity
 from gcs_ray.solvers import engines
 from gcs_ray.solvers.lm import LmSolver
@@ -26,6 +28,9 @@ from gcs_ray.sweep.spec.curve import Curve
 if TYPE_CHECKING:
     from numpy import ndarray
     from torch import Tensor
+
+# The networks, measurements and solvers that this process has run together, while keeping histories.
+_REHEARSED: set[tuple[str, str, str]] = set()
 
 
 @dataclass(frozen=True)
@@ -77,10 +82,19 @@ def _draw(curve: Curve, prior: Prior, keys: Keys) -> Truth:
     return replace(truth, x=truth.x.detach().to(prior.device, prior.info.domain.dtype))
 
 
+def _metrics_of(curve: Curve, truth: Truth) -> tuple[Metric, ...]:
+    """The spec's; and for images that cannot be recovered exactly, SSIM, by which such studies are judged."""
+    ssim = SsimMetric(kind="ssim")
+    is_image = is_picture(truth.shape) and min(truth.shape[-2:]) >= ssim.window
+    if is_image and (truth.z is None or curve.measurement.is_noisy) and all(m.label != "ssim" for m in curve.metrics):
+        return *curve.metrics, ssim
+    return curve.metrics
+
+
 def _compared(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
     if curve.measurement.hides_sign:
         estimate = replace(estimate, x=aligned(estimate.x, truth.x))
-    scores = {metric.label: _metric_scores(metric, truth, estimate) for metric in curve.metrics}
+    scores = {metric.label: _metric_scores(metric, truth, estimate) for metric in _metrics_of(curve, truth)}
     return Recovered(truth, estimate, scores | standard_scores(truth, estimate))
 
 
@@ -100,6 +114,11 @@ def _solved(
     began = time.perf_counter()
     if not curve.keeps_history:
         return checked_estimate(solve(problem, keys), prior, len(keys)), time.perf_counter() - began, None
+    if (rehearsal := (curve.network.key, curve.measurement.kind, curve.solver.key)) not in _REHEARSED:
+        _REHEARSED.add(rehearsal)
+        first = torch.zeros(1, dtype=torch.int64, device=prior.device)
+        iterates.rehearse(lambda: solve(problem.select(first), keys.select(first)), prior.n, prior.device)
+        began = time.perf_counter()
     score = partial(_iterate_scores, curve, truth, problem)
     with iterates.listening(len(keys), prior.n, prior.device, score) as history:
         estimate = checked_estimate(solve(problem, keys), prior, len(keys))

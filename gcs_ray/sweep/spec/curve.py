@@ -36,6 +36,7 @@ class Curve:
     identity: Identity
     opened: Mapping[Path, str]
     keeps_history: bool = False
+    first_picture: int = 0
 
     @property
     def entries(self) -> tuple[Entry, ...]:
@@ -45,6 +46,10 @@ class Curve:
     def ignores_batch(self) -> bool:
         """Whether on a CPU each trial is solved alone, so that its batch has no effect on its rounding."""
         return self.network.is_redrawn or self.solver.ignores_batch(self.info, self.measurement)
+
+    def keeps_picture(self, trials: ndarray) -> ndarray:
+        """Which of these trials keep their images: the first that are reported."""
+        return (self.first_picture <= trials) & (trials < self.first_picture + self.pictures)
 
     def trials_at_once(self, m: int, gpu_bytes: float = 0) -> int:
         return trials_at_once(self.info, self.measurement.trial_bytes(self.info, m), self.ignores_batch, gpu_bytes)

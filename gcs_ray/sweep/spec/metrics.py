@@ -7,13 +7,13 @@ from typing import cast
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.inputs import Reader
 from gcs_ray.core.metric import Metric
-from gcs_ray.core.schema import CELLS, LABELS, ROWS
+from gcs_ray.core.schema import CELLS, LABELS, ROWS, TUNED_PREFIX
 from gcs_ray.core.scores import SCORES, STATS_PREFIX
 from gcs_ray.sweep.spec.axes import expand
 
 # A metric's name is a column, beside these and the options, which start with the name of their section.
 _TAKEN = {*ROWS.names, *CELLS.names, "success", "seed", "variant", "planned", "adaptive", "current", "draws_revision"}
-_TAKEN_PREFIXES = (*(f"{label}_" for label in LABELS), STATS_PREFIX)
+_TAKEN_PREFIXES = (*(f"{label}_" for label in LABELS), STATS_PREFIX, TUNED_PREFIX)
 
 
 def _table(given: object) -> Mapping[str, object]:

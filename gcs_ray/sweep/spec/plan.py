@@ -14,6 +14,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gcs_ray.core import draws
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError, is_termination, require_choice
@@ -34,6 +36,7 @@ from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.pairing import absent_for, networks_of_solvers, stand_ins
 from gcs_ray.sweep.spec.reading import Spec
+from gcs_ray.sweep.spec.tuning import Contest, contests_of, tuned_curves
 from gcs_ray.usercode.files import watching
 
 # For each entry's key, the files that its code opened while it was checked, with their digests.
@@ -65,6 +68,21 @@ class Plan:
 
     def cells(self, curve: int) -> slice:
         return slice(self.first_cells[curve], self.first_cells[curve + 1])
+
+    @cached_property
+    def contests(self) -> list[Contest]:
+        """Where a solver's options are to be tuned."""
+        tune = self.spec.tune
+        return list(contests_of(tune, self.spec.families["solver"], self.curves)) if tune else []
+
+    @cached_property
+    def tuning_trials(self) -> np.ndarray:
+        """How many first trials of each cell are set aside for tuning, and not reported."""
+        tune, counts = self.spec.tune, np.zeros(len(self.cell_ids), np.int64)
+        for index, curve in enumerate(self.curves):
+            if tune and tune.signal in (None, curve.signal.label):
+                counts[self.cells(index)] = tune.trials or self.spec.settings.trials
+        return counts
 
     @cached_property
     def metrics(self) -> dict[str, dict[str, str]]:
@@ -131,6 +149,10 @@ def _check_size(cells: int, trials: int) -> None:
 
 def _check_columns(spec: Spec) -> None:
     scores = {*SCORES, *(metric.label for metric in spec.metrics)}
+    for name, rule in (("adaptive", spec.adaptive), ("tune", spec.tune)):
+        if rule:
+            require_choice(f"{name}.on", rule.on, scores)
+    scores.add("ssim")
     columns = {*LABELS, *scores, "success", "m", "k", "n", "noise", "coherence", "seed", "trial", "item", "status"}
     columns |= {f"{part}_revision" for part in REVISED_PARTS}
     for section in LABELS:
@@ -139,13 +161,11 @@ def _check_columns(spec: Spec) -> None:
     for index, figure in enumerate(spec.figures):
         for role in ("x", "y", "hue", "row", "col"):
             if (column := getattr(figure, role)) and not column.startswith(STATS_PREFIX):
-                is_score = role == "y" and figure.kind == "curves"
+                is_score = role == "y" and figure.has_lines
                 require_choice(f"figures[{index}].{role}", column, {*scores, "success"} if is_score else columns)
         for column in figure.where:
             require_choice(f"figures[{index}].where", column, columns)
         require_choice(f"figures[{index}].on", figure.on, scores)
-    if spec.adaptive:
-        require_choice("adaptive.on", spec.adaptive.on, scores)
 
 
 def _checked_ms(spec: Spec, info: PriorInfo, measurement: Measurement) -> tuple[int, ...]:
@@ -246,4 +266,8 @@ def make_plan(spec: Spec) -> Plan:
         }
         curve = Curve(*entries, spec.metrics, info, ms, settings.pictures, settings.timeout, identity, files)
         curves.append(replace(curve, keeps_history=spec.keeps_history))
-    return Plan(spec, tuple(curves), opened)
+    if spec.tune:
+        curves = tuned_curves(spec.tune, spec.families["solver"], settings.trials, curves)
+    plan = Plan(spec, tuple(curves), opened)
+    _ = plan.contests  # Finding them checks them.
+    return plan

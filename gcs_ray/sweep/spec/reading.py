@@ -19,8 +19,10 @@ from gcs_ray.core.limits import MOST_TRIALS
 from gcs_ray.core.metric import Metric
 from gcs_ray.core.parse import parse
 from gcs_ray.core.schema import LABELS
+from gcs_ray.core.style import Style
 from gcs_ray.sweep.spec.axes import Family, as_in_toml, axis_values, expand
 from gcs_ray.sweep.spec.metrics import read_metrics
+from gcs_ray.sweep.spec.tuning import Tune
 
 
 class Settings(BaseModel):
@@ -41,7 +43,9 @@ class Settings(BaseModel):
     signals: list[dict[str, Any]] = Field(default=[{"kind": "latent"}], min_length=1)
     solvers: list[dict[str, Any]] = Field(default=[{"kind": "lm"}], min_length=1)
     figures: list[dict[str, Any]] = []
+    style: dict[str, Any] | None = None
     adaptive: dict[str, Any] | None = None
+    tune: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,11 @@ class Spec:
     metrics: tuple[Metric, ...]
     figures: tuple[Figure, ...]
     adaptive: Adaptive | None
+    tune: Tune | None = None
 
     @property
     def keeps_history(self) -> bool:
-        return bool(self.settings.history)
+        return bool(self.settings.history) or any(figure.kind == "convergence" for figure in self.figures)
 
     def entries(self, section: str) -> list[Any]:
         return [entry for family in self.families[section] for entry in family.variants]
@@ -126,8 +131,12 @@ def parse_spec(document: Mapping[str, Any], folder: Path, file: Path | None = No
     if len({figure.name for figure in figures}) < len(figures):
         raise InputError("two [[figures]] have the same name, so one would overwrite the other; give each its own")
     adaptive = None if settings.adaptive is None else parse(Adaptive, settings.adaptive, "adaptive.")
+    tune = None if settings.tune is None else parse(Tune, settings.tune, "tune.")
+    if tune and adaptive:
+        raise InputError("a spec can have [tune] or [adaptive], not both; tune first, and give the values that won")
+    parse(Style, settings.style or {}, "style.")
     metrics = read_metrics(settings.metrics, reader)
-    return Spec(file, folder, settings, tuple(sorted(set(ms))), families, metrics, figures, adaptive)
+    return Spec(file, folder, settings, tuple(sorted(set(ms))), families, metrics, figures, adaptive, tune)
 
 
 def read_spec(path: Path) -> Spec:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcs_ray.core.schema import CELLS, HISTORY, LABELS, complete, repeated
+from gcs_ray.core.schema import CELLS, HISTORY, LABELS, TUNING, complete, repeated
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 
@@ -42,7 +42,13 @@ class RowMaker:
         """The plan, with the number of trials wanted in each cell."""
         curves = self._curves.take(np.repeat(np.arange(len(self._curves)), np.diff(self._plan.first_cells)))
         own = {"cell_id": self._cell_ids, "m": self._ms, "trials": trials}
-        return pa.table({name: own[name] if name in own else curves[name] for name in CELLS.names}, CELLS)
+        table = pa.table({name: own[name] if name in own else curves[name] for name in CELLS.names}, CELLS)
+        if not self._plan.spec.tune:
+            return table
+        tuned = np.full(len(table), "", object)
+        for contest in self._plan.contests:
+            tuned[contest.tried] = tuned[contest.reported] = " ".join(contest.columns)
+        return pa.table([*table.columns, self._plan.tuning_trials, tuned], schema=pa.schema([*CELLS, *TUNING]))
 
     def new(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
         cells, trials = self._plan.first_cells[batch.curve] + batch.cells, pa.array(batch.trials, pa.int64())

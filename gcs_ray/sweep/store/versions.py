@@ -22,11 +22,23 @@ def _revisions(curve: Curve, identity: Identity) -> dict[str, int]:
     return {"the random draws": identity.revisions["draws"], **kinds}
 
 
+def _older_identities(plan: Plan, history: History) -> list[list[Identity]]:
+    """For each curve. One that lost in tuning has no rows, so it takes the revisions of those that it lost to."""
+    older = [history.other_versions(curve) for curve in plan.curves]
+    for contest in plan.contests:
+        rivals = np.searchsorted(plan.first_cells, contest.reported, "right") - 1
+        revisions = {tuple(one.revisions.items()): one.revisions for index in rivals for one in older[index]}
+        for index in rivals:
+            known = [one.revisions for one in older[index]]
+            own = plan.curves[index].identity
+            older[index] += [replace(own, revisions=one) for one in revisions.values() if one not in known]
+    return older
+
+
 def _finished_versions(plan: Plan, history: History, missing_in: Callable[[Plan], np.ndarray]) -> list[list[Curve]]:
     """For each curve, the older versions that lack nothing, newest first; none if the current one lacks nothing."""
-    versions = [
-        [curve, *(replace(curve, identity=one) for one in history.other_versions(curve))] for curve in plan.curves
-    ]
+    older = zip(plan.curves, _older_identities(plan, history), strict=True)
+    versions = [[curve, *(replace(curve, identity=one) for one in identities)] for curve, identities in older]
     if all(len(one) == 1 for one in versions):
         return [[] for _ in versions]
     everything = replace(plan, curves=tuple(version for one in versions for version in one))

@@ -1,0 +1,91 @@
+"""A score against iterations or seconds, from the iterates that solvers reported."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from gcs_analysis.data.axes import group, levels
+from gcs_analysis.data.wording import column_name, score_name
+from gcs_analysis.plots.captions import subjects
+from gcs_analysis.plots.layout import Layout
+from gcs_analysis.plots.panels import Content
+from gcs_analysis.plots.style import legend_of, literal, series_styles, tidy_log_axis
+from gcs_analysis.stats import intervals
+from gcs_analysis.stats.scoring import caveats, floor_of, trial_counts
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.figure import Figure
+from gcs_ray.core.schema import HISTORY
+from gcs_ray.core.scores import SCORES
+
+_POINTS = 80
+
+
+def _mean_path(histories: list[np.ndarray], clock: str, score: str) -> pd.DataFrame:
+    """From when all trials have begun until the last has ended. Each stays at its latest iterate until the next."""
+    paths = [np.array([(point[clock], point[score]) for point in history], float).T for history in histories]
+    times = np.unique(np.concatenate([own for own, _ in paths]))
+    times = times[times >= max(own[0] for own, _ in paths)]
+    if len(times) > _POINTS:
+        places = np.searchsorted(times, np.geomspace(times[1], times[-1], _POINTS - 1)).clip(max=len(times) - 1)
+        times = times[np.unique([0, *places, len(times) - 1])]
+    values = np.array([scores[np.searchsorted(own, times, "right") - 1] for own, scores in paths])
+    is_linear = SCORES[score].scale == "linear"
+    values = values if is_linear else np.log(np.maximum(values, floor_of(score)))
+    count, mean, sd = intervals.moments(values.ravel(), np.tile(np.arange(len(times)), len(paths)), len(times))
+    numbers, name = [mean, *intervals.student(count, mean, sd)], "mean" if is_linear else "gmean"
+    with np.errstate(over="ignore"):
+        columns = dict(
+            zip((name, f"{name}_low", f"{name}_high"), numbers if is_linear else np.exp(numbers), strict=True)
+        )
+    return pd.DataFrame({clock: times, "trials": count, **columns})
+
+
+def convergence(layout: Layout, figure: Figure) -> Content:
+    clock, score = figure.x or "iterations", figure.score
+    groups = group(layout.trials.cells, layout.columns, figure.pool)
+    histories: dict[int, list[np.ndarray]] = {}
+    for rows in layout.trials.pieces(HISTORY):
+        if HISTORY not in rows:
+            raise InputError("the frame has no histories: read it with gcs_analysis.load(out, history=True)")
+        rows = rows[rows[HISTORY].notna() & (rows["status"] != "nan")]
+        for point, history in zip(groups.of_cell[rows["cell"]], rows[HISTORY], strict=True):
+            histories.setdefault(point, []).append(history)
+    if not histories:
+        raise InputError("no trial kept its iterates: add history = true to the spec, and run it again")
+    paths = [_mean_path(histories[point], clock, score).assign(point=point) for point in sorted(histories)]
+    numbers = pd.concat(paths, ignore_index=True)
+    numbers = pd.concat([groups.keys.iloc[numbers.pop("point")].reset_index(drop=True), numbers], axis=1)
+    is_linear = SCORES[score].scale == "linear"
+    mean = "mean" if is_linear else "gmean"
+    x, line, low, high = (numbers[name].to_numpy() for name in (clock, mean, f"{mean}_low", f"{mean}_high"))
+    hues, hue = levels(numbers, layout.hue)
+    styles = series_styles(hues, figure)
+    name = score_name(score, figure.labels)
+
+    def paint(ax: Axes, in_panel: np.ndarray) -> None:
+        if clock == "seconds":
+            ax.set_xscale("log")
+        else:  # The start, at no iterations, needs a place too.
+            ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+            ax.xaxis.set_major_formatter("{x:g}")
+        for index in np.unique(hue[in_panel]):
+            at, style = np.flatnonzero(in_panel & (hue == index)), styles[index]
+            ax.fill_between(x[at], low[at], high[at], color=style["color"], alpha=0.16, linewidth=0)
+            ax.plot(x[at], line[at], **style, markevery=[len(at) - 1], zorder=3)
+            ax.plot([x[at[-1]], x.max()], line[at[[-1, -1]]], color=style["color"], linewidth=0.6, alpha=0.6)
+        if not is_linear:
+            tidy_log_axis(ax, line)
+        ax.set_xlabel(literal(column_name(clock, {"seconds": "seconds for one trial", **figure.labels})))
+        ax.set_ylabel(literal(name))
+
+    counts = trial_counts([len(own) for own in histories.values()])
+    lines = f", with a line for each {subjects(layout.hue, figure)}" * bool(layout.hue)
+    average = "mean" if is_linear else "geometric mean"
+    caption = (
+        f"The {name} on the way to the result, against {clock}{lines}. Each is the {average} of {counts}, with a 95% "
+        "band. A marker shows where the slowest trial ended, and a thin line carries that result on. A solver that "
+        "reports no iterates starts at its marker."
+    )
+    caption += " A batch's time is shared among its trials, and leaves out the scoring." * (clock == "seconds")
+    legend = legend_of(hues, styles, figure)
+    return Content(numbers, paint, caveats(layout.counted, [score], figure.pool), caption, legend)
