@@ -102,14 +102,15 @@ def require_axes(cells: pd.DataFrame, argument: str, columns: Iterable[str]) -> 
 
 def free_axes(cells: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
     """The further columns needed, beside those `given`, to tell the cells apart."""
-    described = [name for name in cells if part_of(name) and name not in ("coherence", *_SETS_M)]
+    sets_m = (ACCELERATION, *_SETS_M) if "m" in given else _SETS_M
+    described = [name for name in cells if part_of(name) and name not in ("coherence", *sets_m)]
     ranked = ["draws_revision", *_FIRST, *(name for name in described if name not in _FIRST + _LAST), *_LAST]
     axes = list(given)
-    for name in [*ranked, "seed", "m", *_SETS_M, "variant"]:
+    for name in [*ranked, "seed", "m", *sets_m, "variant"]:
         if name not in cells or name in axes:
             continue
         # Where nothing is compressed m follows n, so any axis may stand for it.
-        related = [axis for axis in axes if name in ("m", *_SETS_M, "variant") or _part(axis) == _part(name)]
+        related = [axis for axis in axes if name in ("m", *sets_m, "variant") or _part(axis) == _part(name)]
         if distinct(cells, [*related, name]) > distinct(cells, related):
             axes.append(name)
     return axes[len(given) :]

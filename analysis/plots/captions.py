@@ -24,7 +24,6 @@ def caption_of(layout: Layout, figure: Figure, description: str, notes: list[str
     cells, fixed = layout.trials.cells, []
     for column in dict.fromkeys([*LABELS, *(name for name in figure.where if name in cells)]):
         values = [value for value in cells[column].dropna().unique() if (column, value) != ("network", NO_NETWORK)]
-        if len(values) == 1:
-            name = column_name(column, figure.labels) if column not in LABELS else part_of(column)
-            fixed.append(f"the {name} is {value_name(values[0], figure.labels)}")
+        if len(values) == 1 and column not in map(part_of, layout.columns):
+            fixed.append(f"{column_name(column, figure.labels)} = {value_name(values[0], figure.labels)}")
     return " ".join([*sentences, *[f"Throughout, {listed(fixed)}."] * bool(fixed), *notes])

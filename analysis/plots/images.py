@@ -26,7 +26,7 @@ from gcs_analysis.plots.look import points
 from gcs_analysis.plots.panels import Content
 from gcs_analysis.plots.style import literal, shortened
 from gcs_analysis.stats.scoring import caveats
-from gcs_analysis.stats.study import IMAGE_SCORES, study_of
+from gcs_analysis.stats.study import IMAGE_SCORES, has_real_signals, study_of
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.pictures import as_picture
@@ -37,6 +37,7 @@ _LEAST_PIXELS, _MOST_PIXELS = 112, 512
 _WIDEST_INCHES = 11.0
 _SCORE_FORMATS = {"rre": "{:.1e}", "psnr": "{:.1f} dB", "ssim": "{:.3f}"}
 _DIFFERENCE_COLOURS = "magma"
+_MOST_OVERSHOOT = 4.0
 
 
 @dataclass(frozen=True)
@@ -83,17 +84,21 @@ def _one_trial_each(rows: pd.DataFrame, point: np.ndarray) -> pd.DataFrame:
     return chosen[~chosen.index.duplicated()]
 
 
-def _shades(truth: np.ndarray) -> tuple[float, float]:
-    """The values that are black and white: 0 or -1, and 1, unless the signal is on another scale."""
-    least, most = float(truth.min()), float(truth.max())
-    if least >= -1.001 and 0.5 <= most <= 1.001:
-        return -1.0 if least < -0.05 else 0.0, 1.0
+def _shades(trial: pd.Series) -> tuple[float, float]:
+    """The values that are black and white: 0 or -1, and 1, unless the signal is on another scale.
+
+    A network with a linear end overshoots them, which is no other scale.
+    """
+    least, most = float(trial["x_true"].min()), float(trial["x_true"].max())
+    is_within = least >= -1.001 and most <= 1.001
+    if most >= 0.5 and (is_within or (most <= _MOST_OVERSHOOT and not trial["is_real"])):
+        return -1.0 if is_within and least < -0.05 else 0.0, 1.0
     return min(least, 0.0), most if most > min(least, 0) else 1.0
 
 
 def _picture(trial: pd.Series, column: str) -> np.ndarray:
     """With black at 0 and white at 1."""
-    black, white = _shades(trial["x_true"])
+    black, white = _shades(trial)
     return as_picture(((np.nan_to_num(trial[column]) - black) / (white - black)).reshape(trial["shape"]))
 
 
@@ -115,7 +120,7 @@ def _tile(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
     return ImageOps.expand(ImageOps.pad(picture, size, method), 1, "gray")
 
 
-def _grid(chosen: pd.DataFrame, columns: int, tiles: int, signal_above: bool) -> tuple[_Grid, float]:
+def _grid(chosen: pd.DataFrame, columns: int, tiles: int, lines: int, signal_above: bool) -> tuple[_Grid, float]:
     """And its pixels per inch. Images of 64 pixels or more get the room to show their detail."""
     height, width = max((_picture(trial, "x_true").shape[:2] for _, trial in chosen.iterrows()), key=max)
     side = max(height, width)
@@ -123,7 +128,6 @@ def _grid(chosen: pd.DataFrame, columns: int, tiles: int, signal_above: bool) ->
     tile = max(round(width * zoom), _LEAST_PIXELS // 2), max(round(height * zoom), 1)
     inches = np.clip(_WIDEST_INCHES / (columns * tiles + 1), 0.62, 1.25 if side >= 64 else 0.62)
     per_inch = max(tile[0], 0.8 * tile[1]) / inches
-    lines = 1 if tiles == 2 else 2
     text = round(per_inch * (lines * 1.2 + 0.7) * points("small") / 72)
     return _Grid(tile, max(round(0.025 * per_inch), 3), text, tiles, signal_above), per_inch
 
@@ -138,6 +142,7 @@ def images(layout: Layout, figure: Figure) -> Content:
     if rows.empty:
         raise InputError("no trial kept an image: these signals have no height and width, or none is finished")
     groups = group(layout.trials.cells, layout.columns, figure.pool)
+    rows = rows.assign(is_real=has_real_signals(groups.cells)[rows["cell"]])
     chosen, quality = _one_trial_each(rows, groups.of_cell[rows["cell"]]), study_of(layout.counted).quality
     scores, has_differences = quality or ("rre",), bool(quality) if figure.differences is None else figure.differences
     ids = groups.cells["cell_id"].iloc[chosen["cell"]].astype(str).to_numpy() + "-" + chosen["trial"].astype(str)
@@ -155,7 +160,9 @@ def images(layout: Layout, figure: Figure) -> Content:
     signals = chosen["x_true"].reindex(numbers.index).groupby(lines)
     # One signal computed in two batches may differ by rounding.
     signal_above = not all(_all_close(list(line.dropna())) for _, line in signals)
-    grid, per_inch = _grid(chosen, len(across), 1 + has_differences, signal_above)
+    grid, per_inch = _grid(
+        chosen, len(across), 1 + has_differences, 1 if has_differences else len(scores), signal_above
+    )
     size = grid.left(len(across) - 1) + grid.width + 2, grid.top(len(down), of_signal=True)
     scale = _difference_scale(chosen) if has_differences else None
     names = [_wrapped(name, 18) for name in row_names(down, figure.labels, shortened)]

@@ -65,10 +65,11 @@ def _paint(ax: Axes, content: Content, figure: Figure, in_panel: np.ndarray) -> 
             axis.set_label_text(literal(text))
 
 
-def _colour_bar(canvas: Any, axes: Any, content: Content, **options: Any) -> None:
+def _colour_bar(canvas: Any, axes: Any, content: Content, inches: float, **options: Any) -> None:
     if content.colour_bar:
         text, shades = content.colour_bar
-        canvas.colorbar(shades, ax=axes, extend="max" if content.has_pictures else None, **options).set_label(text)
+        bar = canvas.colorbar(shades, ax=axes, extend="max" if content.has_pictures else None, **options)
+        bar.set_label(textwrap.fill(text, _characters(inches, rcParams["axes.labelsize"])))
 
 
 def on_axes(ax: Axes, content: Content, figure: Figure, notes: list[str]) -> None:
@@ -79,7 +80,7 @@ def on_axes(ax: Axes, content: Content, figure: Figure, notes: list[str]) -> Non
         ax.set_title(literal(figure.title))
     if content.legend:
         _name(ax.legend(*_entries(content)), [name for name, _ in content.legend])
-    _colour_bar(ax.figure, ax, content)
+    _colour_bar(ax.figure, ax, content, ax.bbox.height / ax.figure.dpi)
     if notes:
         text = _wrapped(" ".join(notes), ax.bbox.width / ax.figure.dpi, _NOTE_SIZE)
         below: dict[str, Any] = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
@@ -140,8 +141,9 @@ def on_grid(layout: Layout, content: Content, figure: Figure, notes: list[str]) 
         grid[i, j].set_visible(False)
     if title:
         canvas.suptitle(title)
-    bar_height = min(plots_height, 3.0) if content.has_pictures else plots_height
-    _colour_bar(canvas, grid, content, shrink=bar_height / plots_height, aspect=8 * bar_height, pad=0.15 / width)
+    tall = max(height * (1 - foot) - title_height - 0.5, 0.5)
+    bar = min(tall, 3.0) if content.has_pictures else tall
+    _colour_bar(canvas, grid, content, bar, shrink=bar / tall, aspect=max(8 * bar, 8), pad=0.15 / width)
     if content.legend:
         options: dict[str, Any] = {"ncols": across, "frameon": False, "borderaxespad": 0, "columnspacing": 1.2}
         anchor = (0.5, notes_height / height)

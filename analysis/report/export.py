@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from gcs_analysis.report.latex import latex_number, latex_text
 from gcs_analysis.stats.study import DECIMALS
 from gcs_ray.core.errors import require_choice
 
+_LATEX_BEST = r"{{\boldmath {}}}"
 # An underscore between letters is plain text in Markdown, and column names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]|&$~]|<(?! )|(?<![^\W_])_|_(?![^\W_])")
 
@@ -41,7 +42,7 @@ def for_reading(
     """The header, the rows, and which columns hold numbers. Counts of mishaps appear if there were any.
 
     Of the table's `attrs`, "hidden" names columns to leave out, "headings" has other names for columns, and "decimals"
-    has the number for each row's estimates.
+    has the number to print for each value of the column "score".
     """
 
     def spelt(value: Any, form: str | None = None) -> str:
@@ -56,7 +57,8 @@ def for_reading(
     def entries(name: str) -> list[Entry]:
         if f"{name}_low" not in table or f"{name}_high" not in table:
             return [Entry(spelt(value, ".4g" if name == "coherence" else None)) for value in table[name]]
-        decimals = table.attrs.get("decimals", [DECIMALS.get(name)] * len(table))
+        by_score = table.attrs.get("decimals", {})
+        decimals = [by_score.get(score, DECIMALS.get(name)) for score in table.get("score", [None] * len(table))]
         forms = [None if count is None else f".{count}f" for count in decimals]
         best = table.get(f"{name}_best", [False] * len(table))
         return [
@@ -102,32 +104,32 @@ def _markdown(table: pd.DataFrame) -> str:
     return "".join(f"| {line} |\n" for line in lines) + notes + "\n" * bool(notes)
 
 
-def _latex(table: pd.DataFrame) -> str:
-    """A table with "sections" has a rule before each of those rows, and its intervals under their values.
-
-    The rows of a section agree in their first "shared_columns".
-    """
-    header, rows, numeric = for_reading(table, latex_text, latex_number)
-    sections, bold = table.attrs.get("sections"), r"{{\boldmath {}}}"
-    body = []
+def _latex_in_sections(header: list[str], rows: list[list[Entry]], shared: int) -> list[str]:
+    """Narrow enough for a page. The first `shared` columns head each section, and intervals stand under values."""
+    count = len(header) - shared
+    lines = [r"{\setlength{\tabcolsep}{4pt}%", rf"\begin{{tabular}}{{l{'c' * (count - 1)}}}", r"\toprule"]
+    lines.append(_latex_row(header[shared:]))
     for place, row in enumerate(rows):
-        if sections is None:
-            body.append(_latex_row([entry.joined(bold) for entry in row]))
-            continue
-        body += [r"\midrule"] * (place in sections and place > 0)
-        values = [Entry(entry.value, is_best=entry.is_best).joined(bold) for entry in row]
-        # What the rows of a section have in common is said once.
-        shared = 0 if place in sections else table.attrs["shared_columns"]
-        body.append(_latex_row([""] * shared + values[shared:]))
+        if shared and (not place or row[:shared] != rows[place - 1][:shared]):
+            settings = (f"{name}: {entry.value}" for name, entry in zip(header[1:shared], row[1:], strict=False))
+            heading = rf"\multicolumn{{{count}}}{{l}}{{\emph{{{', '.join([row[0].value, *settings])}}}}}"
+            lines += [r"\midrule", _latex_row([heading])]
+        lines.append(_latex_row([replace(entry, interval="").joined(_LATEX_BEST) for entry in row[shared:]]))
         if any(entry.interval for entry in row):
-            body[-1] += "[-0.5ex]"
-            body.append(_latex_row([entry.interval and rf"{{\scriptsize {entry.interval}}}" for entry in row]))
-    of_numbers = "r" if sections is None else "c"
-    lines = [
-        *(f"% {' '.join(note.split())}" for note in table.attrs.get("notes", [])),
-        r"\begin{tabular}{" + "".join(of_numbers if right else "l" for right in numeric) + "}",
-        *(r"\toprule", _latex_row(header), r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
-    ]
+            lines[-1] += "[-0.5ex]"
+            lines.append(_latex_row([one.interval and rf"{{\scriptsize {one.interval}}}" for one in row[shared:]]))
+    return [*lines, r"\bottomrule", r"\end{tabular}}"]
+
+
+def _latex(table: pd.DataFrame) -> str:
+    header, rows, numeric = for_reading(table, latex_text, latex_number)
+    lines = [f"% {' '.join(note.split())}" for note in table.attrs.get("notes", [])]
+    if table.attrs.get("row_names") in table:
+        lines += _latex_in_sections(header, rows, table.columns.get_loc(table.attrs["row_names"]))
+    else:
+        body = (_latex_row([entry.joined(_LATEX_BEST) for entry in row]) for row in rows)
+        lines.append(r"\begin{tabular}{" + "".join("r" if right else "l" for right in numeric) + "}")
+        lines += [r"\toprule", _latex_row(header), r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
     return "\n".join(lines) + "\n"
 
 

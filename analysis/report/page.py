@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from importlib.resources import files
 from typing import Any
 
@@ -29,6 +30,7 @@ from gcs_ray.core.schema import HISTORY
 
 # A browser is slow with more rows than this; the link under each table has them all.
 _ROWS_SHOWN = 500
+_PIXELS_PER_INCH = 112
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,15 @@ def write_report(
         extra = [] if asked else default_figures(trials, success)
         if has_pictures(trials) and not any(figure.kind == "images" for figure in asked + extra):
             extra.append(Figure(name="images", kind="images"))
+        options = {**options, "notes": False}  # The captions have them.
         drawings = [*draw_each(trials, asked, options, style), *draw_each(trials, extra, options, style, in_pages=True)]
-        figures = [_figure(*one) for one in drawings]
+        figures = [_figure(*one, warnings) for one in drawings]
         made = tables_of(frame, outputs, success, study, style.labels)
         tables = {name: _table(name, table, warnings) for name, table in made.items()}
     if any(spec_of(output).get("tune") for output in outputs) and len(tried := load_shown(outs, False, tuning=True)):
         trials = Trials.of(tried)
-        tuning = [_figure(*one) for one in draw_each(trials, tuning_figures(trials, outputs), {}, style, in_pages=True)]
+        of_tuning = draw_each(trials, tuning_figures(trials, outputs), {"notes": False}, style, in_pages=True)
+        tuning = [_figure(*one, []) for one in of_tuning]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files("gcs_analysis.report").joinpath("page.html.j2").read_text("utf-8"))
     page = template.render(
@@ -96,9 +100,11 @@ def write_report(
     return target.where(REPORT)
 
 
-def _figure(name: str, drawing: Drawing) -> dict[str, str]:
-    png = _uri("image/png", drawing.encode())
-    return {"name": name, "caption": drawing.caption, "png": png, "csv": _csv_uri(drawing.numbers)}
+def _figure(name: str, drawing: Drawing, said: list[str]) -> dict[str, Any]:
+    """Its caption does not repeat what is `said` at the top of the page."""
+    caption = reduce(lambda text, note: text.replace(f" {note}", ""), said, drawing.caption)
+    files = {"png": _uri("image/png", drawing.encode()), "csv": _csv_uri(drawing.numbers)}
+    return {"name": name, "caption": caption, "width": round(_PIXELS_PER_INCH * drawing.canvas.get_figwidth()), **files}
 
 
 def _table(name: str, table: pd.DataFrame, said: list[str]) -> _Table:

@@ -163,6 +163,7 @@ def score_columns(
         ends = [*intervals.mean_interval(sample, confidence), *intervals.sd_interval(sample, confidence)]
         withheld = may_hide_a_mode(trials, groups, criterion, confidence) & np.isnan(gap) & (count > 1)
         mean_low, mean_high, sd_low, sd_high = (np.where(withheld[at // 2], np.nan, end) for at, end in enumerate(ends))
+        mean_high = np.minimum(mean_high, np.fmax(mean, 1)) if name == "ssim" else mean_high  # It cannot pass 1.
         columns = {
             "mean": mean,
             "mean_low": mean_low,

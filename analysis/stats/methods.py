@@ -70,7 +70,12 @@ def methods_table(
         headings = [f"{column_name(by, labels)} = {value}" for value in values[by]]
     solvers = groups.cells["solver"].groupby(line[groups.of_cell]).first()
     names = row_names(lines[methods], labels) if methods else [value_name(solver, labels) for solver in solvers]
-    described = {column_name(axis, labels): [value_name(value, labels) for value in lines[axis]] for axis in settings}
+    titles = [column_name(axis, labels) for axis in settings]
+    titles = titles if len({*titles, "score", "method"}) == len(titles) + 2 else settings
+    described = {
+        title: [value_name(value, labels) for value in lines[axis]]
+        for title, axis in zip(titles, settings, strict=True)
+    }
 
     parts, notes = [], []
     for score in scores:
@@ -84,14 +89,12 @@ def methods_table(
         parts.append(pd.DataFrame({"score": score_name(score, labels), **described, "method": names, **entries}))
     table = pd.concat(parts, ignore_index=True)
 
-    section = np.concatenate([levels(lines, settings)[1] + len(lines) * place for place in range(len(scores))])
     counts = success_columns(trials, groups, criterion)["trials"]
     is_geometric = any(trials.scores[score].scale == "log" for score in scores)
     short = [f"{value_name(value, labels)}\N{MULTIPLICATION SIGN}" for value in values[by]]
     table.attrs = {
-        "sections": np.flatnonzero(np.diff(section, prepend=-1)).tolist(),
-        "shared_columns": 1 + len(settings),
-        "decimals": [DECIMALS.get(score) for score in scores for _ in names],
+        "row_names": "method",
+        "decimals": {score_name(score, labels): DECIMALS.get(score) for score in scores},
         "headings": dict(zip(headings, short, strict=True)) if by == ACCELERATION else {},
         "notes": [
             f"Each entry is the mean of {trial_counts(list(counts))}{', geometric for errors' * is_geometric}, with "

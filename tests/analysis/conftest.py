@@ -41,7 +41,8 @@ class Sweep:
     def write(self, name="part", **spec):
         """Stores the rows added since the last call."""
         if self.rows:
-            self.output.write_table(f"results/{name}.parquet", pa.Table.from_pylist(self.rows, ROWS))
+            schema = ROWS.append(pa.field("ssim", pa.float64())) if any("ssim" in row for row in self.rows) else ROWS
+            self.output.write_table(f"results/{name}.parquet", pa.Table.from_pylist(self.rows, schema))
         self.rows = []
         self.output.write_table(PLAN, pa.Table.from_pylist(self.cells, CELLS))
         self.output.write_json(MANIFEST, {"format": 1, "spec": {"seed": 0, **spec}, "labels": {}})
