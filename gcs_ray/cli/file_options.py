@@ -11,10 +11,16 @@ from gcs_ray.data.header import MNIST_DIGESTS, array_digest
 from gcs_ray.data.mnist import TEST_FILE, TRAINING_FILE, download_mnist, mnist_file_in
 from gcs_ray.data.signals import fit_shape, read_signals
 from gcs_ray.operators.bases import BASIS_NAMES
+from gcs_ray.operators.coils import image_sides
+from gcs_ray.signals.phantom import training_phantoms
 
 
-def training_signals(data: str | None, key: str | None, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
-    """The signals, with any channels first, and whether they are MNIST's."""
+def training_signals(
+    data: str | None, key: str | None, shape: tuple[int, ...], count: int | None = None
+) -> tuple[np.ndarray, bool]:
+    """The first `count` signals, with any channels first, and whether they are MNIST's."""
+    if data == "phantom" and not Path(data).exists():
+        return training_phantoms(image_sides(shape or (64, 64)), count or 20_000), False
     file, named = split_key(data or "")
     path, key = Path(file) if data else download_mnist(), key or named
     if path.is_dir():
@@ -27,7 +33,7 @@ def training_signals(data: str | None, key: str | None, shape: tuple[int, ...]) 
     signals = fit_shape(signals, shape or own, str(path))
     if len(signals) < 2:
         raise InputError(f"{path} holds one signal, of shape {list(signals.shape[1:])}; training needs many")
-    return signals, array_digest(signals.astype(np.float32, copy=False)) in MNIST_DIGESTS
+    return signals[:count], array_digest(signals.astype(np.float32, copy=False)) in MNIST_DIGESTS
 
 
 def basis_matrix(basis: str) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from gcs_ray.core.errors import InputError, command_line_spelling, option
 from gcs_ray.core.parse import parse
-from gcs_ray.training.recipe import Recipe
+from gcs_ray.training.recipe import CONVOLUTIONAL, Recipe
 
 
 def _sizes(text: str) -> tuple[int, ...]:
@@ -28,6 +28,10 @@ def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
             settings |= {"default": ",".join(map(str, field.default)), "type": _sizes, "metavar": "N,N"}
         elif choices := get_args(field.annotation):
             settings["type"] = click.Choice(choices)
+        if name in CONVOLUTIONAL:
+            other = CONVOLUTIONAL[name]
+            shown = ",".join(map(str, other)) if isinstance(other, tuple) else other
+            settings["show_default"] = f"{settings['default']}; convolutional: {shown}"
         if name == "invert":
             settings |= {"default": None, "show_default": "only MNIST"}
         command = click.option(flag, **settings)(command)
@@ -45,10 +49,13 @@ def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
     "--data",
     metavar="PATH",
     show_default="download MNIST",
-    help="An MNIST folder, a folder of images, or a file of signals in [0, 1].",
+    help="An MNIST folder, a folder of images, a file of signals in [0, 1], or phantom for random phantoms.",
 )
 @click.option("--key", help="Which array of a file that holds several.")
-@click.option("--shape", type=_sizes, metavar="N,N", help="Shape of one signal, if the data are flat rows.")
+@click.option("--shape", type=_sizes, metavar="N,N", help="Shape of one signal, for flat rows and phantoms.")
+@click.option(
+    "--count", type=click.IntRange(2), show_default="all, or 20,000 phantoms", help="Train on only this many signals."
+)
 @_recipe_options
 @click.option("--device", show_default="a GPU if there is one", help="Where to train: cpu, cuda, cuda:1...")
 @command_line_spelling()
@@ -57,24 +64,26 @@ def train(
     data: str | None,
     key: str | None,
     shape: tuple[int, ...] | None,
+    count: int | None,
     device: str | None,
     **options: Any,
 ) -> None:
-    """Train a VAE, with or without the coherence regulariser.
+    """Train a VAE: fully connected, with or without the coherence regulariser, or convolutional.
 
     The same command resumes after the last finished epoch.
     """
     invert = options.pop("invert")
-    recipe = parse(Recipe, options)
+    source = click.get_current_context().get_parameter_source
+    given = {name: value for name, value in options.items() if source(name) is not ParameterSource.DEFAULT}
+    recipe = parse(Recipe, given)
     for name in ("basis", "strength"):
-        is_given = click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
-        if is_given and recipe.regulariser == "none":
+        if name in given and recipe.regulariser == "none":
             raise InputError(f"{option(name)} has no effect without --regulariser authors or paper")
 
     from gcs_ray.cli.file_options import basis_matrix, training_signals
 
     matrix = basis_matrix(recipe.basis)
-    signals, is_mnist = training_signals(data, key, shape or ())
+    signals, is_mnist = training_signals(data, key, shape or (), count)
     recipe = recipe.model_copy(update={"invert": is_mnist if invert is None else invert})
 
     from gcs_ray.training import loop

@@ -49,6 +49,9 @@ class Measurement(Entry):
     def check(self, info: PriorInfo, largest_m: int) -> None:
         """Raise InputError if this prior's signals cannot be measured so."""
 
+    def check_m(self, info: PriorInfo, m: int) -> None:
+        """Raise InputError if it cannot take this number of measurements. It is called for each, after `check`."""
+
     def trial_bytes(self, info: PriorInfo, m: int) -> int:
         """Roughly the size of one trial's arrays."""
         return 32 * (m + info.n)

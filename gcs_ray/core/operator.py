@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -80,6 +81,16 @@ class Operator(Batched, ABC):
             return gradient(y)
         # At real signals a gradient is the real part of A* y, and the imaginary part is the real part of A* (-i y).
         return torch.complex(gradient(y), gradient(-1j * y))
+
+    def gram(self) -> Callable[[Tensor], Tensor]:
+        """The function x -> A* A x on signals (B, n); for real signals, its real part. It need not have gradients."""
+        if self.domain.is_complex:
+            return lambda x: self.adjoint(self.forward(x))
+        return lambda x: self.adjoint(self.forward(x)).real
+
+    def squared_norm_bound(self) -> Tensor | None:
+        """A close upper bound on |A|^2, of shape (B,) or (1,), if one is known without iterating."""
+        return None
 
     def measure(self, x: Tensor) -> Tensor:
         """`forward` for (B, n) without gradients, such that on a CPU no row's rounding depends on the others."""

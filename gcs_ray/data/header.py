@@ -10,7 +10,8 @@ import numpy as np
 
 from gcs_ray.core.errors import InputError
 
-FORMAT = 1
+# Format 2 added convolutional networks. A fully connected one is still written as format 1.
+FORMAT = 2
 METADATA_KEY = "gcs_ray"
 SHIPPED = Path(__file__).parents[1] / "shipped"
 PRETRAINED = ("mnist-low-coherence", "mnist-high-coherence", "mnist-sigmoid")
@@ -24,7 +25,10 @@ MNIST_DIGESTS = (
 
 @dataclass(frozen=True)
 class Architecture:
-    """`widths` runs from k to n. With `inverted`, the decoder draws 1 - image."""
+    """`widths` runs from k to n. With `inverted`, the decoder draws 1 - image.
+
+    A convolutional decoder has the `channels` of its stages, from the coarsest on, and no widths but k and n.
+    """
 
     widths: tuple[int, ...]
     shape: tuple[int, ...]
@@ -32,6 +36,7 @@ class Architecture:
     final: str = "linear"
     bias: bool = False
     inverted: bool = False
+    channels: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gcs_ray.diagnostics.coherence import (
     coherence,
     coherence_floor,
     layer_coherence,
+    line_coherences,
     local_coherences,
     measurement_norm,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "isometry_curves",
     "landscape",
     "layer_coherence",
+    "line_coherences",
     "local_coherences",
     "log_region_bound",
     "measurement_norm",

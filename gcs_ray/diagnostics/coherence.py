@@ -1,7 +1,8 @@
 """Coherence (Berk et al., Definition I.4): how closely a set's unit vectors align with one row of a basis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 import torch
@@ -89,19 +90,36 @@ def coherence(decoder: nn.Module | Decoder, basis: str | Tensor | Basis = "dct")
     return layer_coherence(decoder.module.weights[-1], as_basis(basis, decoder.shape))
 
 
+@torch.no_grad()
+def _largest_on_differences(decoder: Decoder, sizes: Callable[[Tensor], Tensor], pairs: int, seed: int) -> np.ndarray:
+    """The largest of each of the `sizes` of normalised differences of generated signals."""
+    require_count("pairs", pairs)
+    require_count("seed", seed, least=0)
+    latents = Keys.of(seed, device=decoder.device).split("local coherences").normal(pairs + 1, decoder.k)[0]
+    step = batch_size(decoder.n)
+    differences = (decoder(latents[start : start + step + 1]).diff(dim=0) for start in range(0, pairs, step))
+    largest = (sizes(nn.functional.normalize(some, eps=1e-30)).amax(0) for some in differences)
+    return reduce(torch.maximum, largest).double().cpu().numpy()
+
+
 def local_coherences(
     decoder: nn.Module | Decoder, basis: str | Tensor | Basis = "dct", *, pairs: int = 2000, seed: int = 0
 ) -> np.ndarray:
     """For each row, the largest |<U_j, d>| seen over normalised differences d of generated signals."""
-    require_count("pairs", pairs)
-    require_count("seed", seed, least=0)
     decoder = prepare(decoder)
     transform = as_basis(basis, decoder.shape)
-    latents = Keys.of(seed, device=decoder.device).split("local coherences").normal(pairs + 1, decoder.k)[0]
-    largest = torch.zeros(decoder.n, dtype=torch.float64, device=decoder.device)
-    step = batch_size(decoder.n)
-    with torch.no_grad():
-        for start in range(0, pairs, step):
-            differences = nn.functional.normalize(decoder(latents[start : start + step + 1]).diff(dim=0), eps=1e-30)
-            largest = largest.maximum(transform.forward(differences).abs().amax(0))
-    return largest.cpu().numpy()
+    return _largest_on_differences(decoder, lambda differences: transform.forward(differences).abs(), pairs, seed)
+
+
+def line_coherences(decoder: nn.Module | Decoder, *, pairs: int = 2000, seed: int = 0) -> np.ndarray:
+    """For each column of an image's 2-D DFT, the largest norm that a normalised difference was seen to have on it.
+
+    Frequency zero is at index 0. `pairs` differences of generated signals are tried.
+    """
+    decoder = prepare(decoder)
+
+    def norms(differences: Tensor) -> Tensor:
+        lines = torch.fft.fft(differences.unflatten(1, (-1, decoder.shape[-1])), norm="ortho")
+        return torch.linalg.vector_norm(lines, dim=1)
+
+    return _largest_on_differences(decoder, norms, pairs, seed)

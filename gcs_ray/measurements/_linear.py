@@ -58,7 +58,7 @@ class LinearMeasurement(Measurement):
     def fixed_m(self, info: PriorInfo) -> int | None:
         return None if self.is_random else self.operator(info).m
 
-    def reference_norm(self, x: Tensor, image: Tensor, m: int) -> Tensor:
+    def reference_norm(self, operator: Operator, x: Tensor, image: Tensor, m: int) -> Tensor:
         """What `snr_db` sets each trial's noise against. `image` is A x."""
         return real_view(image).square().cumsum(-1)[:, -1].sqrt()
 
@@ -79,7 +79,7 @@ class LinearMeasurement(Measurement):
         if self.snr_db is None:
             level = torch.full((len(x),), self.noise, dtype=torch.float64, device=x.device)
         else:
-            level = self.reference_norm(x, target, m) * 10 ** (-self.snr_db / 20)
+            level = self.reference_norm(operator, x, target, m) * 10 ** (-self.snr_db / 20)
         target = target if self.is_linear else modulus(target)
         if self.is_noisy:
             deviations = level[:, None] / math.sqrt(m) * self.noise_weights(operator, m)
@@ -96,5 +96,5 @@ class LinearMeasurement(Measurement):
 class IsotropicMeasurement(LinearMeasurement):
     """Kinds scaled so that |A x| is about |x|. The noise is set against |x|, whichever rows are taken."""
 
-    def reference_norm(self, x: Tensor, image: Tensor, m: int) -> Tensor:
+    def reference_norm(self, operator: Operator, x: Tensor, image: Tensor, m: int) -> Tensor:
         return squared_norms(x).sqrt()

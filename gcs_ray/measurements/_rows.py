@@ -10,6 +10,11 @@ from gcs_ray.core.prior import PriorInfo
 from gcs_ray.measurements._linear import IsotropicMeasurement
 
 
+def require_decoder(info: PriorInfo, sampling: str | None) -> None:
+    if info.role != "decoder":
+        raise InputError(f"sampling = {sampling!r} is adapted to a decoder, which this network is not")
+
+
 class RowsMeasurement(IsotropicMeasurement):
     """m rows at random, or those that `mask` marks."""
 

@@ -32,5 +32,5 @@ class InpaintMeasurement(RowsMeasurement):
     def draw_operator(self, prior: Prior, m: int, keys: Keys) -> Operator:
         return sampling.uniform(basis_for("pixel", prior.info.domain), m, keys, scale=1.0)
 
-    def reference_norm(self, x: Tensor, image: Tensor, m: int) -> Tensor:
-        return super().reference_norm(x, image, m) * math.sqrt(m / x.shape[1])
+    def reference_norm(self, operator: Operator, x: Tensor, image: Tensor, m: int) -> Tensor:
+        return super().reference_norm(operator, x, image, m) * math.sqrt(m / x.shape[1])

@@ -12,7 +12,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.measurements._rows import RowsMeasurement
+from gcs_ray.measurements._rows import RowsMeasurement, require_decoder
 from gcs_ray.operators import sampling
 from gcs_ray.operators.bases import Basis, BasisInput, basis_for, basis_on_device, check_basis
 from gcs_ray.operators.masks import mask_rows
@@ -35,7 +35,8 @@ def _layer_coherence(decoder: Decoder, basis: Basis) -> float:
 
 class SubsampledMeasurement(RowsMeasurement):
     basis: BasisInput = "dct"
-    sampling: Literal["uniform", "bernoulli", "adapted"] = "uniform"
+    sampling: Literal["uniform", "bernoulli", "adapted", "adapted-distinct", "adapted-bernoulli"] = "uniform"
+    weighted: bool | None = None
     centred: bool | None = None
 
     def default_label(self) -> str:
@@ -44,15 +45,17 @@ class SubsampledMeasurement(RowsMeasurement):
 
     @property
     def uses_network(self) -> bool:
-        return self.sampling == "adapted"
+        return self.sampling.startswith("adapted")
 
     def check(self, info: PriorInfo, largest_m: int) -> None:
         if self.mask and self.sampling != "uniform":
             raise InputError(f"a mask fixes the rows, so sampling = {self.sampling!r} has no meaning beside it")
         if self.centred is not None and not self.mask:
             raise InputError("centred says where a mask has frequency zero, so it has no meaning without a mask")
-        if self.uses_network and info.role != "decoder":
-            raise InputError(f"sampling = {self.sampling!r} is adapted to a decoder, which this network is not")
+        if self.uses_network:
+            require_decoder(info, self.sampling)
+        elif self.weighted is not None:
+            raise InputError(f"weighted is for adapted sampling, and has no meaning with sampling = {self.sampling!r}")
         check_basis(self.basis, info.shape)
         super().check(info, largest_m)
 
@@ -71,10 +74,17 @@ class SubsampledMeasurement(RowsMeasurement):
 
     def draw_operator(self, prior: Prior, m: int, keys: Keys) -> Operator:
         basis = prior.remember(basis_on_device, self.basis)
-        if self.sampling != "adapted":
+        if not self.uses_network:
             return (sampling.uniform if self.sampling == "uniform" else sampling.bernoulli)(basis, m, keys)
-        rows, weights = sampling.adapted_rows(m, keys, prior.remember(_local_coherences, basis))
-        return rows_of(basis, rows, math.sqrt(prior.n / m) * weights)
+        local, usual = prior.remember(_local_coherences, basis), math.sqrt(prior.n / m)
+        if self.sampling == "adapted":
+            rows, weights = sampling.adapted_rows(m, keys, local)
+            scale = usual * weights
+        elif self.sampling == "adapted-distinct":
+            rows, scale = sampling.distinct_adapted_rows(m, keys, local)
+        else:
+            rows, scale = sampling.bernoulli_rows(sampling.optimised_chances(m, local), keys)
+        return rows_of(basis, rows, usual * scale.sign() if self.weighted is False else scale)
 
     def noise_weights(self, operator: Operator, m: int) -> Tensor | float:
         # A row's weight in the loss multiplies its noise too, and a row that only pads a batch has neither.

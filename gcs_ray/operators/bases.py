@@ -20,7 +20,7 @@ from gcs_ray.core.inputs import Input, Reader, array_input, read_by
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior
-from gcs_ray.operators.matrices import OnDomain, in_double, multiply, multiply_each
+from gcs_ray.operators.matrices import OnDomain, complex_type, in_double, multiply, multiply_each
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,19 +33,18 @@ Transform = Callable[["Tensor"], "Tensor"]
 @lru_cache(maxsize=32)
 def _dct_tables(n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """Makhoul's reordering, its inverse, and the phases that turn a real FFT of length n into a DCT."""
-    order = torch.cat([torch.arange(0, n, 2), torch.arange(1, n, 2).flip(0)])
-    angle = torch.arange(n // 2 + 1, dtype=torch.float64) * (-math.pi / (2 * n))
+    order = torch.cat([torch.arange(0, n, 2, device=device), torch.arange(1, n, 2, device=device).flip(0)])
+    angle = torch.arange(n // 2 + 1, dtype=torch.float64, device=device) * (-math.pi / (2 * n))
     size = torch.full_like(angle, math.sqrt(2 / n))
     size[0] = math.sqrt(1 / n)
-    phases = torch.polar(size, angle).to(device, dtype.to_complex())
-    return order.to(device), order.argsort().to(device), phases
+    return order, order.argsort(), torch.polar(size, angle).to(dtype)
 
 
 def _dct(x: Tensor) -> Tensor:
     if x.is_complex():
         return torch.complex(_dct(x.real), _dct(x.imag))
     n = x.shape[-1]
-    order, _, phases = _dct_tables(n, x.dtype, x.device)
+    order, _, phases = _dct_tables(n, complex_type(x), x.device)
     half = torch.fft.rfft(x.gather(-1, order.expand(x.shape))) * phases
     return torch.cat([half.real, -half.imag[..., 1 : (n + 1) // 2].flip(-1)], -1)
 
@@ -54,7 +53,7 @@ def _inverse_dct(y: Tensor) -> Tensor:
     if y.is_complex():
         return torch.complex(_inverse_dct(y.real), _inverse_dct(y.imag))
     n = y.shape[-1]
-    _, inverse, phases = _dct_tables(n, y.dtype, y.device)
+    _, inverse, phases = _dct_tables(n, complex_type(y), y.device)
     mirrored = torch.nn.functional.pad(y[..., (n + 1) // 2 :].flip(-1), (1, 0))
     half = torch.complex(y[..., : n // 2 + 1], -mirrored) * phases.reciprocal()
     return torch.fft.irfft(half, n).gather(-1, inverse.expand(y.shape))

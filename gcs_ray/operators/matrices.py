@@ -16,9 +16,14 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+def complex_type(x: Tensor) -> torch.dtype:
+    """The complex type with the precision of x. Unlike `dtype.to_complex`, torch.compile can trace it."""
+    return torch.promote_types(x.dtype, torch.complex64)
+
+
 def multiply(x: Tensor, matrix: Tensor) -> Tensor:
     """x @ matrix in the precision and on the device of x, whichever of the two is complex."""
-    dtype = x.dtype.to_complex() if matrix.is_complex() else x.dtype
+    dtype = complex_type(x) if matrix.is_complex() else x.dtype
     return x.to(dtype) @ matrix.to(x.device, dtype)
 
 

@@ -44,6 +44,10 @@ class Rows(OnDomain):
         scaled = y * for_each_vector(self.scale, y)
         return scaled.new_zeros(*y.shape[:-1], self.domain.n).scatter_add(-1, for_each_vector(self.rows, y), scaled)
 
+    def density(self) -> Tensor:
+        """The diagonal of A* A, which has no other entries: (n,) or (B, n)."""
+        return self.scale.new_zeros(*self.rows.shape[:-1], self.domain.n).scatter_add(-1, self.rows, self.scale**2)
+
 
 def rows_of(basis: Basis, rows: Tensor, scale: Tensor | float) -> Operator:
     """`rows` (m,) or (B, m) of a basis, times `scale`. No matrix is built."""

@@ -53,7 +53,7 @@ def beta_at(position: float, coherence_at: Callable[[float], float]) -> float:
 @lru_cache(maxsize=4)
 def _coherence_curve(low: Input, high: Input, basis: Input | str) -> Callable[[float], float]:
     """Coherence as a function of beta. It remembers its values, which the searches for several positions share."""
-    first, second = (vae_in(file).decoder.weights[-1].double() for file in (low, high))
+    first, second = (vae_in(file).dense_decoder.weights[-1].double() for file in (low, high))
     transform = basis_for(basis, Domain(header_of(high).architecture.shape))
     return cache(lambda beta: diagnostics.layer_coherence(first.lerp(second, beta), transform))
 
@@ -72,6 +72,8 @@ class BlendNetwork(DecoderNetwork):
         if (self.position is None) == (self.beta is None):
             raise InputError("give either position or beta")
         low, high = (header_of(file).architecture for file in (self.low, self.high))
+        if low.channels or high.channels:
+            raise InputError("low and high must be fully connected networks, not convolutional ones")
         if (low.widths[-2:], low.bias) != (high.widths[-2:], high.bias):
             raise InputError(f"low and high need last layers of one shape, but have widths {low.widths}, {high.widths}")
         return self
@@ -84,5 +86,5 @@ class BlendNetwork(DecoderNetwork):
         beta = self.beta
         if beta is None:
             beta = beta_at(self.position or 0, _coherence_curve(self.low, self.high, self.basis))
-        module = blend(vae_in(self.low).decoder, vae_in(self.high).decoder, beta)
+        module = blend(vae_in(self.low).dense_decoder, vae_in(self.high).dense_decoder, beta)
         return replace(self.prepared(module, keys), info=self.describe())

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.inputs import Input, VaeInput
-from gcs_ray.core.lazy import torch
 from gcs_ray.core.parse import parse
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.header import Header, read_header
@@ -34,20 +35,27 @@ class PretrainedNetwork(DecoderNetwork):
 
     def describe(self) -> PriorInfo:
         header = header_of(self.id)
-        return replace(as_trained(self.describe_dense(header.architecture), header), has_encoder=True)
+        info = self.describe_dense(built := header.architecture)
+        if built.channels:
+            # Each stage keeps its input, its activation and their gradients, on a grid of a quarter the next one's.
+            entries = sum(
+                count * math.prod(built.shape[-2:]) // 4**at for at, count in enumerate(built.channels[::-1], 1)
+            )
+            info = PriorInfo(info.shape, info.k, is_double=self.precision == "float64", activation_bytes=16 * entries)
+        return replace(as_trained(info, header), has_encoder=True)
 
     def build(self, keys: Keys) -> networks.Decoder:
         vae = vae_in(self.id)
-        decoder = self.prepared(vae.decoder, keys)
-        return replace(decoder, info=self.describe(), encoder=vae.encoder.frozen(keys.device, torch.float32))
+        return vae.as_prior(self.prepared(vae.decoder, keys, vae.architecture.widths[:1]), self.describe())
 
 
-def pretrained(name: str | os.PathLike[str]) -> networks.MLP:
-    """A trained decoder, in float32.
+def pretrained(name: str | os.PathLike[str]) -> Any:
+    """A trained decoder: a torch module in float32, from latents to flat signals.
 
     Args:
         name: A file that `gcs-ray train` wrote; or "mnist-low-coherence", "mnist-high-coherence" or "mnist-sigmoid",
-            which go from 20 latents to 784 pixels and draw dark digits on white: 1 - MNIST.
+            which go from 20 latents to 784 pixels and draw dark digits on white: 1 - MNIST; or "phantom-64", a
+            convolutional decoder of 64 x 64 phantoms.
 
     Raises:
         InputError: If it is neither.

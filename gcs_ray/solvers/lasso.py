@@ -1,116 +1,73 @@
-"""The sparsity baseline of Bora et al.: x = `offset` + U'c, where c minimises |A x - b|^2 / 2 + `alpha` |c|_1.
-
-It is solved by FISTA with adaptive restarts, without a matrix, until the duality gap is small. The prior is not used.
-"""
+"""The sparsity baseline of Bora et al.: x minimises |A x - b|^2 / 2 + `alpha` |U (x - `offset`)|_1."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
 
-from pydantic import PositiveFloat
+from pydantic import PositiveInt, model_validator
 
-from gcs_ray.core.batches import real_view, squared_norms
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
+from gcs_ray.core.errors import InputError, suggest
+from gcs_ray.core.inputs import Input, Reader, array_input, read_by
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import Prior, PriorInfo, Role
+from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Problem
-from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate, Solver
-from gcs_ray.operators.bases import Basis, BasisInput, basis_on_device, check_basis
-from gcs_ray.solvers._iterative import Iterations
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-# The duality gap, as a share of the objective, at which a trial ends; and how often it is looked at.
-_GAP, _CHECK_EVERY = 1e-4, 10
-_POWER_ITERATIONS = 15
+from gcs_ray.core.solver import Estimate
+from gcs_ray.operators.bases import BASIS_NAMES, basis_on_device, check_basis
+from gcs_ray.operators.wavelets import WAVELET_NAMES, Extension, Wavelets, settled
+from gcs_ray.solvers._proximal import Penalty, ProximalSolver
 
 
-def _step_sizes(operator: Operator, keys: Keys) -> Tensor:
-    """About 1 / |A|^2, of shape (B, 1). The power method errs low, which the margin makes up for."""
-    vector = keys.split("power method").normal(operator.domain.n)
-    for _ in range(_POWER_ITERATIONS):
-        vector = operator.adjoint(operator.forward(torch.nn.functional.normalize(vector, eps=1e-300))).real
-    return 1 / (1.1 * vector.norm(dim=1, keepdim=True)).clamp(min=1e-300)
+def _read_basis(reader: Reader, given: object) -> Input | str:
+    if isinstance(given, str) and given in (*BASIS_NAMES, *WAVELET_NAMES):
+        return given
+    if isinstance(given, str) and not Path(given).suffix.strip(".0123456789"):
+        examples = ("pixel", "dct", "dct-2d", "hadamard", "haar", "db4", "sym8", "coif2")
+        raise InputError(f"it is neither a basis, an orthogonal wavelet nor a file. {suggest(given, examples)}")
+    return array_input(reader, given)
 
 
-def _is_optimal(coefficients: Tensor, residual: Tensor, gradient: Tensor, target: Tensor, alpha: float) -> Tensor:
-    objective = squared_norms(residual) / 2 + alpha * coefficients.abs().sum(1)
-    dual = real_view(residual) * (alpha / gradient.abs().amax(1, keepdim=True).clamp(min=alpha))
-    return objective + (dual * (dual / 2 + real_view(target))).sum(1) <= _GAP * objective
+class LassoSolver(ProximalSolver):
+    # Revision 1 was scikit-learn's coordinate descent, and revision 2 ended by the duality gap.
+    revision: ClassVar[int] = 3
 
-
-def fista(
-    operator: Operator, basis: Basis, target: Tensor, alpha: float, max_iterations: int, keys: Keys
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The coefficients (B, n), the iterations and the status."""
-    step, trials = _step_sizes(operator, keys), torch.arange(len(target), device=target.device)
-    found, iterations = step.new_zeros(len(target), basis.n), torch.full_like(trials, max_iterations)
-    status = torch.full_like(trials, MAX_ITERATIONS)
-    coefficients = last_coefficients = found.clone()
-    last_descended, age = found.clone(), torch.zeros_like(step)
-    for iteration in range(max_iterations):
-        residual = operator.forward(basis.adjoint(coefficients)) - target
-        gradient = basis.forward(operator.adjoint(residual).real)
-        if (
-            iteration % _CHECK_EVERY == 0
-            and (done := _is_optimal(coefficients, residual, gradient, target, alpha)).any()
-        ):
-            found[trials[done]], iterations[trials[done]], status[trials[done]] = (
-                coefficients[done],
-                iteration,
-                CONVERGED,
-            )
-            going = (~done).nonzero()[:, 0]
-            state = trials, target, step, age, coefficients, last_coefficients, last_descended, gradient
-            trials, target, step, age, coefficients, last_coefficients, last_descended, gradient = (
-                part[going] for part in state
-            )
-            operator = operator.select(going)
-            if not len(going):
-                break
-        # The gradient is linear, so the step from the extrapolated point is an extrapolation of the last two steps.
-        momentum, descended = age / (age + 3), coefficients - step * gradient
-        ahead = coefficients + momentum * (coefficients - last_coefficients)
-        moved = descended + momentum * (descended - last_descended)
-        new = moved - moved.clamp(-alpha * step, alpha * step)
-        went_uphill = ((ahead - new) * (new - coefficients)).sum(1, keepdim=True) > 0
-        coefficients, last_coefficients, last_descended, age = new, coefficients, descended, (age + 1) * ~went_uphill
-    found[trials] = coefficients
-    return found, iterations, status
-
-
-class LassoSolver(Solver):
-    # Revision 1 was scikit-learn's coordinate descent, which stops elsewhere.
-    revision: ClassVar[int] = 2
-
-    alpha: PositiveFloat = 0.1
-    basis: BasisInput = "pixel"
+    basis: Annotated[Input | str, read_by(_read_basis)] = "pixel"
     offset: float = 0.0
-    max_iterations: Iterations = 1000
+    levels: PositiveInt | None = None
+    extension: Extension | None = None
 
-    @property
-    def prior_role(self) -> Role:
-        return "none"
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults_of_its_basis(cls, table: dict[str, object]) -> dict[str, object]:
+        is_wavelet = isinstance(basis := table.get("basis"), str) and basis in WAVELET_NAMES
+        return table if is_wavelet else {"alpha": 0.1, "tolerance": 1e-5, **table}
 
-    def _require_real(self, info: PriorInfo) -> None:
-        is_complex = self.basis.startswith("dft") if isinstance(self.basis, str) else self.basis.value.dtype.kind == "c"
-        if info.is_complex or is_complex:
-            raise InputError("the Lasso needs real signals and a real basis")
+    @model_validator(mode="after")
+    def _options_suit_basis(self) -> Self:
+        if (self.levels or self.extension) and self.basis not in WAVELET_NAMES:
+            raise InputError('levels and extension are for wavelets, such as basis = "db4"')
+        if self.basis.startswith("dft") if isinstance(self.basis, str) else self.basis.value.dtype.kind == "c":
+            raise InputError("the Lasso needs a real basis")
+        return self
+
+    def _wavelets(self, shape: tuple[int, ...]) -> Wavelets | None:
+        if not (isinstance(self.basis, str) and self.basis in WAVELET_NAMES):
+            return None
+        return Wavelets(Domain(shape), self.basis, *settled(self.basis, shape, self.levels, self.extension))
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
-        if not measurement.is_linear:
-            raise InputError(f"it needs linear measurements, which those of kind = {measurement.kind!r} are not")
-        check_basis(self.basis, info.shape)
-        self._require_real(info)
+        super().check(info, measurement, largest_m)
+        if not self._wavelets(info.shape):
+            check_basis(self.basis, info.shape)
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
-        self._require_real(prior.info)
-        fit, basis = problem.as_linear("the Lasso"), prior.remember(basis_on_device, self.basis)
-        offset = torch.full((len(fit), prior.n), self.offset, dtype=torch.float64, device=prior.device)
-        target = fit.target - fit.operator.forward(offset)
-        coefficients, iterations, status = fista(fit.operator, basis, target, self.alpha, self.max_iterations, keys)
-        return Estimate(offset + basis.adjoint(coefficients), None, status, {"iterations": iterations})
+        fit = problem.as_linear("the Lasso")
+        target = fit.target
+        transform: Operator = self._wavelets(prior.shape) or prior.remember(basis_on_device, self.basis)
+        if self.offset:
+            level = torch.full((len(fit), prior.n), self.offset, dtype=prior.info.domain.dtype, device=prior.device)
+            target = target - fit.operator.forward(level)
+        return self.minimise(fit.operator, target, Penalty(transform), keys, self.offset)

@@ -1,8 +1,8 @@
 """Train a VAE by Adam, with a checkpoint after every epoch.
 
-The loss is summed over the batch: binary cross-entropy on the decoder's logits, the KL term, `weight_decay`
-times the squared parameters, and `strength` times the regulariser. A decoder with a linear end is trained
-through a sigmoid all the same, and drops it afterwards: under squared error the regulariser fails.
+The loss is summed over the batch: binary cross-entropy on the decoder's logits, `kl_weight` times the KL term,
+`weight_decay` times the squared parameters, and `strength` times the regulariser. A decoder with a linear end is
+trained through a sigmoid all the same, and drops it afterwards: under squared error the regulariser fails.
 """
 
 import math
@@ -29,11 +29,11 @@ from gcs_ray.training.regulariser import add_regulariser_gradient
 _OPTIMISER_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
-def vae_loss(vae: VAE, images: Tensor, noise: Tensor) -> Tensor:
+def vae_loss(vae: VAE, images: Tensor, noise: Tensor, kl_weight: float = 1.0) -> Tensor:
     mean, log_variance = vae.encode(images)
     logits = vae.decoder.preactivation(mean + noise * (log_variance / 2).exp())
     divergence = (log_variance.exp() + mean**2 - 1 - log_variance).sum() / 2
-    return nn.functional.binary_cross_entropy_with_logits(logits, images, reduction="sum") + divergence
+    return nn.functional.binary_cross_entropy_with_logits(logits, images, reduction="sum") + kl_weight * divergence
 
 
 def _generator(seed: int, epoch: int) -> torch.Generator:
@@ -47,7 +47,26 @@ def epoch_draws(count: int, recipe: Recipe, epoch: int) -> tuple[Tensor, Tensor]
     return torch.randperm(count, generator=generator), torch.randn(count, recipe.latent, generator=generator)
 
 
+def _initial_convolutional_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
+    if len(shape) not in (2, 3):
+        raise InputError(f"a convolutional decoder needs images, not signals of shape {list(shape)}; give --shape")
+    if 2 ** len(recipe.hidden) > max(shape[-2:]):
+        raise InputError(
+            f"each stage in --hidden doubles the sides, so {len(recipe.hidden)} are too many for {list(shape)}"
+        )
+    widths, generator = (recipe.latent, math.prod(shape)), _generator(recipe.seed, 0)
+    vae = VAE(Architecture(widths, shape, recipe.activation, recipe.final, recipe.bias, recipe.invert, recipe.hidden))
+    for parameter in vae.parameters():
+        if parameter.ndim > 1:
+            nn.init.xavier_uniform_(parameter, generator=generator)
+        else:
+            nn.init.zeros_(parameter)
+    return vae
+
+
 def initial_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
+    if recipe.decoder == "convolutional":
+        return _initial_convolutional_vae(recipe, shape)
     widths = (recipe.latent, *recipe.hidden, math.prod(shape))
     if recipe.regulariser != "none" and widths[-2] > widths[-1]:
         raise InputError(
@@ -56,10 +75,10 @@ def initial_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
         )
     vae = VAE(Architecture(widths, shape, recipe.activation, recipe.final, recipe.bias, recipe.invert))
     generator = _generator(recipe.seed, 0)
-    for weight in (*vae.encoder.weights, *vae.decoder.weights):
+    for weight in (parameter for parameter in vae.parameters() if parameter.ndim > 1):
         nn.init.xavier_uniform_(weight, generator=generator)
     if recipe.regulariser != "none":
-        nn.init.orthogonal_(vae.decoder.weights[-1], generator=generator)
+        nn.init.orthogonal_(vae.dense_decoder.weights[-1], generator=generator)
     return vae
 
 
@@ -81,15 +100,16 @@ def train_epoch(
     """One pass over flat `images`; returns the VAE loss per image."""
     order, noise = (draw.to(images.device) for draw in epoch_draws(len(images), recipe, epoch))
     total = images.new_zeros(())
-    last = vae.decoder.weights[-1]
+    optimiser.param_groups[0]["lr"] = recipe.lr * recipe.lr_decay ** (epoch - 1)
     # Weight decay drives unused weights into the denormal range, where arithmetic is many times slower.
     torch.set_flush_denormal(True)
     try:
         for batch in order.split(recipe.batch_size):
             optimiser.zero_grad()
-            loss = vae_loss(vae, images[batch], noise[batch])
+            loss = vae_loss(vae, images[batch], noise[batch], recipe.kl_weight)
             loss.backward()
             if basis is not None:
+                last = vae.dense_decoder.weights[-1]
                 add_regulariser_gradient(last, last.grad, basis, recipe.regulariser, recipe.strength)
             optimiser.step()
             total += loss.detach()

@@ -1,6 +1,7 @@
 """Our own kinds pass `gcs_ray.testing`, and each kind of fault fails it."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 import gcs_ray
 from gcs_ray import operators
 from gcs_ray.core.registry import FOLDERS, built_in, find_kind
+from gcs_ray.measurements.mri import Pattern
 from gcs_ray.testing import check_kind
 
 SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
@@ -40,6 +42,9 @@ KINDS = [
             {"kind": "gaussian", "complex": [False, True]},
             {"kind": "phase", "complex": [False, True]},
             {"kind": "subsampled", "basis": ["dct", "dft-2d"], "sampling": ["uniform", "bernoulli", "adapted"]},
+            {"kind": "subsampled", "sampling": ["adapted-distinct", "adapted-bernoulli"], "weighted": [True, False]},
+            {"kind": "mri", "sampling": list(get_args(Pattern)), "acceleration": 2.5, "coils": [1, 3]},
+            {"kind": "mri", "sampling": "poisson", "redraw": False},
             {"kind": "subsampled", "basis": "hadamard", "mask": np.arange(64) % 3 == 0},
             {"kind": "custom", "forward": torch.fft.fft2},
             {"kind": "custom", "matrix": IMAGES.reshape(7, 64)},
@@ -49,10 +54,13 @@ KINDS = [
     ("signal", {"kind": "latent", "norm": [1, 2]}, {}),
     ("signal", {"kind": "dataset", "data": IMAGES}, {}),
     ("signal", {"kind": "encoded", "sample": [False, True]}, {"networks": SHIPPED}),
+    ("signal", {"kind": "phantom"}, {}),
+    ("solver", {"kind": "adjoint"}, {}),
+    ("solver", {"kind": "tv", "isotropic": [False, True]}, {"measurements": [{"kind": "mri", "coils": 2}]}),
     ("solver", {"kind": "lm", "curvature": ["jacobian", "secant"]}, {}),
     ("solver", {"kind": "adam"}, {}),
     ("solver", {"kind": "negation"}, {}),
-    ("solver", {"kind": "lasso", "basis": ["pixel", "dct"], "alpha": 0.01}, {}),
+    ("solver", {"kind": "lasso", "basis": ["pixel", "dct", "db2"], "alpha": 0.01}, {}),
     ("solver", {"kind": "layerwise"}, {"measurements": [{"kind": "identity"}]}),
     ("solver", {"kind": "custom", "function": back_projection, "returns": "signal"}, {}),
     ("metric", {"kind": "ssim"}, {}),

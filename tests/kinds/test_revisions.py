@@ -1,5 +1,7 @@
 """What each kind computes, by revision. If a value here changes, raise the kind's `revision` and add a new line."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch
 from gcs_ray import Keys
 from gcs_ray.core import draws
 from gcs_ray.core.registry import FOLDERS, built_in, find_kind
+from gcs_ray.measurements.mri import Pattern
 
 SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
 MATRIX = np.sin(np.arange(7 * 64.0) ** 2).reshape(7, 64)
@@ -35,8 +38,10 @@ NEEDS = {
     ("network", "random"): ({"k": 3, "expansion": 4, "depth": 2, "bias": True}, {}),
     ("measurement", "custom"): ({"matrix": MATRIX, "snr_db": 20}, {}),
     ("measurement", "inpaint"): ({"snr_db": 20}, {}),
+    ("measurement", "mri"): ({"snr_db": 20, "sampling": list(get_args(Pattern)), "coils": 2}, {"m": 24}),
     ("measurement", "subsampled"): ({"snr_db": 20, "sampling": ["uniform", "bernoulli", "adapted"]}, {}),
     ("signal", "dataset"): ({}, {"networks": SHIPPED, "m": 100}),
+    ("signal", "phantom"): ({"representation": False}, {}),
     ("signal", "encoded"): ({"sample": True}, {"networks": SHIPPED}),
     ("solver", "custom"): ({"function": stay}, {}),
     ("solver", "layerwise"): ({}, {"measurements": [{"kind": "identity"}]}),
@@ -53,6 +58,7 @@ GOLDEN = {
     ("measurement", "gaussian", 1): [35.12474, 3.302103, 0.0],
     ("measurement", "identity", 1): [44.93876, 2.182551, 0.0],
     ("measurement", "inpaint", 2): [35.12474, 3.802325, 0.0],
+    ("measurement", "mri", 1): [175.0607, 20.43452, 0.0],
     ("measurement", "one_bit", 1): [35.12474, 2.981631, 0.0],
     ("measurement", "phase", 1): [35.12474, 2.28493, 0.0],
     ("measurement", "subsampled", 2): [105.3742, 8.882031, 0.0],
@@ -61,12 +67,16 @@ GOLDEN = {
     ("signal", "dataset", 2): [29.96323, 0.9431809, 0.1953383],
     ("signal", "encoded", 1): [30.05561, 1.21513, 0.0],
     ("signal", "latent", 1): [35.12474, 3.316523, 0.0],
+    ("signal", "phantom", 1): [30.27, 2.705808, 0.0],
+    ("solver", "adjoint", 1): [2.742266, 0.0],
     ("solver", "adam", 1): [0.01275406, 943.0],
     ("solver", "custom", 2): [3.141803, 0.0],
     ("solver", "lasso", 2): [2.565389, 290.0],
+    ("solver", "lasso", 3): [2.565222, 237.0],
     ("solver", "layerwise", 1): [0.0, 6.0],
     ("solver", "lm", 2): [0.01275408, 15.0],
     ("solver", "negation", 2): [0.01275408, 2530.0],
+    ("solver", "tv", 1): [2.575999, 1465.0],
     ("metric", "custom", 1): [1.352383],
     ("metric", "ssim", 1): [0.221337],
 }

@@ -1,24 +1,37 @@
-"""A fully connected variational autoencoder, and the safetensors file that holds one."""
+"""A variational autoencoder, fully connected or convolutional, and the safetensors file that holds one."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
 from itertools import pairwise
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.header import FORMAT, METADATA_KEY, Architecture, read_header
+from gcs_ray.priors.networks.convolutional import ConvolutionalDecoder, ConvolutionalEncoder, EncodingDecoder
+from gcs_ray.priors.networks.copies import copy_of, frozen
+from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.priors.networks.mlp import MLP
 
 
 class VAE(nn.Module):
     """The encoder mirrors the decoder, has biases, and returns the mean and log-variance of the latent."""
 
+    encoder: MLP | ConvolutionalEncoder
+    decoder: MLP | ConvolutionalDecoder
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
+        if architecture.channels:
+            # torch's layers draw their first weights from the user's global generator, which is left as it was.
+            with torch.random.fork_rng(devices=[]):
+                self.encoder, self.decoder = ConvolutionalEncoder(architecture), ConvolutionalDecoder(architecture)
+            return
         k, *hidden = architecture.widths
         self.encoder = _zero_mlp([*reversed(hidden), 2 * k], True, architecture.activation, "linear", None)
         self.decoder = _zero_mlp(
@@ -28,6 +41,20 @@ class VAE(nn.Module):
             architecture.final,
             architecture.shape,
         )
+
+    @property
+    def dense_decoder(self) -> MLP:
+        """The decoder of a VAE that is known to be fully connected."""
+        assert isinstance(self.decoder, MLP)
+        return self.decoder
+
+    def as_prior(self, decoder: Decoder, info: PriorInfo) -> Decoder:
+        """Its prepared `decoder`, with this `info` and with a copy of the encoder on the same device."""
+        if isinstance(self.encoder, MLP):
+            return replace(decoder, info=info, encoder=self.encoder.frozen(decoder.device, torch.float32))
+        inverse = frozen(copy_of(self.encoder), decoder.device, torch.float64)
+        parts: dict[str, Any] = {field.name: getattr(decoder, field.name) for field in fields(decoder) if field.init}
+        return replace(EncodingDecoder(**parts), info=info, inverse=inverse)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and log-variance of the latent, for flat images as the decoder draws them."""
@@ -43,7 +70,8 @@ def _zero_mlp(widths: Sequence[int], bias: bool, activation: str, final: str, sh
 
 def dump_vae(vae: VAE, training: Mapping[str, object], extra: Mapping[str, Tensor] | None = None) -> bytes:
     """The file's bytes. `training` records how it was made; `extra` holds an optimiser's state."""
-    header = {"format": FORMAT, "architecture": asdict(vae.architecture), "training": training}
+    built = {name: value for name, value in asdict(vae.architecture).items() if value != ()}
+    header = {"format": FORMAT if vae.architecture.channels else 1, "architecture": built, "training": training}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in {**vae.state_dict(), **(extra or {})}.items()}
     return safetensors.torch.save(tensors, metadata={METADATA_KEY: json.dumps(header)})
 
@@ -52,7 +80,8 @@ def load_vae(content: bytes, name: str) -> VAE:
     """The frozen VAE in a file that `gcs-ray train` wrote; `name` is for messages."""
     header = read_header(content, name)
     vae = VAE(header.architecture)
-    vae.decoder.header = header
+    if isinstance(vae.decoder, MLP):
+        vae.decoder.header = header
     tensors = safetensors.torch.load(content)
     vae.load_state_dict({key: tensors[key] for key in vae.state_dict()})
     return vae.requires_grad_(False).eval()

@@ -174,6 +174,8 @@ def _checked_ms(spec: Spec, info: PriorInfo, measurement: Measurement) -> tuple[
     if not ms:
         raise InputError("m is missing; give it at the top of the spec, as in m = [50, 100]")
     measurement.check(info, ms[-1])
+    for m in ms:
+        measurement.check_m(info, m)
     if info.is_complex and not measurement.takes_complex:
         raise InputError("it needs real signals, but the network's are complex")
     if (size := max(measurement.trial_bytes(info, ms[-1]), working_bytes(info))) > TRIAL_BYTES:

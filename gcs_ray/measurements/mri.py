@@ -1,0 +1,183 @@
+"""Cartesian MRI: b = P F S x, with coil maps S, the orthonormal 2-D DFT F, and one mask P for all coils.
+
+m counts the points of the mask, so each coil gives m measurements, and the acceleration is n / m.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from gcs_ray.core.batches import squared_norms
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.entry import Options
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import ArrayInput, Input, Reader, array_input, read_by
+from gcs_ray.core.lazy import diagnostics, torch
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.problem import Fit
+from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.measurements._rows import require_decoder
+from gcs_ray.operators import patterns, sampling
+from gcs_ray.operators.coils import CoilSpectra, Sense, arranged_maps, coil_spectra, image_sides, sense, simulated_maps
+from gcs_ray.operators.masks import mask_rows
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gcs_ray.priors.networks.decoder import Decoder
+
+Pattern = Literal["random-lines", "equispaced-lines", "variable-density", "poisson", "radial", "adapted-lines"]
+# By default the centre is this share of a side, over the acceleration: 8% at 4 and 4% at 8, as in fastMRI.
+_CENTRE_TIMES_ACCELERATION = 0.32
+
+
+def _read_coils(reader: Reader, given: object) -> Input | int:
+    if not isinstance(given, int | float):
+        return array_input(reader, given)
+    if type(given) is not int or given < 1:
+        raise InputError("it must be a whole number of coils, at least 1, or a file of maps")
+    return given
+
+
+@lru_cache(maxsize=4)
+def _maps(coils: Input | int, sides: tuple[int, int]) -> np.ndarray:
+    return simulated_maps(coils, sides) if isinstance(coils, int) else arranged_maps(coils.value, sides)
+
+
+def _spectra(prior: Prior, coils: Input | int) -> CoilSpectra:
+    return coil_spectra(prior.info.domain, _maps(coils, image_sides(prior.shape))).to(prior.device, torch.float64)
+
+
+def _line_coherences(decoder: Decoder) -> Tensor:
+    return torch.as_tensor(diagnostics.line_coherences(decoder), device=decoder.device)
+
+
+def _fixed_operator(prior: Prior, measurement: MriMeasurement, m: int, seed: int) -> Sense:
+    points, weights = measurement.points(prior, m, Keys.of(seed, device=prior.device).split("operator"))
+    return sense(prior.remember(_spectra, measurement.coils), points[0], None if weights is None else weights[0])
+
+
+class MriMeasurement(LinearMeasurement):
+    sampling: Pattern | None = None
+    acceleration: Annotated[float, Field(ge=1)] | None = None
+    centre: Annotated[float, Field(ge=0, le=1)] | None = None
+    redraw: bool | None = None
+    weighted: bool | None = None
+    mask: ArrayInput | None = None
+    centred: bool | None = None
+    coils: Annotated[Input | int, read_by(_read_coils)] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_default_pattern(cls, table: dict[str, object]) -> dict[str, object]:
+        return table if "mask" in table else {"sampling": "random-lines", **table}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        for name in ("sampling", "acceleration", "centre", "redraw") if self.mask else ():
+            if getattr(self, name) is not None:
+                raise InputError(f"a mask fixes the points, so {name} has no meaning beside it")
+        if self.centred is not None and not self.mask:
+            raise InputError("centred says where a mask has frequency zero; for the fully sampled middle, give centre")
+        if self.weighted is not None and not self.uses_network:
+            raise InputError('weighted is for sampling = "adapted-lines"')
+        return self
+
+    @cached_property
+    def options(self) -> Options:
+        # With its acceleration, a mask has a place on a curve.
+        values = self.mask.value if self.mask else None
+        if values is None or len(np.unique(values[values != 0])) != 1:
+            return super().options
+        return super().options | {"acceleration": round(values.size / np.count_nonzero(values), 4)}
+
+    def default_label(self) -> str:
+        return self.sampling or self.kind
+
+    @property
+    def uses_network(self) -> bool:
+        return self.sampling == "adapted-lines"
+
+    @property
+    def _takes_lines(self) -> bool:
+        return str(self.sampling).endswith("-lines")
+
+    def _masked(self, sides: tuple[int, int]) -> np.ndarray:
+        assert self.mask
+        return mask_rows(self.mask.value, sides, "dft-2d", self.centred)
+
+    def _centre_sides(self, sides: tuple[int, int], m: int) -> tuple[int, int]:
+        """The height and width of the part that is always sampled."""
+        if self.centre is None and self.sampling in ("radial", "adapted-lines"):
+            return 0, 0
+        share = _CENTRE_TIMES_ACCELERATION * m / math.prod(sides) if self.centre is None else self.centre
+        height, width = (max(round(share * side), int(share > 0)) for side in sides)
+        return sides[0] if self._takes_lines else height, width
+
+    def fixed_m(self, info: PriorInfo) -> int | None:
+        height, width = image_sides(info.shape)
+        if self.acceleration is None:
+            return len(self._masked((height, width))) if self.mask else None
+        size = height if self._takes_lines else 1
+        if not (count := round(info.n / size / self.acceleration)):
+            raise InputError(f"acceleration = {self.acceleration:g} leaves nothing of {height} x {width} to measure")
+        return count * size
+
+    def check(self, info: PriorInfo, largest_m: int) -> None:
+        if self.uses_network:
+            require_decoder(info, self.sampling)
+        if isinstance(self.coils, Input):
+            _maps(self.coils, image_sides(info.shape))
+
+    def check_m(self, info: PriorInfo, m: int) -> None:
+        sides = image_sides(info.shape)
+        if m > info.n:
+            raise InputError(f"m = {m} is more than the n = {info.n} points that there are to choose from")
+        if self._takes_lines and m % sides[0]:
+            raise InputError(f"m = {m} is no whole number of lines of {sides[0]} points; or give an acceleration")
+        if not self.mask and (size := math.prod(self._centre_sides(sides, m))) > m:
+            raise InputError(
+                f"centre = {self.centre} holds {size} points, but acceleration {info.n / m:.3g} allows only {m}"
+            )
+
+    def trial_bytes(self, info: PriorInfo, m: int) -> int:
+        coils = self.coils if isinstance(self.coils, int) else len(_maps(self.coils, image_sides(info.shape)))
+        return 48 * coils * (m + info.n)
+
+    def points(self, prior: Prior, m: int, keys: Keys) -> tuple[Tensor, Tensor | None]:
+        """Each trial's flat points (B, m), with frequency zero at index 0; and their weights in the loss, if any."""
+        sides = image_sides(prior.shape)
+        if not self.sampling:
+            return torch.as_tensor(self._masked(sides), device=keys.device).expand(len(keys), -1), None
+        centre, count = self._centre_sides(sides, m), m // sides[0]
+        if not self._takes_lines:
+            return patterns.draw_points(self.sampling, sides, m, centre, keys), None
+        if not self.uses_network:
+            lines = patterns.draw_lines(self.sampling, sides[1], count, centre[1], keys)
+            return patterns.points_of_lines(lines, sides), None
+        is_centre = patterns.centre_lines(sides[1], centre[1], keys.device)
+        lines, scale = sampling.distinct_adapted_rows(count, keys, prior.remember(_line_coherences), is_centre)
+        weights = None if self.weighted is False else (scale * math.sqrt(m / prior.n)).tile(sides[0])
+        return patterns.points_of_lines(lines, sides), weights
+
+    def measure(self, prior: Prior, x: Tensor, m: int, keys: Keys) -> Fit:
+        if self.mask or self.redraw is False:
+            operator = prior.remember(_fixed_operator, self, m, keys.seed)
+        else:
+            operator = sense(prior.remember(_spectra, self.coils), *self.points(prior, m, keys.split("operator")))
+        return self.measure_by(operator, x, operator.m, keys)
+
+    def reference_norm(self, operator: Operator, x: Tensor, image: Tensor, m: int) -> Tensor:
+        """The size of A x on average over uniform masks, so every pattern gets the same noise on each coefficient."""
+        maps = cast(Sense, operator).inner.maps
+        sensitivity = squared_norms(maps.flatten(1).T.contiguous()).sqrt()
+        return (squared_norms(sensitivity * x) * m / maps.numel()).sqrt()
+
+    def noise_weights(self, operator: Operator, m: int) -> Tensor | float:
+        return cast(Sense, operator).outer.scale

@@ -1,0 +1,107 @@
+"""Random heads in the manner of Shepp and Logan: a bright skull, a grey inside, and ellipses lighter or darker than it.
+
+Values lie in [0, 1], and edges are one pixel wide. A phantom depends on the seed and the trial's number alone.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.limits import TRIAL_BYTES
+from gcs_ray.core.operator import Domain
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.signal import Signal, Truth
+from gcs_ray.operators.coils import image_sides
+from gcs_ray.signals._images import require_form
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+ELLIPSES = 4
+# For each ellipse, the ranges of its centre's two coordinates, its two half axes, its angle and its value. The image's
+# edges are at -1 and 1. The head's value is that of its inside, and an inner ellipse's is added, with a random sign.
+_HEAD = ((-0.04, 0.04), (-0.04, 0.04), (0.8, 0.92), (0.62, 0.78), (-0.25, 0.25), (0.35, 0.5))
+_INNER = ((-0.48, 0.48), (-0.36, 0.36), (0.12, 0.36), (0.09, 0.2), (0, math.pi), (0.15, 0.35))
+_SKULL_THICKNESS, _SKULL_VALUE = 0.08, 0.95
+
+
+def _drawn(ranges: tuple[tuple[float, float], ...], keys: Keys) -> list[Tensor]:
+    shares = keys.uniform(len(ranges), 1, 1).unbind(1)
+    return [low + (high - low) * share for (low, high), share in zip(ranges, shares, strict=True)]
+
+
+def _depth(down: Tensor, across: Tensor, ellipse: list[Tensor]) -> Tensor:
+    """How far each pixel lies inside the ellipse, to first order near its edge."""
+    row, column, first, second, angle = ellipse[:5]
+    along = ((down - row) * angle.cos() + (across - column) * angle.sin()) / first
+    athwart = ((across - column) * angle.cos() - (down - row) * angle.sin()) / second
+    radius = along.hypot(athwart).clamp(min=1e-9)
+    return (1 - radius) * radius / (along / first).hypot(athwart / second).clamp(min=1e-9)
+
+
+def phantoms(sides: tuple[int, int], keys: Keys, ellipses: int = ELLIPSES, is_complex: bool = False) -> Tensor:
+    """One image (B, H, W) for each of the `keys`. A complex one is the real one times a smooth random phase."""
+    down, across = ((2 * torch.arange(side, device=keys.device).double() + 1) / side - 1 for side in sides)
+    down, head = down[:, None], _drawn(_HEAD, keys.split("head"))
+
+    def covered(depth: Tensor) -> Tensor:
+        return (0.5 + depth * (math.sqrt(math.prod(sides)) / 2)).clamp(0, 1)
+
+    inside = head[-1]
+    for number in range(ellipses):
+        *ellipse, sign = _drawn((*_INNER, (-1, 1)), keys.split("ellipse", number))
+        inside = inside + ellipse[-1] * sign.sign() * covered(_depth(down, across, ellipse))
+    depth = _depth(down, across, head)
+    images = covered(depth) * (_SKULL_VALUE + (inside.clamp(0, 1) - _SKULL_VALUE) * covered(depth - _SKULL_THICKNESS))
+    if not is_complex:
+        return images
+    level, *slopes, bowl = _drawn(((-math.pi, math.pi), (-1, 1), (-1, 1), (-1, 1)), keys.split("phase"))
+    return torch.polar(images, level + slopes[0] * down + slopes[1] * across + bowl * (down**2 + across**2))
+
+
+def training_phantoms(sides: tuple[int, int], count: int) -> np.ndarray:
+    """Real phantoms (count, H, W) in float32, drawn independently of those that a sweep has under any seed."""
+    if (size := 4 * count * math.prod(sides)) > TRIAL_BYTES:
+        raise InputError(
+            f"{count:,} phantoms need {size / 2**30:,.1f} GiB, and the limit is {TRIAL_BYTES >> 30}; lower --count"
+        )
+    images = np.empty((count, *sides), np.float32)
+    for numbers in torch.arange(count).split(max(1, 2**16 // math.prod(sides))):
+        images[numbers.numpy()] = phantoms(sides, Keys.of(0, 0, numbers).split("training phantom")).numpy()
+    return images
+
+
+class PhantomSignal(Signal):
+    shape: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=2)] | None = None
+    ellipses: Annotated[int, Field(ge=0, le=1000)] = ELLIPSES
+    complex: bool = False
+    representation: bool = True
+
+    @property
+    def is_projected(self) -> bool:
+        return self.representation
+
+    @property
+    def uses_network(self) -> bool:
+        return False
+
+    def own_domain(self) -> Domain:
+        if not self.shape:
+            raise InputError("without a network it needs a shape, as in shape = [128, 128]")
+        return Domain(self.shape, self.complex)
+
+    def check(self, info: PriorInfo) -> None:
+        require_form(info, self.shape, self.complex)
+        image_sides(info.shape)
+
+    def draw(self, prior: Prior, keys: Keys) -> Truth:
+        own = Keys.of(keys.seed, 0, keys.trial, keys.device).split("phantom")
+        x = phantoms(image_sides(prior.shape), own, self.ellipses, self.complex).flatten(1).to(prior.info.domain.dtype)
+        return Truth(1 - x if prior.info.is_inverted else x, prior.shape, None, keys.trial, 1.0)

@@ -1,0 +1,31 @@
+"""Zero-filling: A* b, with any weights on the rows undone, at the scale that fits the measurements best.
+
+That is the least-norm solution for rows of a basis, inpainting, block means and one coil. For several coils it is the
+usual combination, the sum of conj(S_c) times each zero-filled image.
+"""
+
+from gcs_ray.core.batches import squared_norms
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.operator import Product
+from gcs_ray.core.prior import Prior
+from gcs_ray.core.problem import Problem
+from gcs_ray.core.solver import Estimate
+from gcs_ray.operators.rows import Rows
+from gcs_ray.solvers._baseline import Baseline
+
+
+class AdjointSolver(Baseline):
+    def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
+        fit = problem.as_linear("zero-filling")
+        operator, target = fit.operator, fit.target
+        if isinstance(operator, Product) and isinstance(operator.outer, Rows):
+            density = operator.outer.density()
+            target = operator.outer.adjoint(target) / torch.where(density > 0, density, 1)
+            operator = operator.inner
+        x = operator.adjoint(target)
+        # An operator on real signals may take only those, so the two parts are measured apart.
+        is_split = x.is_complex() and not prior.is_complex
+        image = operator.forward(x.real) + 1j * operator.forward(x.imag) if is_split else operator.forward(x)
+        x = x * (squared_norms(x) / squared_norms(image)).nan_to_num(0)[:, None]
+        return Estimate(x if prior.is_complex else x.real)

@@ -1,0 +1,61 @@
+"""Total variation: x minimises |A x - b|^2 / 2 + `alpha` |D x|_1, for the differences D between neighbouring pixels.
+
+As in SigPy and BART, the differences wrap around at the edges. With `isotropic`, a pixel's two differences count by
+their Euclidean length. Each channel has its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.prior import Prior
+from gcs_ray.core.problem import Problem
+from gcs_ray.core.solver import Estimate
+from gcs_ray.operators.matrices import OnDomain
+from gcs_ray.solvers._proximal import Penalty, ProximalSolver
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_DUAL_STEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class _Differences(OnDomain):
+    """Each entry less the one before it: down an image and then across it, or along a flat signal."""
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (-2, -1)[-len(self.domain.shape) :]
+
+    @property
+    def m(self) -> int:
+        return len(self.axes) * self.domain.n
+
+    def forward(self, x: Tensor) -> Tensor:
+        images = x.reshape(-1, *self.domain.shape)
+        differences = images.new_empty(len(images), len(self.axes), *self.domain.shape)
+        for axis, out in zip(self.axes, differences.unbind(1), strict=True):
+            torch.sub(images, images.roll(1, axis), out=out)
+        return differences.reshape(*x.shape[:-1], -1)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        first, *others = y.reshape(-1, len(self.axes), *self.domain.shape).unbind(1)
+        images = first - first.roll(-1, self.axes[0])
+        for part in others:
+            images.add_(part).sub_(part.roll(-1, -1))
+        return images.reshape(*y.shape[:-1], -1)
+
+
+class TvSolver(ProximalSolver):
+    isotropic: bool = False
+
+    def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
+        fit, differences = problem.as_linear("total variation"), _Differences(prior.info.domain)
+        directions = len(differences.axes)
+        # |D|^2 is at most 4 for each direction.
+        penalty = Penalty(differences, 4 * directions, _DUAL_STEPS, directions if self.isotropic else 1)
+        return self.minimise(fit.operator, fit.target, penalty, keys)
