@@ -20,10 +20,12 @@ from .diagnostics.coherence import coherence as coherence
 from .measurements._linear import LinearMeasurement as LinearMeasurement
 from .operators.rows import subsampled as subsampled
 from .priors._decoder_network import DecoderNetwork as DecoderNetwork
+from .priors._denoiser import Denoiser as Denoiser
 from .priors.networks.decoder import prepare as prepare
 from .priors.networks.mlp import MLP as MLP
 from .priors.networks.mlp import random_decoder as random_decoder
 from .priors.pretrained import pretrained as pretrained
+from .recovery.recover import load_prior as load_prior
 from .recovery.recover import recover as recover
 from .sweep.replay import replay as replay
 from .sweep.run import run as run

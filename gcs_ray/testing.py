@@ -86,13 +86,18 @@ def _check_network(trials: _Trials) -> Iterator[str]:
     prior, stated = trials.prior, trials.curve.info
     if (prior.shape, prior.k, prior.is_complex) != (stated.shape, stated.k, stated.is_complex):
         yield f"`describe` says {stated}, but `build` gives {prior.info}"
-    z = trials.keys.normal(prior.k).requires_grad_()
-    signals = prior.decode(z)
+    name = "denoise" if stated.serves("denoiser") else "decode"
+    inputs = (trials.other_signals if name == "denoise" else trials.keys.normal(prior.k)).clone().requires_grad_()
+
+    def applied(built: Any, rows: slice = slice(None)) -> Tensor:
+        return built.denoise(inputs[rows], built.unit) if name == "denoise" else built.decode(inputs[rows])
+
+    signals = applied(prior)
     if signals.shape != (_TRIALS, prior.n) or not signals.requires_grad:
-        yield f"`decode` must return signals of shape {(_TRIALS, prior.n)} that have gradients"
+        yield f"`{name}` must return signals of shape {(_TRIALS, prior.n)} that have gradients"
 
     def decoded(rows: slice) -> Tensor:
-        return _Trials(trials.curve, trials.keys).prior.decode(z[rows]).detach()
+        return applied(_Trials(trials.curve, trials.keys).prior, rows).detach()
 
     yield from _repeats_in_any_batch(decoded, trials.tolerance)
 

@@ -68,6 +68,9 @@ def inspect(**options: Any) -> None:
         raise click.UsageError("--sampler has no effect without --m")
 
     from gcs_ray.cli.inspection import findings
+    from gcs_ray.priors.networks.decoder import Decoder
 
     request = findings.Request(**{field.name: options.pop(field.name) for field in fields(findings.Request)})
-    findings.inspect(load_network(**options), request, click.echo)
+    if not isinstance(decoder := load_network(**options), Decoder):
+        raise click.UsageError("inspect is for decoders, and this NETWORK is a denoising prior")
+    findings.inspect(decoder, request, click.echo)

@@ -10,13 +10,17 @@ import click
 from gcs_ray.core.errors import InputError, option
 
 if TYPE_CHECKING:
-    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray.core.prior import Prior
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 NETWORK_HELP = (
     "NETWORK is a shipped network such as mnist-low-coherence, a file from `gcs-ray train`, random widths as in "
     "random:10,250,600, or your own factory as in models.py:Generator."
+)
+DENOISER_HELP = (
+    "It may also be mixture (of Gaussians, for MNIST), mixture:DATA with options in --args, a diffusers model as in "
+    "diffusion:google/ddpm-cifar10-32, or your own denoiser as in diffusion:models.py:Denoiser."
 )
 
 
@@ -53,7 +57,7 @@ def load_network(
     shape: str | None = None,
     precision: str | None = None,
     device: str = "cpu",
-) -> "Decoder":
+) -> "Prior":
     """A random network is the one that a sweep with seed 0 has."""
     from gcs_ray.core.draws import Keys
     from gcs_ray.core.parse import parse
@@ -66,7 +70,13 @@ def load_network(
         table["args"] = args and tomllib.loads(f"args = {{{args.strip().removeprefix('{').removesuffix('}')}}}")["args"]
     except tomllib.TOMLDecodeError:
         raise InputError(f"--args takes TOML, as in 'width = 64, act = \"relu\"', not {args!r}") from None
-    if network.startswith("random:"):
+    kind, _, source = network.partition(":")
+    if kind == "mixture":
+        options = table.pop("args") or {}
+        table |= {"kind": kind, "data": source or None, **options}
+    elif kind == "diffusion":
+        table |= {"kind": kind, "factory" if ":" in source and not Path(source).exists() else "id": source}
+    elif network.startswith("random:"):
         table |= {"kind": "random", "widths": sizes(network.removeprefix("random:"), "random:")}
     elif ":" in network and not Path(network).exists():
         table |= {"kind": "module", "factory": network}
@@ -75,10 +85,10 @@ def load_network(
     given = {field: value for field, value in table.items() if value is not None}
 
     def spell(field: str) -> str:
-        return "NETWORK" if field in ("id", "factory", "widths") else option(field)
+        return "NETWORK" if field in ("id", "factory", "widths", "data") else option(field)
 
     entry: Any = parse(find_kind("network", table["kind"], "NETWORK"), given, spell=spell)
     if table["kind"] != "module":
         entry.describe()
-    decoder: Decoder = entry.build(Keys.of(0, device=usable_device(device)).split("network"))
-    return decoder
+    prior: Prior = entry.build(Keys.of(0, device=usable_device(device)).split("network"))
+    return prior

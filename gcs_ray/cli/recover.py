@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gcs_ray.cli.network_options import NETWORK_HELP, load_network, network_options
+from gcs_ray.cli.network_options import DENOISER_HELP, NETWORK_HELP, load_network, network_options
 from gcs_ray.core.errors import InputError, command_line_spelling, option, require_choice
 
 _LINES: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE"}
@@ -29,7 +29,7 @@ def _check(acquisition: dict[str, Any], out: Path) -> None:
         raise click.UsageError(f"--out must name an .npz file, not {out}")
 
 
-@click.command(epilog=NETWORK_HELP)
+@click.command(epilog=f"{NETWORK_HELP} {DENOISER_HELP}")
 @network_options
 @click.argument("measurements")
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The .npz file to write.")
@@ -44,16 +44,20 @@ def _check(acquisition: dict[str, Any], out: Path) -> None:
 @click.option("--operator", metavar="FILE.py:NAME", help="A is this linear torch function of signals.")
 @click.option("--operator-arg", "operator_args", callback=_table, help="A keyword argument of it.", **_LINES)
 @click.option("--magnitude", is_flag=True, help="The measurements are |A x|.")
-@click.option("--noise", type=float, help="Expected norm of one signal's noise, by which its fit is judged.")
-@click.option("--solver", default="lm", help="A kind of solver, as in a spec.")
+@click.option(
+    "--noise",
+    type=float,
+    help="Expected norm of one signal's noise, by which its fit is judged, or a sampler weighs b.",
+)
+@click.option("--solver", help="A kind of solver, as in a spec.  [default: lm, or for a denoising prior dps]")
 @click.option("--set", "settings", callback=_table, help="An option of the solver, such as restarts=3.", **_LINES)
-@click.option("--seed", default=0, help="Seed of the starts.")
+@click.option("--seed", default=0, help="Seed of the starts or draws.")
 @click.option("--device", default="cpu", help="Where to solve: cpu, cuda, cuda:1...")
 @command_line_spelling()
 def recover(
-    measurements: str, out: Path, overwrite: bool, solver: str, settings: dict[str, Any], **options: Any
+    measurements: str, out: Path, overwrite: bool, solver: str | None, settings: dict[str, Any], **options: Any
 ) -> None:
-    """Recover signals in a network's range from your own measurements.
+    """Recover signals from your own measurements, under a decoder or a denoising prior.
 
     MEASUREMENTS holds b, of shape (m,) or (B, m): a file of arrays (data.mat:name picks one of several), an
     image, or a folder of images. With --basis it may hold whole images or spectra, masked or not.
@@ -69,11 +73,9 @@ def recover(
     from gcs_ray.data.destination import require_writable
     from gcs_ray.data.images import is_image
     from gcs_ray.recovery.files import Measured, describe, write_recovery
+    from gcs_ray.recovery.recover import default_solver
     from gcs_ray.recovery.recover import recover as recover_signals
 
-    known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "name", "version", "networks"}
-    for name in settings:
-        require_choice("--set", name, known)
     source = "images" if Path(measurements).is_dir() or is_image(Path(measurements)) else "measurements"
     measured = parse(
         Measured, acquisition | {source: measurements}, spell=lambda f: "MEASUREMENTS" if f == source else option(f)
@@ -84,8 +86,13 @@ def recover(
         raise InputError(f"{out} exists; choose another --out, or give --overwrite")
     require_writable(out)
 
-    settings |= {name: options.pop(name) for name in ("magnitude", "noise", "seed")}
+    common = {name: options.pop(name) for name in ("magnitude", "noise", "seed")}
     decoder = load_network(**options)
+    solver = solver or default_solver(decoder)
+    known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "name", "version", "networks"}
+    for name in settings:
+        require_choice("--set", name, known)
+    settings |= common
     operator, readings = measured.readings(decoder.info, settings["magnitude"])
     results = {reading: recover_signals(decoder, operator, b, solver, **settings) for reading, b in readings.items()}
     reading, result = min(results.items(), key=lambda item: item[1].residual.sum())
@@ -93,4 +100,6 @@ def recover(
         click.echo(f"The spectra were taken as {reading}, which fits better than the other convention for centring.")
     write_recovery(result, decoder.shape, out)
     click.echo("\n".join(describe(result)))
-    click.echo(f"x, z, residual, status, iterations and estimated_error are in {out}")
+    click.echo(
+        f"x, {'spread, ' * (result.spread is not None)}z, residual, status, iterations and estimated_error are in {out}"
+    )

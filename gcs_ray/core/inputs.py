@@ -12,8 +12,10 @@ import numpy as np
 from pydantic import PlainValidator, ValidationInfo
 
 from gcs_ray.core.errors import InputError, suggest
+from gcs_ray.data import diffusers_model
 from gcs_ray.data.arrays import as_array, read_array, split_key
 from gcs_ray.data.header import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path, read_header
+from gcs_ray.data.mnist import TRAINING_FILE, mnist_file_in
 from gcs_ray.data.signals import as_signals, read_signals
 from gcs_ray.usercode.bundle import Code, bundle
 from gcs_ray.usercode.files import local_path
@@ -163,6 +165,32 @@ def _signals(reader: Reader, given: object) -> Input:
     return _numbers(reader, given, read_signals, as_signals)
 
 
+def _training_signals(reader: Reader, given: object) -> Input:
+    """An MNIST folder gives its training images, if it has them."""
+    is_folder = isinstance(given, str) and given != MNIST_TEST and reader.path(split_key(given)[0]).is_dir()
+    file = is_folder and mnist_file_in(reader.path(split_key(str(given))[0]), TRAINING_FILE)
+    found: Input = reader.once(_signals, str(file) if file else given)
+    return found
+
+
+def _diffusers_model(reader: Reader, given: object) -> Input:
+    """A folder, a name on the hub, or the archive that stands for either in a job."""
+    text = _text(given)
+    diffusers_model.require_diffusers()
+    on_hub = None if (reader.folder / text).exists() else diffusers_model.HUB_NAME.fullmatch(text)
+    if on_hub:
+        folder, commit = diffusers_model.download(*on_hub.groups())
+        name = text.partition("@")[0]
+        reference, path = f"{name}@{commit}", folder / Path(name).name
+    elif (folder := reader.path(text)).is_dir():
+        reference, path = str(folder), folder
+    else:
+        diffusers_model.configuration((found := _weights(reader, text)).value)
+        return found
+    content = diffusers_model.pack(folder)
+    return Input(reference, path, hashlib.sha256(content).hexdigest()[:20], content)
+
+
 def code_input(reader: Reader, given: object) -> Input:
     if callable(given):
         return _of_live(Live(given))
@@ -222,6 +250,8 @@ WeightsInput = Annotated[Input, read_by(_weights)]
 VaeInput = Annotated[Input, read_by(_vae)]
 ArrayInput = Annotated[Input, read_by(array_input)]
 SignalsInput = Annotated[Input, read_by(_signals)]
+TrainingInput = Annotated[Input, read_by(_training_signals)]
+DiffusersInput = Annotated[Input, read_by(_diffusers_model)]
 CodeInput = Annotated[Input, read_by(code_input)]
 ModuleInput = Annotated[Input, read_by(_module)]
 Arguments = Annotated[dict[str, Any], read_by(_arguments)]

@@ -39,6 +39,8 @@ class PriorInfo:
     trained_on: Literal["nothing", "mnist", "other"] = "nothing"
     role: Role = "decoder"
     activation_bytes: int = 0  # The memory of one trial's pass with gradients, where it is known.
+    value_range: tuple[float, float] | None = None  # Of the images that it was made for, where that is known.
+    module_depth: int = 0  # How many layers with weights a decoder has, if it is not fully connected.
 
     def serves(self, role: Role) -> bool:
         """Whether it will do for a solver that needs this kind of prior."""

@@ -3,7 +3,6 @@
 import io
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -101,8 +100,8 @@ class Measured(BaseModel):
 
 
 def write_recovery(result: Recovery[np.ndarray], shape: tuple[int, ...], out: Path) -> None:
-    arrays: dict[str, Any] = {field.name: np.asarray(getattr(result, field.name)) for field in fields(result)}
-    arrays["x"] = result.x.reshape(*result.residual.shape, *shape)
+    arrays: dict[str, Any] = {name: np.asarray(value) for name, value in vars(result).items() if value is not None}
+    arrays |= {name: arrays[name].reshape(*result.residual.shape, *shape) for name in arrays.keys() & {"x", "spread"}}
     # NumPy would pickle an array of Python strings.
     arrays["status"] = arrays["status"].astype(str)
     buffer = io.BytesIO()

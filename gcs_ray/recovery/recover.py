@@ -13,12 +13,14 @@ from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.operator import Domain, Operator
 from gcs_ray.core.parse import parse
 from gcs_ray.core.precision import full_precision
+from gcs_ray.core.prior import Network, Prior
 from gcs_ray.core.problem import Fit
-from gcs_ray.core.registry import find_kind
+from gcs_ray.core.registry import built_in, find_kind
 from gcs_ray.core.sizing import CPU_BYTES, working_bytes
 from gcs_ray.core.solver import FINISHED, STATUS_NAMES, Estimate, Solver, checked_estimate
 from gcs_ray.data.arrays import pairs_as_complex
 from gcs_ray.operators import Dense, Function, Identity
+from gcs_ray.priors.networks.copies import usable_device
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 from gcs_ray.recovery.determined import is_determined
 from gcs_ray.recovery.held_out import held_out_error
@@ -35,12 +37,16 @@ class Recovery(Generic[Array]):
 
     Attributes:
         x: The signals, in double precision, and shaped as the decoder returns them.
-        z: Their latents.
+        z: Their latents, which have no entries if the solver has none.
         residual: |A x - b| / |b|.
         status: "converged" or "stalled" for a fit that is exact or within the declared noise. Otherwise
-            "approximate", "poor_fit", "underdetermined", "max_iterations" or "nan".
+            "approximate", "poor_fit", "underdetermined", "max_iterations" or "nan". Under a denoising prior it
+            is "finished" or "nan".
         iterations: Over all starts.
         estimated_error: For a fit that is not good, its relative error as judged from held-out measurements; else NaN.
+            With a `spread`, it is the norm of that over the norm of x.
+        spread: Each entry's standard deviation, shaped like x: over a sampler's draws if there are several, or under
+            the posterior for `exact`. Otherwise None.
     """
 
     x: Array
@@ -49,6 +55,7 @@ class Recovery(Generic[Array]):
     status: Any
     iterations: Any
     estimated_error: Array
+    spread: Array | None = None
 
 
 def _numbers(value: object, name: str) -> Tensor:
@@ -66,7 +73,7 @@ def _numbers(value: object, name: str) -> Tensor:
     return tensor
 
 
-def _operator(given: object, decoder: Decoder) -> Operator:
+def _operator(given: object, decoder: Prior) -> Operator:
     if given is None:
         return Identity(decoder.info.domain)
     if isinstance(given, Operator):
@@ -92,7 +99,7 @@ def _flat_target(target: Tensor, operator: Operator, is_complex: bool) -> Tensor
     return target.flatten(-len(layout)) if layout and tuple(target.shape[-len(layout) :]) == layout else target
 
 
-def _problem(decoder: Decoder, operator: Operator, target: Tensor, magnitude: bool, noise: float | None) -> Fit:
+def _problem(decoder: Prior, operator: Operator, target: Tensor, magnitude: bool, noise: float | None) -> Fit:
     m, n = operator.shape
     if n != decoder.n:
         raise InputError(f"A acts on signals of {n} entries, but the decoder's have {decoder.n}")
@@ -113,13 +120,13 @@ def _problem(decoder: Decoder, operator: Operator, target: Tensor, magnitude: bo
     return Fit(operator, target, magnitude, None if noise is None else target.real.new_full([len(target)], noise))
 
 
-def _is_good(residual: Tensor, problem: Fit, decoder: Decoder) -> Tensor:
+def _is_good(residual: Tensor, problem: Fit, decoder: Prior) -> Tensor:
     # The noise's norm is within this factor of its expected size, all but once in a few hundred thousand times.
     allowed = 0 if problem.noise is None else (1 + 3.2 / problem.operator.m**0.5) * problem.noise
     return (residual - _EXACT[decoder.dtype]) * problem.loss_at_zero.sqrt() <= allowed
 
 
-def _judged(solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, keys: Keys) -> tuple[Any, ...]:
+def _judged(solver: Solver, decoder: Prior, problem: Fit, found: Estimate, keys: Keys) -> tuple[Any, ...]:
     """The residual, status and estimated error."""
     residual = (problem.loss(found.x) / problem.loss_at_zero.clamp(min=1e-300)).sqrt()
     codes = torch.full_like(keys.trial, FINISHED) if found.status is None else found.status
@@ -128,7 +135,9 @@ def _judged(solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, key
     is_good = _is_good(residual, problem, decoder) & solver.stays_in_range
     if solver.stays_in_range:
         status[~is_determined(decoder, problem).cpu().numpy()] = "underdetermined"
-    if len(doubtful := (~is_good & residual.isfinite()).nonzero()[:, 0]):
+    if not isinstance(decoder, Decoder):
+        error = error if found.spread is None else found.spread.norm(dim=1) / found.x.norm(dim=1)
+    elif len(doubtful := (~is_good & residual.isfinite()).nonzero()[:, 0]):
         own = Estimate(found.x[doubtful], None if found.z is None else found.z[doubtful])
         held_out = held_out_error(solver, decoder, problem.select(doubtful), own, keys.select(doubtful))
         error[doubtful], rows = held_out.error, doubtful.cpu().numpy()
@@ -141,17 +150,60 @@ def _judged(solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, key
     return residual, status, error
 
 
+def _table(kind: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Entries are frozen, so their lists are tuples."""
+    return {"kind": kind} | {
+        name: tuple(value) if isinstance(value, list) else value for name, value in options.items()
+    }
+
+
 def solver_of(kind: str, options: dict[str, Any]) -> Solver:
-    return cast(Solver, parse(find_kind("solver", kind, option("solver")), {"kind": kind, **options}, spell=str))
+    return cast(Solver, parse(find_kind("solver", kind, option("solver")), _table(kind, options), spell=str))
+
+
+def default_solver(prior: Prior) -> str:
+    """The kind of solver for this prior, where none is named."""
+    return "dps" if prior.info.serves("denoiser") else "lm"
+
+
+def _require_suitable(solver: Solver, prior: Prior) -> None:
+    if not prior.info.serves(solver.prior_role):
+        models = {kind: find_kind("solver", kind, "") for kind in built_in("solver") if kind != "custom"}
+        roles = {kind: cast(Solver, model.model_construct(kind=kind)).prior_role for kind, model in models.items()}
+        raise InputError(
+            f"{option('solver', solver.kind)} needs a {solver.prior_role}, but this network is a {prior.info.role}. "
+            f"These go with it: {', '.join(kind for kind, role in roles.items() if prior.info.serves(role))}"
+        )
+
+
+@torch.inference_mode(False)
+def load_prior(kind: str, *, device: str = "cpu", seed: int = 0, **options: Any) -> Prior:
+    """The prior of a spec's `[[networks]]` entry, for `recover`. A denoising one has `denoise(x, sigma)`.
+
+    Args:
+        kind: A kind of network, such as "mixture" or "diffusion".
+        device: Where it is to compute.
+        seed: For its random weights or its fit, as in a sweep with this seed.
+        options: The entry's, such as id="google/ddpm-cifar10-32". Paths are relative to the working folder.
+
+    Raises:
+        InputError: If the options make no prior.
+
+    >>> load_prior("mixture").shape
+    (28, 28)
+    """
+    entry = cast(Network, parse(find_kind("network", kind, "kind"), _table(kind, options)))
+    entry.describe()
+    return entry.build(Keys.of(seed, device=usable_device(device)).split("network"))
 
 
 @torch.inference_mode(False)
 @full_precision()
 def recover(
-    decoder: nn.Module | Decoder,
+    decoder: nn.Module | Prior,
     A: Any,
     b: Any,
-    solver: str = "lm",
+    solver: str | None = None,
     *,
     latent_shape: Sequence[int] | None = None,
     magnitude: bool = False,
@@ -160,49 +212,56 @@ def recover(
     device: str | None = None,
     **options: Any,
 ) -> Recovery[Any]:
-    """Find x = G(z) with A x close to b.
+    """Find a signal x that suits the prior, with A x close to b.
 
     Args:
         decoder: Any torch module from latents to signals. Many calls go faster with `prepare(decoder)`.
+            Or a prior from `load_prior`, such as a diffusion model.
         A: A matrix (m, n) or (B, m, n), one of our operators, a linear torch function of signals, or None for the
             identity.
         b: The measurements, (m,) or (B, m), as an array or a tensor.
-        solver: A kind of solver, as in a spec.
+        solver: A kind of solver, as in a spec; by default "lm", or for a denoising prior "dps".
         latent_shape: The shape of one latent, where the module does not reveal it.
         magnitude: Fit |A x| to b.
-        noise: The expected norm of one signal's noise, by which its fit is judged.
-        seed: For the solver's random starts.
+        noise: The expected norm of one signal's noise, by which its fit is judged. A sampler takes the
+            measurements to be exact without it.
+        seed: For the solver's random starts or draws.
         device: Where to compute; by default where the module is.
         options: The solver's, such as restarts=3.
 
     Raises:
         InputError: If the arguments do not fit together.
     """
-    chosen = solver_of(solver, options)
     if not (isinstance(seed, int) and 0 <= seed < 2**63):
         raise InputError(f"{option('seed', seed)} must be a whole number from 0 to 2**63 - 1")
     if noise is not None and not 0 <= noise < np.inf:
         raise InputError(f"{option('noise', noise)} must be a norm: finite, and at least 0")
-    decoder = prepare(decoder, latent_shape, device=device)
-    operator = _operator(A, decoder)
-    target = _flat_target(_numbers(b, "b"), operator, (operator.is_complex or decoder.is_complex) and not magnitude)
+    prior = decoder if isinstance(decoder, Prior) else prepare(decoder, latent_shape, device=device)
+    chosen = solver_of(solver or default_solver(prior), options)
+    _require_suitable(chosen, prior)
+    shape, latent_shape = (prior.returns, prior.latent_shape) if isinstance(prior, Decoder) else (prior.shape, ())
+    operator = _operator(A, prior)
+    target = _flat_target(_numbers(b, "b"), operator, (operator.is_complex or prior.is_complex) and not magnitude)
     single = target.ndim == 1
-    whole = _problem(decoder, operator, target[None] if single else target, magnitude, noise)
+    whole = _problem(prior, operator, target[None] if single else target, magnitude, noise)
 
-    size = max(1, CPU_BYTES * (2 if decoder.device.type == "cpu" else 64) // working_bytes(decoder.info))
-    solve, parts = chosen.prepare(decoder), []
+    size = max(1, CPU_BYTES * (2 if prior.device.type == "cpu" else 64) // working_bytes(prior.info))
+    solve, parts = chosen.prepare(prior), []
+    spreads: list[np.ndarray] = []
     for rows in torch.arange(len(whole), device="cpu").split(size):
-        problem = (whole.select(rows) if len(rows) < len(whole) else whole).to(decoder.device, torch.float64)
-        keys = Keys.of(seed, 0, rows, decoder.device)
-        found = checked_estimate(solve(problem, keys), decoder, len(rows))
-        misfit, status, estimate = _judged(chosen, decoder, problem, found, keys)
-        latents = found.x.real[:, :0] if found.z is None else found.z.reshape(len(rows), *decoder.latent_shape)
+        problem = (whole.select(rows) if len(rows) < len(whole) else whole).to(prior.device, torch.float64)
+        keys = Keys.of(seed, 0, rows, prior.device)
+        found = checked_estimate(solve(problem, keys), prior, len(rows))
+        misfit, status, estimate = _judged(chosen, prior, problem, found, keys)
+        latents = found.x.real[:, :0] if found.z is None else found.z.reshape(len(rows), *latent_shape)
         steps = found.stats.get("iterations", torch.zeros_like(rows))
-        numbers = [found.x.reshape(len(rows), *decoder.returns), latents, misfit, estimate, steps]
+        numbers = [found.x.reshape(len(rows), *shape), latents, misfit, estimate, steps]
+        spreads += [] if found.spread is None else [found.spread.reshape(len(rows), *shape).numpy(force=True)]
         parts.append([*(part.numpy(force=True) for part in numbers), status])
 
     *arrays, iterations, status = (np.concatenate(column) for column in zip(*parts, strict=True))
-    x, z, residual, error = (
+    arrays += [np.concatenate(spreads)] if spreads else []
+    x, z, residual, error, *spread = (
         torch.tensor(array, device=b.device) if isinstance(b, Tensor) else array for array in arrays
     )
-    return Recovery(*(part[0] if single else part for part in (x, z, residual, status, iterations, error)))
+    return Recovery(*(part[0] if single else part for part in (x, z, residual, status, iterations, error, *spread)))

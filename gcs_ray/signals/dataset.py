@@ -62,6 +62,13 @@ class DatasetSignal(ImagesSignal):
         least, most = self.value_range(info)
         advice = f"Scale them, or give a range to map [0, 1] to: range = [0, {1 / max(-least, most, 1e-300):.6g}]"
         self.check_scale(info, low + (high - low) * least, low + (high - low) * most, advice)
+        if info.value_range:
+            (bottom, top), ends = info.value_range, sorted(low + (high - low) * end for end in (least, most))
+            if max(bottom - ends[0], ends[1] - top) > (top - bottom) / 4:
+                raise InputError(
+                    f"the signals would span {ends[0]:g} to {ends[1]:g}, but the network is for values from {bottom:g} "
+                    f"to {top:g}. Scale the data to [0, 1], and give range = {[bottom, top]}"
+                )
         if info.is_signed and self.range is None and least >= 0:
             raise InputError(
                 "the network's output spans [-1, 1], but the data are never negative. "

@@ -1,4 +1,6 @@
-"""G(z) for z ~ N(0, I), rescaled to `norm` if that is given."""
+"""G(z) for z ~ N(0, I), rescaled to `norm` if that is given; or a draw from a denoising prior."""
+
+from typing import cast
 
 from pydantic import PositiveFloat
 
@@ -7,6 +9,7 @@ from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.signal import Signal, Truth
+from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.solvers import engines
 
 
@@ -14,12 +17,14 @@ class LatentSignal(Signal):
     norm: PositiveFloat | None = None
 
     def check(self, info: PriorInfo) -> None:
-        if info.role != "decoder":
-            raise InputError('it needs a decoder; give signals of kind = "dataset" or "phantom"')
+        if info.role == "none":
+            raise InputError('it needs a network; give signals of kind = "dataset" or "phantom"')
         if self.norm and not info.is_homogeneous:
             raise InputError("norm would take the signal out of the range: it needs a ReLU network without biases")
 
     def draw(self, prior: Prior, keys: Keys) -> Truth:
+        if prior.info.serves("denoiser"):
+            return Truth(cast(Denoiser, prior).draw(keys), prior.shape)
         z = keys.normal(prior.k)
         x = engines.generate(prior, z)
         if self.norm:

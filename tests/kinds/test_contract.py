@@ -15,6 +15,16 @@ from gcs_ray.testing import check_kind
 
 SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
 IMAGES = np.random.default_rng(0).random((7, 8, 8))
+MIXTURE = [{"kind": "mixture", "data": np.random.default_rng(0).random((40, 8, 8)), "components": 2, "rank": 5}]
+LINEAR = [
+    {"kind": "gaussian", "noise": 0.1},
+    {"kind": "subsampled", "basis": "dft-2d"},
+    {"kind": "mri", "coils": 2, "noise": 0.1},
+]
+
+
+def shrinking_denoiser(x, sigma):
+    return x / (1 + sigma[:, None, None] ** 2)
 
 
 def tanh_network():
@@ -36,6 +46,8 @@ KINDS = [
     ("network", SHIPPED[0], {}),
     ("network", {"kind": "blend", "low": "mnist-low-coherence", "high": "mnist-sigmoid", "beta": 0.5}, {}),
     ("network", {"kind": "module", "factory": tanh_network}, {}),
+    ("network", MIXTURE[0], {}),
+    ("network", {"kind": "diffusion", "module": shrinking_denoiser, "shape": [8, 8]}, {}),
     *(
         ("measurement", {"noise": [0, 0.1]} | table, {"m": [9, 24]})
         for table in [
@@ -58,6 +70,16 @@ KINDS = [
     ("solver", {"kind": "adjoint"}, {}),
     ("solver", {"kind": "tv", "isotropic": [False, True]}, {"measurements": [{"kind": "mri", "coils": 2}]}),
     ("solver", {"kind": "lm", "curvature": ["jacobian", "secant"]}, {}),
+    (
+        "solver",
+        {"kind": "sparse_gen", "basis": ["pixel", "dft-2d", "db2"], "steps": 10},
+        {"signals": [{"kind": "phantom"}]},
+    ),
+    ("solver", {"kind": "ilo", "radius": 0.1, "steps": 10}, {"signals": [{"kind": "phantom"}]}),
+    *(
+        ("solver", table, {"networks": MIXTURE, "measurements": LINEAR})
+        for table in [{"kind": "exact"}, *({"kind": kind, "steps": 4, "draws": 2} for kind in ("dps", "ddnm", "daps"))]
+    ),
     ("solver", {"kind": "adam"}, {}),
     ("solver", {"kind": "negation"}, {}),
     ("solver", {"kind": "lasso", "basis": ["pixel", "dct", "db2"], "alpha": 0.01}, {}),

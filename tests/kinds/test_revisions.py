@@ -13,6 +13,11 @@ from gcs_ray.measurements.mri import Pattern
 
 SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
 MATRIX = np.sin(np.arange(7 * 64.0) ** 2).reshape(7, 64)
+MIXTURE = {"kind": "mixture", "data": np.sin(np.arange(40 * 64.0) ** 2).reshape(40, 8, 8), "components": 2, "rank": 5}
+
+
+def shrinking_denoiser(x, sigma):
+    return x / (1 + sigma[:, None] ** 2)
 
 
 def linear_network():
@@ -33,6 +38,8 @@ def largest_error(truth, estimate):
 NEEDS = {
     ("network", "blend"): ({"low": "mnist-low-coherence", "high": "mnist-sigmoid", "position": 0.5}, {}),
     ("network", "deconvolutional"): ({"side": 2, "expansion": 3}, {}),
+    ("network", "diffusion"): ({"module": shrinking_denoiser, "shape": [64]}, {"solvers": [{"kind": "ddnm"}]}),
+    ("network", "mixture"): ({}, {"solvers": [{"kind": "exact"}]}),
     ("network", "module"): ({"factory": linear_network}, {}),
     ("network", "pretrained"): (SHIPPED[0], {}),
     ("network", "random"): ({"k": 3, "expansion": 4, "depth": 2, "bias": True}, {}),
@@ -44,12 +51,16 @@ NEEDS = {
     ("signal", "phantom"): ({"representation": False}, {}),
     ("signal", "encoded"): ({"sample": True}, {"networks": SHIPPED}),
     ("solver", "custom"): ({"function": stay}, {}),
+    **{("solver", kind): ({}, {"networks": [MIXTURE]}) for kind in ("daps", "ddnm", "dps", "exact")},
+    **{("solver", kind): ({}, {"signals": [{"kind": "phantom"}]}) for kind in ("ilo", "sparse_gen")},
     ("solver", "layerwise"): ({}, {"measurements": [{"kind": "identity"}]}),
     ("metric", "custom"): ({"function": largest_error}, {}),
 }
 GOLDEN = {
     ("network", "blend", 1): [45.64409, 2.177834, 0.0],
     ("network", "deconvolutional", 1): [38.85731, 3.437949, 0.0],
+    ("network", "diffusion", 1): [36.20036, 0.07482158, 0.0],
+    ("network", "mixture", 1): [62.14004, 2.229472e-06, 0.0],
     ("network", "module", 2): [14.20574, 5.272665, 0.0],
     ("network", "pretrained", 1): [33.44514, 0.9471535, 0.0],
     ("network", "random", 1): [41.0696, 2.242932, 0.0],
@@ -71,11 +82,17 @@ GOLDEN = {
     ("solver", "adjoint", 1): [2.742266, 0.0],
     ("solver", "adam", 1): [0.01275406, 943.0],
     ("solver", "custom", 2): [3.141803, 0.0],
+    ("solver", "daps", 1): [3.178109, 600.0],
+    ("solver", "ddnm", 1): [2.850594, 300.0],
+    ("solver", "dps", 1): [3.129199, 150.0],
+    ("solver", "exact", 1): [2.226545, 0.0],
+    ("solver", "ilo", 1): [2.82364, 684.0],
     ("solver", "lasso", 2): [2.565389, 290.0],
     ("solver", "lasso", 3): [2.565222, 237.0],
     ("solver", "layerwise", 1): [0.0, 6.0],
     ("solver", "lm", 2): [0.01275408, 15.0],
     ("solver", "negation", 2): [0.01275408, 2530.0],
+    ("solver", "sparse_gen", 1): [2.791455, 984.0],
     ("solver", "tv", 1): [2.575999, 1465.0],
     ("metric", "custom", 1): [1.352383],
     ("metric", "ssim", 1): [0.221337],

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.priors.networks.splits import split_count
 
 
 def _run(module: nn.Module, z: Tensor) -> Tensor:
@@ -97,4 +98,5 @@ def observed_info(prior: Prior) -> PriorInfo:
         is_homogeneous=is_homogeneous,
         is_signed=not info.is_complex and bool(samples.min() < -0.1) and largest <= 1,
         has_unit_scale=info.has_unit_scale or largest <= 4,
+        module_depth=0 if info.widths else split_count(prior) + 1,
     )

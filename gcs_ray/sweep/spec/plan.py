@@ -200,12 +200,12 @@ def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo], checker: _Chec
 
 
 def _with_default_solvers(spec: Spec, infos: Mapping[Network, PriorInfo]) -> Spec:
-    """A spec that names no solver has `lm` for its decoders and `daps` for its denoisers."""
+    """A spec that names no solver has `lm` for its decoders and `dps` for its denoisers."""
     if "solvers" in spec.settings.model_fields_set or all(info.role == "decoder" for info in infos.values()):
         return spec
     labels: dict[str, list[str]] = defaultdict(list)
     for network, info in infos.items():
-        labels["lm" if info.role == "decoder" else "daps"].append(network.label)
+        labels["lm" if info.role == "decoder" else "dps"].append(network.label)
     tables = ({"kind": kind, "networks": names} for kind, names in labels.items())
     families = tuple(expand("solver", table, "solvers.", Reader(spec.folder)) for table in tables)
     return replace(spec, families={**spec.families, "solver": families})

@@ -1,0 +1,166 @@
+"""A mixture of Gaussians, whose denoiser and posterior are known exactly.
+
+It is fitted to `data`; or given by its `means`, `covariances` and `weights`; or else it is the shipped fit to MNIST's
+training images.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
+
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.inputs import ArrayInput, Input, TrainingInput
+from gcs_ray.core.lazy import safetensors_torch, torch
+from gcs_ray.core.limits import TRIAL_BYTES
+from gcs_ray.core.pictures import has_channels_last
+from gcs_ray.core.prior import Network, PriorInfo
+from gcs_ray.data.header import MNIST_DIGESTS, SHIPPED, array_digest
+from gcs_ray.data.signals import arrange
+from gcs_ray.operators.matrices import in_double
+from gcs_ray.priors._decoder_network import Sizes
+from gcs_ray.priors._gaussians import Gaussians, Mixture, fit_gaussians, from_covariances
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+DEFAULT_COMPONENTS, DEFAULT_RANK = 32, 48
+SHIPPED_MIXTURE = SHIPPED / "mnist-mixture.safetensors"
+_SHIPPED_INFO = PriorInfo((28, 28), 0, is_inverted=True, has_unit_scale=True, trained_on="mnist", role="mixture")
+# Unless `components` is given, each has at least this many signals on average.
+_SIGNALS_EACH = 200
+
+
+def _shipped() -> Gaussians:
+    stored = Gaussians(**{name: part.double() for name, part in safetensors_torch.load_file(SHIPPED_MIXTURE).items()})
+    # Half precision leaves the axes not quite orthonormal.
+    return stored._replace(axes=torch.linalg.qr(stored.axes.mT).Q.mT.contiguous())
+
+
+def _rows(signals: np.ndarray) -> Tensor:
+    return real_view(in_double(signals.reshape(len(signals), -1)))
+
+
+def _parts(signals: np.ndarray) -> int:
+    """How many real numbers each has."""
+    return math.prod(signals.shape[1:]) * (1 + (signals.dtype.kind == "c"))
+
+
+@lru_cache(maxsize=4)
+def _is_mnist(data: Input) -> bool:
+    return data.value.shape[1:] == (28, 28) and array_digest(data.value) in MNIST_DIGESTS
+
+
+@lru_cache(maxsize=2)
+def _fitted(network: MixtureNetwork, seed: int) -> Gaussians:
+    """Always on the CPU, so that workers with and without a GPU have the same prior."""
+    rows = _rows(network.signals)
+    count = network.components or min(DEFAULT_COMPONENTS, max(1, len(rows) // _SIGNALS_EACH))
+    rank = min(DEFAULT_RANK if network.rank is None else network.rank, rows.shape[1] - 1)
+    return fit_gaussians(rows, count, rank, Keys.of(seed).split("mixture"))
+
+
+def _check_covariances(covariances: np.ndarray, count: int, n: int) -> None:
+    if covariances.shape not in ((count,), (count, n), (count, n, n)) or covariances.dtype.kind == "c":
+        raise InputError(
+            f"covariances must be real, with a variance for each component {[count]}, diagonals {[count, n]} or "
+            f"matrices {[count, n, n]}, but have shape {list(covariances.shape)}"
+        )
+    slack = 1e-6 * abs(covariances).max()
+    if covariances.ndim == 3 and abs(covariances - covariances.mT).max() > slack:
+        raise InputError("covariances must be symmetric")
+    values = np.linalg.eigvalsh(covariances) if covariances.ndim == 3 else covariances
+    if values.min() < -1e-6 * values.max() or values.max() <= 0:
+        raise InputError(
+            f"covariances must be positive semidefinite and not all zero; one variance is {values.min():g}"
+        )
+
+
+class MixtureNetwork(Network):
+    data: TrainingInput | None = None
+    components: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    rank: NonNegativeInt | None = None
+    invert: bool | None = None
+    means: ArrayInput | None = None
+    covariances: ArrayInput | None = None
+    weights: ArrayInput | None = None
+    shape: Sizes | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.data and (self.means or self.covariances or self.weights):
+            raise InputError("give either data to fit the mixture to, or its means, covariances and weights")
+        if (self.means is None) != (self.covariances is None) or (self.weights and not self.means):
+            raise InputError("a mixture that is given by its parameters needs both means and covariances")
+        if not self.data and (self.components or self.rank is not None):
+            raise InputError(
+                f"components and rank say how to fit data, so give {option('data')} too: signals other than those to "
+                f"be recovered. Without any of them it is the shipped fit to MNIST, of {DEFAULT_COMPONENTS} components"
+            )
+        if self.means and self.invert is not None:
+            raise InputError("invert is for data; means and covariances are taken as they are")
+        return self
+
+    @property
+    def signals(self) -> np.ndarray:
+        """The data or the means, of shape (N, *shape)."""
+        source = self.data or self.means
+        assert source
+        values = np.atleast_2d(source.value)
+        own = values.shape[1:]
+        shape = self.shape or ((own[-1], *own[:-1]) if has_channels_last(own) else own)
+        return arrange(values, shape, source.reference).reshape(-1, *shape)
+
+    def _check_data(self, rows: np.ndarray) -> None:
+        if len(rows) < 2 * (self.components or 1):
+            raise InputError(f"a fit needs two signals for each component, but data holds {len(rows)}")
+        if all((row == rows[0]).all() for row in rows):
+            raise InputError("all the signals in data are the same")
+
+    def _check_parameters(self, rows: np.ndarray) -> None:
+        assert self.covariances
+        _check_covariances(self.covariances.value, len(rows), _parts(rows))
+        weights = self.weights.value if self.weights else np.ones(len(rows))
+        if weights.size != len(rows) or weights.dtype.kind == "c" or not (weights > 0).all():
+            raise InputError(f"weights must be {len(rows)} positive numbers, one for each of the means")
+
+    def describe(self) -> PriorInfo:
+        if not (self.data or self.means):
+            if self.shape and math.prod(self.shape) != _SHIPPED_INFO.n:
+                raise InputError(f"{option('shape', list(self.shape))} does not hold the 784 pixels of an MNIST digit")
+            return replace(_SHIPPED_INFO, shape=self.shape or _SHIPPED_INFO.shape, is_inverted=self.invert is not False)
+        signals = self.signals
+        info = PriorInfo(signals.shape[1:], 0, signals.dtype.kind == "c", trained_on="other", role="mixture")
+        if not self.data:
+            self._check_parameters(signals)
+            return info
+        self._check_data(signals)
+        rank = min(DEFAULT_RANK if self.rank is None else self.rank, info.n)
+        if (size := 8 * (self.components or DEFAULT_COMPONENTS) * rank * _parts(signals)) > TRIAL_BYTES:
+            raise InputError(f"the mixture needs {size / 2**30:,.1f} GiB, and the limit is {TRIAL_BYTES >> 30}")
+        is_mnist, low, high = _is_mnist(self.data), signals.real.min(), signals.real.max()
+        return replace(
+            info,
+            is_inverted=is_mnist if self.invert is None else self.invert,
+            has_unit_scale=bool(max(-low, high) <= 4),
+            trained_on="mnist" if is_mnist else "other",
+        )
+
+    def build(self, keys: Keys) -> Mixture:
+        info = self.describe()
+        if self.covariances:
+            means = _rows(self.signals)
+            weights = in_double(self.weights.value.ravel()) if self.weights else torch.ones_like(means[:, 0])
+            return Mixture.of(info, from_covariances(weights, means, in_double(self.covariances.value)), keys.device)
+        gaussians = _fitted(self, keys.seed) if self.data else _shipped()
+        if info.is_inverted:
+            white = real_view(torch.ones(info.n, dtype=info.domain.dtype, device="cpu"))
+            gaussians = gaussians._replace(means=white - gaussians.means)
+        return Mixture.of(info, gaussians, keys.device)

@@ -1,0 +1,85 @@
+"""A decoder as G2(G1(z)), split before one of its layers.
+
+A fully connected network is cut in two. Any other module stays whole, and a hook replaces that layer's input. So skip
+connections, and a style that reaches every layer, keep what z gave them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gcs_ray.core.prior import Prior
+from gcs_ray.priors.networks.mlp import MLP
+
+_WITH_WEIGHTS = (nn.Linear, nn.modules.conv._ConvNd)
+
+
+@contextmanager
+def _before(layers: list[nn.Module], hook: Callable[[nn.Module, tuple[Any, ...]], Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(layer.register_forward_pre_hook(hook))
+        yield
+
+
+def _layers(decoder: Any) -> list[nn.Module]:
+    """Those that run once and depend on the latent, in order. A module may name them, by a method `stages`."""
+    module, called = decoder.module, []
+    if hasattr(module, "stages") and callable(module.stages) and not isinstance(module.stages, nn.Module):
+        return list(module.stages())
+
+    def note(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        if inputs and inputs[0].requires_grad and len(inputs[0]) == 2:
+            called.append(layer)
+
+    with _before([part for part in module.modules() if isinstance(part, _WITH_WEIGHTS)], note), torch.enable_grad():
+        decoder.decode(torch.ones(2, decoder.k, device=decoder.device, requires_grad=True))
+    return [layer for layer, calls in Counter(called).items() if calls == 1]
+
+
+def split_count(decoder: Prior) -> int:
+    """In how many places it can be split. They are numbered from 1, which comes after the first layer."""
+    return len(decoder.info.widths) - 2 if decoder.info.widths else max(len(decoder.remember(_layers)) - 1, 0)
+
+
+def _through(network: MLP, values: Tensor, part: slice) -> Tensor:
+    for weight, bias, name in list(network.layers())[part]:
+        values = network.activate(name, nn.functional.linear(values, weight, bias))
+    return values
+
+
+class Split:
+    """The hidden layer at a split, and the signals that other values of it give.
+
+    Attributes:
+        hidden: Its present values, of shape (B, width).
+    """
+
+    def __init__(self, decoder: Any, z: Tensor, place: int, earlier: dict[int, Tensor]) -> None:
+        """`earlier` has the values that stand in for the hidden layers at earlier splits."""
+        self._decoder, self._z, self._place, self._earlier = decoder, z.to(decoder.dtype), place, dict(earlier)
+        if type(decoder.module) is MLP:
+            last = max(earlier, default=0)
+            self.hidden = _through(decoder.module, earlier.get(last, self._z), slice(last, place))
+            return
+        seen: list[Tensor] = []
+        with _before([decoder.remember(_layers)[place]], lambda _, inputs: seen.append(inputs[0].clone())):
+            self._decode_with(self._earlier)
+        self.hidden = seen[0].flatten(1)
+
+    def _decode_with(self, replaced: dict[int, Tensor]) -> Tensor:
+        layers = self._decoder.remember(_layers)
+        values = {layers[place]: hidden for place, hidden in replaced.items()}
+        with _before(list(values), lambda layer, inputs: (values[layer].view(inputs[0].shape).clone(), *inputs[1:])):
+            signals: Tensor = self._decoder.decode(self._z)
+        return signals
+
+    def decode(self, hidden: Tensor) -> Tensor:
+        """G2: flat signals (B, n) from values (B, width) of the hidden layer, with gradients."""
+        if type(self._decoder.module) is MLP:
+            return _through(self._decoder.module, hidden, slice(self._place, None))
+        return self._decode_with(self._earlier | {self._place: hidden})

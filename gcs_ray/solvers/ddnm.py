@@ -1,0 +1,63 @@
+"""The denoising diffusion null-space model, in its form for noisy measurements, DDNM+ (Wang, Yu and Zhang).
+
+Each singular direction of A is treated by itself. Where the measurements show it more precisely than the next noise
+level, they replace the denoiser's estimate, and their noise is topped up to that level. Where they show it less
+precisely, they move the estimate part of the way. The null space takes a DDIM step. This is also the sampler of DDRM
+(Kawar et al.) with its usual eta_b = 1.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import Field
+
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.problem import Fit
+from gcs_ray.priors._denoiser import Denoiser
+from gcs_ray.solvers._sampler import Chains, Run, Sampler, ddpm_levels
+from gcs_ray.solvers._spectrum import RealMap, part_noise, spectrum_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+DEFAULT_STEPS = 100
+
+
+def _factors(noise: Tensor, level: float, eta: float, values: Tensor) -> list[Tensor]:
+    """On A'(b - A D), on fresh noise, and on the noise that the denoiser found, for a step to this level."""
+    is_measured, kept = values > 0, level * math.sqrt(1 - eta**2)
+    blur = noise * values.rsqrt()
+    is_sharp = is_measured & (blur <= level)
+    pull = (torch.where(is_sharp, 1.0, kept / blur) / values).where(is_measured, 0)
+    fresh = (level**2 - blur.square()).sqrt().where(is_sharp, eta * level)
+    return [pull, fresh, torch.zeros_like(pull).where(is_measured, kept)]
+
+
+class DdnmSolver(Sampler):
+    takes_magnitudes: ClassVar[bool] = False
+
+    eta: Annotated[float, Field(ge=0, le=1)] = 0.85
+
+    def default_levels(self, prior: Denoiser) -> list[float]:
+        return ddpm_levels(prior.unit, self.steps or DEFAULT_STEPS)
+
+    def runner(self, prior: Denoiser, fit: Fit, levels: list[float], keys: Keys) -> Run:
+        real = RealMap(fit.operator)
+        spectrum, noise, target = spectrum_of(real, keys), part_noise(fit), real_view(fit.target)[:, None]
+
+        def run(chains: Chains) -> Tensor:
+            state = chains.start(levels[0])
+            for step, (level, lower) in enumerate(pairwise([*levels, 0.0]), 1):
+                clean = chains.denoise(state, level)
+                chains.report(clean)
+                vectors = real.adjoint(target - real.forward(clean)), chains.noise(step), (state - clean) / level
+                state = clean + spectrum.combine(partial(_factors, noise, lower, self.eta), *vectors)
+            return state
+
+        return run

@@ -1,0 +1,144 @@
+"""Diffusion posterior sampling (Chung et al.): an ancestral step, and one down the gradient of |b - A D(x, s)|.
+
+The length of the second step decides everything, and there are three ways to set it.
+
+- `zeta` is the paper's: the same at every level, in the variance-preserving form and for signals with a unit of 1.
+- `weight` adds that many times the gradient to the score, as deepinv does.
+- By default it needs no tuning. Given x, the clean signal has the covariance s^2 J, where J is the denoiser's Jacobian,
+  so the residual r has the covariance S = s^2 A J A' + s_y^2 I, and the likelihood's score is J'A' S^-1 r (Rozet et
+  al.). One step of a Krylov method for S^-1 r gives the paper's direction with the right length, and each further
+  one of the `inner_steps` improves the direction, for one more backward pass. Under a Gaussian prior the limit is
+  exact. Magnitudes are first given the phases that they are expected to have, which takes another backward pass.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.problem import Fit
+from gcs_ray.priors._denoiser import Denoiser, karras_levels
+from gcs_ray.solvers._sampler import Chains, Run, Sampler, ddpm_levels
+from gcs_ray.solvers._spectrum import RealMap, part_noise
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+PAPERS_STEPS, DEFAULT_STEPS, DEFAULT_INNER_STEPS = 1000, 50, 3
+# Added to J. A network's Jacobian is only roughly a covariance, and is zero where its output is clipped.
+_RIDGE = 1e-3
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(2, keepdim=True)
+
+
+class _Linearised:
+    """The denoiser near a state.
+
+    Attributes:
+        clean: D(x, s).
+        image: A D.
+    """
+
+    def __init__(self, chains: Chains, fit: Fit, state: Tensor, level: float) -> None:
+        self._state, self.real, self.level = state.detach().requires_grad_(), RealMap(fit.operator), level
+        with torch.enable_grad():
+            self._tracked = chains.denoise(self._state, level)
+        if not self._tracked.requires_grad:
+            raise InputError("dps needs the denoiser's gradients, which it does not give; daps and ddnm need none")
+        self.clean = self._tracked.detach()
+        self.image = fit.operator.forward(chains.signals(self.clean))
+
+    def pulled(self, change: Tensor) -> Tensor:
+        """J' times a change of the clean signal."""
+        return torch.autograd.grad(self._tracked, self._state, change, retain_graph=True)[0]
+
+
+def _expected_phases(near: _Linearised, magnitudes: Tensor, noise: Tensor, probe: Tensor) -> Tensor:
+    """The mean of each entry's sign or phase, given its magnitude. Around A D, all entries have about one variance."""
+    image = near.real.forward(probe)
+    # Rows that only pad a batch are zero.
+    rows = (image != 0).sum(2, keepdim=True).clamp(min=1)
+    variance = near.level**2 * _dot(near.real.adjoint(image), near.pulled(probe)) / rows
+    variance = variance.maximum(_RIDGE * near.level**2 * _dot(image, image) / rows) + noise.square()
+    sureness = (magnitudes * near.image.abs()).clamp(min=0) / variance
+    special = torch.special
+    return near.image.sgn() * (
+        special.i1e(sureness) / special.i0e(sureness) if near.image.is_complex() else sureness.tanh()
+    )
+
+
+def _matched_score(near: _Linearised, residual: Tensor, noise: Tensor, steps: int) -> Tensor:
+    """J'A' S^-1 r, by generalised conjugate residuals.
+
+    Unlike conjugate gradients, they stay stable where J is not symmetric, or no signal fits all the measurements.
+    """
+    score, least = torch.zeros_like(near.clean), 1e-16 * _dot(residual, residual)
+    found: list[tuple[Tensor, Tensor]] = []
+    for _ in range(steps):
+        back = near.real.adjoint(residual)
+        pulled = near.pulled(back).add(back, alpha=_RIDGE)
+        image = near.level**2 * near.real.forward(pulled) + noise.square() * residual
+        for earlier_pulled, earlier_image in found:
+            overlap = _dot(image, earlier_image)
+            pulled, image = pulled - overlap * earlier_pulled, image - overlap * earlier_image
+        size = _dot(image, image)
+        scale = size.rsqrt().where((size > 0) & (_dot(residual, residual) > least), 0)
+        found.append((pulled := pulled * scale, image := image * scale))
+        length = _dot(residual, image)
+        score, residual = score + length * pulled, residual - length * image
+    return score
+
+
+class DpsSolver(Sampler):
+    zeta: PositiveFloat | None = None
+    weight: PositiveFloat | None = None
+    inner_steps: Annotated[int, Field(ge=1, le=1000)] | None = None
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if sum(given is not None for given in (self.zeta, self.weight, self.inner_steps)) > 1:
+            raise InputError("give only one of zeta, weight and inner_steps")
+        return self
+
+    def default_levels(self, prior: Denoiser) -> list[float]:
+        if self.zeta or self.weight:
+            return ddpm_levels(prior.unit, self.steps or PAPERS_STEPS)
+        return karras_levels(prior.largest_level, prior.smallest_level, self.steps or DEFAULT_STEPS)
+
+    def runner(self, prior: Denoiser, fit: Fit, levels: list[float], keys: Keys) -> Run:
+        target, unit = fit.target[:, None], prior.unit
+        noise = part_noise(fit)
+
+        def guidance(chains: Chains, near: _Linearised, lower: float, step: int) -> Tensor:
+            level, phases = near.level, near.image.sgn() if fit.magnitude else 1
+            if fit.magnitude and not (self.zeta or self.weight):
+                phases = _expected_phases(near, target, noise, chains.noise(len(levels) + step))
+            residual = real_view(target * phases - near.image)
+            if not (self.zeta or self.weight):
+                return (level**2 - lower**2) * _matched_score(
+                    near, residual, noise, self.inner_steps or DEFAULT_INNER_STEPS
+                )
+            downhill = near.pulled(near.real.adjoint(torch.nn.functional.normalize(residual, dim=2, eps=1e-300)))
+            if self.zeta:
+                return self.zeta * math.hypot(unit, level) * math.hypot(unit, lower) / unit * downhill
+            return (level**2 - lower**2) * (self.weight or 0) * downhill
+
+        def run(chains: Chains) -> Tensor:
+            state = chains.start(levels[0])
+            for step, (level, lower) in enumerate(pairwise([*levels, 0.0]), 1):
+                near, kept = _Linearised(chains, fit, state, level), (lower / level) ** 2
+                chains.report(near.clean)
+                state = near.clean.lerp(state, kept) + lower * math.sqrt(1 - kept) * chains.noise(step)
+                state += guidance(chains, near, lower, step)
+            return state
+
+        return run

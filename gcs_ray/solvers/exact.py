@@ -1,0 +1,143 @@
+"""The posterior under a mixture of Gaussians and linear measurements, which is another mixture.
+
+Its mean has the least squared error that any method can have on signals from that prior. With `draws`, the result is
+instead the mean of that many exact draws, which is what a perfect sampler would give.
+
+A component's signal is mean + W'u + sqrt(floor) v, for standard normal u and v. In the singular directions V of A the
+measurements are y = V x plus independent noise, so v and that noise add up to a diagonal covariance, and u has a
+least-squares problem of r unknowns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.limits import TRIAL_BYTES
+from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import Prior, PriorInfo, Role
+from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.core.solver import Estimate, Solver
+from gcs_ray.priors._denoiser import from_parts
+from gcs_ray.priors._gaussians import Mixture, pick_components
+from gcs_ray.solvers._sampler import DrawCount, averaged, require_fit, with_spread
+from gcs_ray.solvers._spectrum import RealMap, part_noise
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class _Measured(NamedTuple):
+    """y = V x + noise, for `directions` V (B or 1, q, d). `y` and the noise's `variances` have shape (B, 1, q)."""
+
+    directions: Tensor
+    y: Tensor
+    variances: Tensor
+
+
+class _Component(NamedTuple):
+    """A draw from its posterior is mean + u loadings + sqrt(floor) (v - ((v V') shrinkage) V), for normal u and v."""
+
+    log_weight: Tensor  # (B,), up to a constant
+    mean: Tensor  # (B, 1, d)
+    loadings: Tensor  # (B, r, d)
+    floor: Tensor
+    explained: Tensor  # (B, 1, q): the share of the floor's variance that each measured direction loses
+
+    def variances(self, squared_directions: Tensor) -> Tensor:
+        unexplained = (1 - self.explained @ squared_directions)[:, 0].clamp(min=0)
+        return self.loadings.square().sum(1) + self.floor * unexplained
+
+    def draw(self, directions: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        across = v - (v @ directions.mT * (1 - (1 - self.explained).sqrt())) @ directions
+        return self.mean + u @ self.loadings + self.floor.sqrt() * across
+
+
+def _require_room(m: int, d: int) -> None:
+    if (size := 32 * min(m, d) * d) > TRIAL_BYTES:
+        raise InputError(
+            f"exact writes the operator out as a matrix, which needs {size / 2**30:,.1f} GiB here, and the limit is "
+            f"{TRIAL_BYTES >> 30}; daps needs no matrix"
+        )
+
+
+def _decomposition(prior: Prior, operator: Operator) -> tuple[Tensor, Tensor]:
+    return RealMap(operator).decomposition(prior.device)
+
+
+def _measured(prior: Prior, fit: Fit) -> _Measured:
+    real = RealMap(fit.operator)
+    _require_room(*real.shape)
+    is_shared = fit.operator.batch is None
+    values, directions = prior.remember(_decomposition, fit.operator) if is_shared else real.decomposition(prior.device)
+    inverses = (1 / values).where(values > 0, 0)[:, None]
+    directions = directions[0] if is_shared else directions
+    y = real.adjoint(real_view(fit.target)[:, None]) @ directions.mT * inverses
+    # A direction that A does not see has been measured with infinite noise.
+    return _Measured(directions, y, (part_noise(fit).square() * inverses).where(inverses > 0, torch.inf))
+
+
+def _components(prior: Mixture, measured: _Measured) -> Iterator[_Component]:
+    directions, y, noise = measured
+    for weight, mean, axes, excesses, floor in zip(*prior.gaussians, strict=True):
+        loadings, rank = excesses.sqrt()[:, None] * axes, len(axes)
+        seen, precision = loadings @ directions.mT, 1 / (floor + noise)
+        misfit, roots = y - mean[None] @ directions.mT, precision.sqrt()
+        # A QR factor of the whole least-squares problem stays accurate where the floor is next to nothing.
+        prior_rows = torch.eye(rank + 1, dtype=y.dtype, device=y.device)
+        prior_rows[rank, rank] = 0
+        rows = torch.cat([torch.cat([seen * roots, misfit * roots], 1).mT, prior_rows.expand(len(y), -1, -1)], 1)
+        factor = torch.linalg.qr(rows, mode="r").R
+        triangle, fitted, left = factor[:, :rank, :rank], factor[:, :rank, rank:], factor[:, rank, rank]
+        volume = (floor + noise).log().where(precision > 0, 0).sum((1, 2))
+        volume = volume + triangle.diagonal(dim1=1, dim2=2).square().log().sum(1)
+        explained = floor * precision
+        free = loadings - (seen * explained) @ directions
+        free = torch.linalg.solve_triangular(triangle.mT, free, upper=False)
+        centre = mean + (misfit * explained) @ directions + fitted.mT @ free
+        yield _Component(weight.log() - (left.square() + volume) / 2, centre, free, floor, explained)
+
+
+def _moments(prior: Mixture, measured: _Measured) -> tuple[Tensor, Tensor]:
+    """The posterior's mean and variances (B, d), gathered one component at a time."""
+    squared_directions, zero = measured.directions.square(), measured.y.new_zeros(len(measured.y), 1)
+    log_total, mean, variances = zero.log(), zero, zero
+    for component in _components(prior, measured):
+        log_total = log_total.logaddexp(component.log_weight[:, None])
+        share, gap = (component.log_weight[:, None] - log_total).exp(), component.mean[:, 0] - mean
+        variances = (1 - share) * (variances + share * gap.square()) + share * component.variances(squared_directions)
+        mean = mean + share * gap
+    return mean, variances
+
+
+def _draws(prior: Mixture, measured: _Measured, count: int, keys: Keys) -> Iterator[Tensor]:
+    components = list(_components(prior, measured))
+    weights, rank = torch.stack([one.log_weight for one in components], 1).softmax(1), prior.gaussians.axes.shape[1]
+    for own in map(keys.split, range(count)):
+        picked, normals = pick_components(weights, own), own.normal(1, rank + prior.parts).split([rank, prior.parts], 2)
+        drawn = torch.stack([component.draw(measured.directions, *normals) for component in components], 1)
+        yield from_parts(drawn[torch.arange(len(keys), device=keys.device), picked], prior.is_complex)
+
+
+class ExactSolver(Solver):
+    draws: DrawCount | None = None
+
+    @property
+    def prior_role(self) -> Role:
+        return "mixture"
+
+    def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
+        require_fit(measurement, takes_magnitudes=False)
+        _require_room(largest_m * (1 + info.is_complex), info.n * (1 + info.is_complex))
+
+    def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
+        mixture, measured = cast(Mixture, prior), _measured(prior, problem.as_linear(self.kind))
+        if self.draws:
+            return with_spread(*averaged(_draws(mixture, measured, self.draws, keys.split("sampler"))))
+        mean, variances = _moments(mixture, measured)
+        return with_spread(from_parts(mean, prior.is_complex), variances.view(len(keys), prior.n, -1).sum(2).sqrt())
