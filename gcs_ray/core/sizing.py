@@ -7,6 +7,8 @@ from gcs_ray.core.prior import PriorInfo
 CPU_BYTES, CPU_TRIALS = 64 * 2**20, 64
 # A solver that takes trials one by one gains nothing from more than will stay in the processor's cache.
 CACHE_BYTES, CACHE_TRIALS = 8 * 2**20, 8192
+# The derivatives of all slots on a GPU. They are enough to fill it, and far fewer than the trials of a batch.
+SLOT_BYTES, MOST_SLOTS = 2**29, 4096
 
 
 def _jacobian_bytes(info: PriorInfo) -> int:
@@ -21,7 +23,18 @@ def has_small_jacobian(info: PriorInfo) -> bool:
 def working_bytes(info: PriorInfo) -> int:
     """Roughly the size of one trial's derivatives in torch. Without a Jacobian, it is guessed from n."""
     curvature = 64 * info.k * (info.k if info.k <= LARGEST_DENSE_LATENT else SECANT_MEMORY)
-    return _jacobian_bytes(info) if has_small_jacobian(info) else 256 * info.n + curvature
+    return _jacobian_bytes(info) if has_small_jacobian(info) else max(256 * info.n, info.activation_bytes) + curvature
+
+
+def slot_count(info: PriorInfo, takes_jacobians: bool) -> int:
+    """How many trials a GPU's fast path works on at a time."""
+    each = working_bytes(info) // (info.k if has_small_jacobian(info) and not takes_jacobians else 1)
+    return min(max(SLOT_BYTES // each, 8), MOST_SLOTS)
+
+
+def whitened_at_once(info: PriorInfo, m: int, on_gpu: bool) -> int:
+    """How many trials take an annealed start together. On a CPU it is one, so that none affects another's rounding."""
+    return max(1, 4 * SLOT_BYTES // (32 * (m + info.widths[-2]) * max(m, info.n))) if on_gpu else 1
 
 
 def trials_at_once(info: PriorInfo, measurement_bytes: int, one_by_one: bool = False, gpu_bytes: float = 0) -> int:

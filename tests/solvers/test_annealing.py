@@ -8,9 +8,12 @@ from scipy.integrate import quad
 import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.operators import sampling
-from gcs_ray.solvers.engines import annealing, rules
-from gcs_ray.solvers.engines.batched import BatchedEngine
+from gcs_ray.solvers.engines import annealing, rules, whitening
 from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
+from gcs_ray.solvers.engines.derivatives import objective_of
+from gcs_ray.solvers.engines.descent import AnnealedStart
+from gcs_ray.solvers.engines.slot_engine import SlotEngine
+from gcs_ray.solvers.lm import LmSolver
 
 LM = rules.LevenbergMarquardt(50, 1e-12, 0.0, 6, False)
 
@@ -42,21 +45,33 @@ def test_a_blurred_relu_is_the_mean_of_a_relu(value, leak):
     assert rules.blurred_relu(value, 0.0, leak)[0] == pytest.approx(max(value, leak * value))
 
 
-def test_the_blurred_networks_jacobian_is_its_derivative():
-    decoder = gcs_ray.prepare(smooth_network("leaky_relu", "tanh", 0.1))
-    z, variances = Keys.of(0).normal(1, 5)[0], annealing.prior_variances(decoder)
-    expected = torch.autograd.functional.jacobian(lambda z: annealing.blurred(decoder.module, z, variances)[0], z)
-    torch.testing.assert_close(annealing.blurred(decoder.module, z, variances)[1][0], expected[0, :, 0].T)
+@pytest.mark.parametrize("steers_in_float32", [False, True])
+def test_the_blurred_networks_derivatives_are_autograds(steers_in_float32):
+    decoder, problem, _ = gaussian_trials(smooth_network("leaky_relu", "tanh", 0.1), 20, 1)
+    z, variances = Keys.of(0).normal(1, 5)[0], dict(enumerate(annealing.prior_variances(decoder)[:2]))
+
+    def residual(values):
+        for layer, (weight, bias, _) in enumerate(decoder.module.layers()):
+            values = values @ weight.T + bias
+            values = rules.blurred_relu(values, variances[layer], 0.1)[0] if layer < 2 else values.tanh()
+        return problem.residual(values)[0]
+
+    jacobian, objective = torch.autograd.functional.jacobian(residual, z)[:, 0], objective_of(decoder, problem, 0.0)
+    found = (objective.steered_in_float32() if steers_in_float32 else objective).linearised(z, variances)
+    torch.testing.assert_close(found.gradient[0], 2 * residual(z) @ jacobian, rtol=1e-12, atol=1e-14)
+    torch.testing.assert_close(
+        found.curvature[0], 2 * jacobian.T @ jacobian, rtol=0, atol=1e-7 if steers_in_float32 else 1e-14
+    )
 
 
 @pytest.mark.parametrize("reheating", [0.0, 100.0])
 def test_the_paths_anneal_alike(case, instances, reheating):
     decoder, problem, _, _, starts = instances(*case, noise=0.01)
     scales = annealing.latent_scales(decoder, problem)
-    start = annealing.AnnealedStart(rules.Annealing(5, 0.4, 2.0, reheating), 0.3 * starts[:, 1], scales)
+    start = AnnealedStart(rules.Annealing(5, 0.4, 2.0, reheating), 0.3 * starts[:, 1], scales)
     compiled, batched = (
         engine(decoder, problem, LM, True).descend(torch.arange(4), starts[:, 0], start)
-        for engine in (CompiledEngine, BatchedEngine)
+        for engine in (CompiledEngine, SlotEngine)
     )
     # The compiled path steers in float32.
     np.testing.assert_allclose(compiled.trace[:6], batched.trace[:6], rtol=1e-3)
@@ -71,8 +86,7 @@ def test_the_paths_agree_on_other_activations(options):
     decoder, problem, truth = gaussian_trials(smooth_network(*options), 40, 4)
     starts = 0.5 * Keys.of(0, 0, range(4)).normal(5)
     compiled, batched = (
-        engine(decoder, problem, LM, True).descend(torch.arange(4), starts)
-        for engine in (CompiledEngine, BatchedEngine)
+        engine(decoder, problem, LM, True).descend(torch.arange(4), starts) for engine in (CompiledEngine, SlotEngine)
     )
     assert compiled.trace[0] == pytest.approx(problem.loss(decoder(starts))[-1].item(), rel=1e-13)
     np.testing.assert_allclose(compiled.trace[:3], batched.trace[:3], rtol=1e-3)
@@ -97,3 +111,50 @@ def test_an_easy_trial_never_anneals():
         gcs_ray.recover(decoder, problem.operator, problem.target, **options) for options in ({}, {"anneal": False})
     )
     assert default.z.tolist() == plain.z.tolist() and default.iterations.tolist() == plain.iterations.tolist()
+
+
+def uneven_network(final):
+    """Its last layer moves the signal a thousand times more in some directions than in others, as trained ones do."""
+    stack = gcs_ray.random_decoder([12, 100, 120, 200], bias=True, seed=3)
+    left, _, right = torch.linalg.svd(stack.weights[-1], full_matrices=False)
+    last = 20 * left * torch.logspace(0, -12, 120, dtype=torch.float64).clamp(min=1e-3) @ right
+    return gcs_ray.MLP([*stack.weights[:-1], last], list(stack.biases), final=final)
+
+
+@pytest.mark.parametrize("final", ["linear", "sigmoid"])
+@pytest.mark.parametrize("measurement", ["dct", "dft", "bernoulli", "identity", "shared", "gaussian", "complex"])
+def test_whitening_keeps_the_exact_fit_and_evens_out_the_hidden_units(instances, final, measurement):
+    decoder, problem, _, truth, starts = instances([5, 70, 64], final, True, measurement)
+    z, last, ones = starts[:, 0], decoder.module.weights[-1], torch.ones(4, dtype=torch.float64)
+    white = whitening.whitened(decoder, problem, z, 0 * ones, ones)
+    assert (white.relative_residual(truth) < 1e-7).all() and (white.relative_residual(decoder(z)) > 1e-3).all()
+    slopes = decoder.module.slope(final, decoder(z))
+    for values in torch.linalg.svdvals(white.operator.forward(last.T * slopes[:, None])):
+        assert ((values / values[0] - 1).abs() < 1e-3).logical_or(values < 1e-6 * values[0]).all()
+    compiled, in_torch = (
+        engine(decoder, white, LM, True).descend(torch.arange(4), z) for engine in (CompiledEngine, SlotEngine)
+    )
+    np.testing.assert_allclose(compiled.trace[:2], in_torch.trace[:2], rtol=1e-4)
+
+
+@pytest.mark.parametrize("final", ["linear", "tanh"])
+def test_whitening_recovers_more_under_an_uneven_network(final, monkeypatch):
+    decoder, problem, truth = gaussian_trials(uneven_network(final), 20, 60)
+
+    def recovered():
+        found = gcs_ray.recover(decoder, problem.operator, problem.target, noise=0, restarts=2).x
+        return ((found - truth).norm(dim=1) < 1e-5 * truth.norm(dim=1)).double().mean()
+
+    with_it = recovered()
+    monkeypatch.setattr(whitening, "_MOST_MEASUREMENTS", 0)
+    assert with_it >= max(0.8, recovered() + 0.15)
+
+
+@pytest.mark.parametrize("measurement", ["bernoulli", "gaussian"])
+def test_a_whitened_trial_is_the_same_to_the_bit_in_any_batch(instances, measurement):
+    decoder, problem, parts, _, _ = instances([30, 200, 200, 64], "sigmoid", True, measurement)
+    solve, keys = LmSolver(kind="lm", restarts=2).prepare(decoder), Keys.of(0, 0, range(4))
+    together = solve(problem, keys)
+    assert (together.stats["starts"] >= 2).sum() >= 2
+    for trial, part in enumerate(parts):
+        assert solve(part, keys.select(slice(trial, trial + 1))).z[0].tolist() == together.z[trial].tolist()

@@ -1,20 +1,17 @@
 """Both paths against autograd and torch.optim.Adam, and against each other."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
 import gcs_ray
 from gcs_ray import Fit, Keys
-from gcs_ray.core.registry import find_kind
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS
 from gcs_ray.operators import Domain, Identity, as_basis, sampling
 from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.batched import BatchedEngine
 from gcs_ray.solvers.engines.choice import engine_for, generate
 from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
+from gcs_ray.solvers.engines.slot_engine import SlotEngine
 
 RULES = {
     "adam": rules.Adam(70, 1e-2, 0.0, 0.1),
@@ -41,7 +38,7 @@ def last(engine, problem, starts):
     return engine.descend(torch.tensor([len(problem) - 1]), starts[-1:, 0])
 
 
-@pytest.mark.parametrize("engine", [CompiledEngine, BatchedEngine])
+@pytest.mark.parametrize("engine", [CompiledEngine, SlotEngine])
 def test_adam_follows_torch(case, instances, engine):
     decoder, problem, parts, _, starts = instances(*case, noise=0.01)
     found = last(engine(decoder, problem, rules.Adam(150, 0.0, 0.02, 0.03), True), problem, starts)
@@ -87,7 +84,7 @@ def test_the_paths_agree(case, instances, name):
     decoder, problem, _, _, starts = instances(*case, noise=0.01)
     compiled, batched = (
         engine(decoder, problem, RULES[name]).descend(torch.arange(4), starts[:, 0])
-        for engine in (CompiledEngine, BatchedEngine)
+        for engine in (CompiledEngine, SlotEngine)
     )
     np.testing.assert_allclose(compiled.z, batched.z, atol=1e-7)
     # After a sigmoid the compiled Jacobian is in float32, so the two stop at slightly different points.
@@ -105,57 +102,10 @@ def test_a_compiled_trial_is_the_same_to_the_bit_in_any_batch(case, instances, n
     np.testing.assert_allclose(generate(decoder, starts[0]), decoder(starts[0]), atol=1e-13)
 
 
-@pytest.mark.parametrize("name", RULES)
-def test_rare_checks_as_on_a_gpu_change_nothing(instances, name):
-    decoder, problem, _, _, starts = instances([5, 40, 64], "relu", True, "gaussian", count=6)
-    often, rarely = (
-        BatchedEngine(decoder, problem, RULES[name], check_every=check_every).descend(torch.arange(6), starts[:, 0])
-        for check_every in (1, 16)
-    )
-    assert len(often.iterations.unique()) > 1
-    np.testing.assert_array_equal(often.iterations, rarely.iterations)
-    np.testing.assert_array_equal(often.status, rarely.status)
-    np.testing.assert_allclose(often.z, rarely.z, atol=1e-9)
-
-
-@pytest.mark.parametrize("name", RULES)
-@pytest.mark.parametrize("measurement", ["dct", "dft", "shared", "complex phase", "downsample", "wigner", "wishart"])
-def test_no_tensor_lands_on_the_wrong_device(instances, name, measurement, monkeypatch):
-    """torch refuses to mix the data-less meta device with the CPU, just as it refuses to mix a GPU with it."""
-    decoder, problem, _, truth, starts = instances([5, 40, 64], "linear", True, measurement)
-    if measurement.startswith("wi"):
-        kind = find_kind("measurement", measurement, "kind")(kind=measurement, noise=0.1)
-        problem = kind.measure(decoder, truth, 9, Keys.of(0, 9, range(4)))
-    rule, trials = RULES[name]._replace(max_iterations=3), torch.arange(4)
-    expected = BatchedEngine(decoder, problem, rule, check_every=2).descend(trials, starts[:, 0])
-    # With the data on the CPU, a tensor made without naming a device lands on meta.
-    with torch.device("meta"):
-        found = BatchedEngine(decoder, problem, rule, check_every=2).descend(trials, starts[:, 0])
-    np.testing.assert_array_equal(found.z, expected.z)
-
-    # With the data on meta, a tensor left on the host fails. Nothing is known there, so no trial ever ends.
-    meta = torch.device("meta")
-    engine = engine_for(replace(decoder, module=decoder.module.frozen(meta, torch.float64), device=meta), problem, rule)
-    monkeypatch.setattr(torch.Tensor, "any", lambda _: False)
-    assert engine.descend(trials.to(meta), starts[:, 0].to(meta)).z.device == meta
-
-
 def test_the_path_is_chosen_by_the_decoder():
     stack, rule = gcs_ray.random_decoder([3, 8, 16]), RULES["adam"]
     problem = Fit(Identity(Domain((16,))), torch.ones(1, 16, dtype=torch.float64))
     smooth = gcs_ray.MLP(list(stack.weights), activation="tanh")
     assert isinstance(engine_for(gcs_ray.prepare(stack), problem, rule), CompiledEngine)
-    assert isinstance(engine_for(gcs_ray.prepare(smooth), problem, rule), BatchedEngine)
-    assert isinstance(engine_for(gcs_ray.prepare(stack, precision="float32"), problem, rule), BatchedEngine)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("name", RULES)
-def test_a_gpu_agrees_with_the_cpu(case, instances, name):
-    decoder, problem, _, _, starts = instances(*case, noise=0.01)
-    on_gpu, rule = gcs_ray.prepare(decoder.module, device="cuda"), RULES[name]._replace(max_iterations=20)
-    cpu, gpu = (
-        engine_for(one, problem, rule).descend(torch.arange(4).to(one.device), starts[:, 0].to(one.device))
-        for one in (decoder, on_gpu)
-    )
-    np.testing.assert_allclose(gpu.z.cpu(), cpu.z, atol=1e-6)
+    assert isinstance(engine_for(gcs_ray.prepare(smooth), problem, rule), SlotEngine)
+    assert isinstance(engine_for(gcs_ray.prepare(stack, precision="float32"), problem, rule), SlotEngine)

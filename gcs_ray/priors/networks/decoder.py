@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gcs_ray.core.errors import InputError, option, require_choice
+from gcs_ray.core.precision import full_precision
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.operators.matrices import multiply_each
 from gcs_ray.priors._decoder_network import as_trained, dense_info
@@ -69,6 +70,7 @@ def _sizes(argument: str, shape: Sequence[int] | int | None) -> tuple[int, ...]:
 
 
 @torch.inference_mode(False)
+@full_precision()
 def prepare(
     module: nn.Module | Decoder,
     latent_shape: Sequence[int] | None = None,

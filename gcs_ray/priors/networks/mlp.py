@@ -1,7 +1,7 @@
 """Fully connected decoders."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +20,10 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Tensor, float], Tensor], Callable[[Tenso
     "softplus": (lambda x, _: nn.functional.softplus(x), lambda y, _: -torch.expm1(-y)),
     "tanh": (lambda x, _: x.tanh(), lambda y, _: 1 - y * y),
 }
+# From a layer's pre-activations to its outputs and their slopes.
+Activation = Callable[[Tensor], tuple[Tensor, Tensor | None]]
+# For each layer, the derivatives (B, width) of its activation; None if it is linear.
+Slopes = list[Tensor | None]
 
 
 class MLP(nn.Module):
@@ -103,19 +107,31 @@ class MLP(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         return self.activate(self.final, self.preactivation(z))
 
-    def with_tangents(self, z: Tensor, averaged: bool = False) -> tuple[Tensor, Tensor]:
-        """G(z), and its derivative in each latent coordinate as (B, k, n).
-
-        If `averaged`, every unit has its mean slope over the batch, and there is one derivative for all.
-        """
-        tangents = self.weights[0].T.expand(1 if averaged else len(z), -1, -1)
+    def with_slopes(self, z: Tensor, replaced: Mapping[int, Activation] | None = None) -> tuple[Tensor, Slopes]:
+        """G(z), and the slopes of each layer. The layers whose numbers are in `replaced` have those activations."""
+        slopes: Slopes = []
         for index, (weight, bias, name) in enumerate(self.layers()):
-            z = self.activate(name, nn.functional.linear(z, weight, bias))
-            tangents = tangents @ weight.T if index else tangents
-            if name != "linear":
-                slopes = self.slope(name, z)
-                tangents = tangents * (slopes.mean(0) if averaged else slopes[:, None])
-        return z, tangents
+            z = nn.functional.linear(z, weight, bias)
+            if replaced and index in replaced:
+                z, slope = replaced[index](z)
+            else:
+                z = self.activate(name, z)
+                slope = None if name == "linear" else self.slope(name, z)
+            slopes.append(slope)
+        return z, slopes
+
+    def tangents(self, slopes: Slopes, count: int) -> tuple[Tensor, list[Tensor]]:
+        """From `count` rows of slopes: the derivatives (count, k, n) of G, and of each layer's pre-activations."""
+        tangents, of_layers = self.weights[0].T.expand(count, -1, -1), []
+        for index, (weight, slope) in enumerate(zip(self.weights, slopes, strict=True)):
+            of_layers.append(tangents @ weight.T if index else tangents)
+            tangents = of_layers[-1] if slope is None else of_layers[-1] * slope.to(weight.dtype)[:, None]
+        return tangents, of_layers
+
+    def with_tangents(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """G(z), and its derivative in each latent coordinate as (B, k, n)."""
+        signals, slopes = self.with_slopes(z)
+        return signals, self.tangents(slopes, len(z))[0]
 
     def extra_repr(self) -> str:
         return f"widths={self.widths}, activation={self.activation}, final={self.final}"

@@ -1,4 +1,4 @@
-"""Annealed starts (see `rules.Annealing`): which ones a trial gets, and their steps in torch."""
+"""Annealed starts (see `rules.Annealing`): their schedules, and the sizes that they need to know."""
 
 from typing import NamedTuple
 
@@ -14,12 +14,12 @@ from gcs_ray.solvers.engines import rules
 from gcs_ray.solvers.engines.choice import generate
 
 _SAMPLES, _SAMPLES_FOR_SCALE = 64, 8
-# A trial takes them in turn. Each is slower than the last, or begins at the best result so far.
+# A trial takes them in turn, each with its `caution`. Each is slower than the last, or begins at the best result.
 SCHEDULES = (
-    rules.Annealing(60, 0.4, 2.0),
-    rules.Annealing(100, 0.9, 1.0, reheating=1e2),
-    rules.Annealing(120, 0.6, 5.0),
-    rules.Annealing(60, 0.6, 2.0, reheating=1e4),
+    (rules.Annealing(60, 0.4, 2.0), 1.0),
+    (rules.Annealing(100, 0.9, 1.0, reheating=1e2), 1e2),
+    (rules.Annealing(120, 0.6, 5.0), 1e2),
+    (rules.Annealing(60, 0.6, 2.0, reheating=1e4), 1.0),
 )
 # On later rounds the prior's centre is a random latent times this, so that they differ from the first.
 _SPREAD = 0.2
@@ -27,12 +27,32 @@ _SPREAD = 0.2
 _STEPS_FOR_EACH_LATENT = 8
 
 
-class AnnealedStart(NamedTuple):
-    """The prior is normal, with `centres` (B, k) and standard deviations `scales` (B,)."""
+class AnnealingPlan(NamedTuple):
+    """One of a trial's annealed starts.
+
+    Attributes:
+        schedule: How it anneals.
+        caution: Whitening takes the noise to be this many times the misfit of the best result so far.
+        spread: The centre of its prior is a random latent times this.
+        is_first: Annealed starts tend to fail alike, so only the first counts as a second opinion.
+    """
 
     schedule: rules.Annealing
-    centres: Tensor
-    scales: Tensor
+    caution: float
+    spread: float
+    is_first: bool
+
+
+def annealing_plan(number: int, k: int, max_iterations: int) -> AnnealingPlan:
+    """For a trial's annealed start of this `number`."""
+    schedule, caution = SCHEDULES[number % len(SCHEDULES)]
+    steps = min(schedule.steps, max_iterations, _STEPS_FOR_EACH_LATENT * k)
+    return AnnealingPlan(schedule._replace(steps=steps), caution, _SPREAD * (number >= len(SCHEDULES)), number == 0)
+
+
+def measurement_counts(target: Tensor) -> Tensor:
+    """The length of each row of measurements, without the zeros that pad a batch."""
+    return ((target != 0) * torch.arange(1, target.shape[1] + 1, device=target.device)).amax(1).clamp(min=1)
 
 
 def _sample_latents(decoder: Decoder, count: int) -> Tensor:
@@ -61,28 +81,3 @@ def latent_scales(decoder: Decoder, problem: Fit) -> Tensor:
     samples = decoder.remember(_sample_signals)
     typical = sum(squared_norms(problem.operator.measure(x.expand(len(problem), -1))) for x in samples) / len(samples)
     return (problem.loss_at_zero / typical).sqrt().nan_to_num(1, 1).clamp(min=1e-100)
-
-
-def annealed_start(
-    number: int, random: Tensor, best: Tensor, scales: Tensor, max_iterations: int
-) -> tuple[Tensor, AnnealedStart]:
-    """The first latents of a trial's annealed start of this `number`, from `random` ones and its `best` so far."""
-    schedule = SCHEDULES[number % len(SCHEDULES)]
-    centres = random * scales[:, None] * _SPREAD * (number >= len(SCHEDULES))
-    latents = best.where(best.isfinite(), centres) if schedule.reheating else centres
-    steps = min(schedule.steps, max_iterations, _STEPS_FOR_EACH_LATENT * random.shape[1])
-    return latents, AnnealedStart(schedule._replace(steps=steps), centres, scales)
-
-
-def blurred(network: MLP, z: Tensor, variances: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The blurred signals; their derivatives (B, k, n); and the derivatives of each layer's pre-activations."""
-    tangents, of_layers = network.weights[0].T.expand(len(z), -1, -1), []
-    for index, ((weight, bias, name), variance) in enumerate(zip(network.layers(), variances, strict=True)):
-        z = torch.nn.functional.linear(z, weight, bias)
-        of_layers.append(tangents @ weight.T if index else tangents)
-        if name in ("relu", "leaky_relu"):
-            z, slopes = (part.to(z) for part in rules.blurred_relu(z.double(), variance, network.leak))
-        else:
-            slopes = network.slope(name, z := network.activate(name, z))
-        tangents = of_layers[-1] * slopes[:, None]
-    return z, tangents, of_layers

@@ -1,4 +1,4 @@
-"""The choice between the compiled and the batched engine. numba's solvers are loaded only if the first is taken."""
+"""The choice between the compiled engine and the slot engine. numba's solvers are loaded only if the first is taken."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.solvers import engines
-from gcs_ray.solvers.engines.descent import Engine
 from gcs_ray.solvers.engines.rules import Rule
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray.solvers.engines.descent import Engine
 
 
 def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") -> bool:
@@ -34,7 +34,7 @@ def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = Fa
         is_whole = problem.operator.factors() == (None, None) and not problem.magnitude
         if can_compile(decoder.info, not (is_whole or problem.operator.is_stored), decoder.device.type):
             return engines.CompiledEngine(decoder, problem, rule, traced)
-    return engines.BatchedEngine(decoder, problem, rule, traced)
+    return engines.SlotEngine(decoder, problem, rule, traced)
 
 
 def generate(prior: Prior, latents: Tensor) -> Tensor:

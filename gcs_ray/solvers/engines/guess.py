@@ -7,6 +7,7 @@ expensive iterations, and halves the trials that need a second start.
 import torch
 from torch import Tensor
 
+from gcs_ray.core import iterates
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.problem import Problem
 from gcs_ray.priors.networks.decoder import Decoder, dense_decoder
@@ -22,7 +23,9 @@ _ONE_STEP = LevenbergMarquardt(max_iterations=1, tolerance=0.0, penalty=0.0, pat
 def _stand_in(decoder: Decoder) -> Decoder:
     assert isinstance(decoder.module, MLP)
     half = Keys.of(0, device=decoder.device).split("stand-in").normal(_SAMPLES, decoder.k)[0].to(decoder.dtype)
-    signals, tangents = decoder.module.with_tangents(torch.cat([half, -half]), averaged=True)
+    signals, slopes = decoder.module.with_slopes(torch.cat([half, -half]))
+    means = [None if slope is None else slope.mean(0, keepdim=True) for slope in slopes]
+    tangents = decoder.module.tangents(means, 1)[0]
     affine = MLP([tangents[0].T], [signals.mean(0)]).requires_grad_(False)
     return dense_decoder(affine, decoder.dtype, decoder.device)
 
@@ -31,4 +34,5 @@ def affine_guess(decoder: Decoder, problem: Problem) -> Tensor:
     """Latents (B, k), for a fully connected decoder and linear measurements."""
     engine, trials = engine_for(decoder.remember(_stand_in), problem, _ONE_STEP), len(problem)
     zeros = torch.zeros(trials, decoder.k, dtype=torch.float64, device=decoder.device)
-    return engine.descend(torch.arange(trials, device=decoder.device), zeros).z
+    with iterates.unreported():
+        return engine.descend(torch.arange(trials, device=decoder.device), zeros).z

@@ -1,24 +1,24 @@
-"""Start again where a trial's fit could be bettered. The lowest loss wins, never the true error."""
+"""Solve a batch by a rule and a policy of restarts, on whichever engine suits it."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from gcs_ray.core import iterates
 from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.solver import CONVERGED, NAN, STALLED, Estimate
+from gcs_ray.core.sizing import whitened_at_once
+from gcs_ray.core.solver import Estimate
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.annealing import annealed_start, latent_scales
+from gcs_ray.solvers.engines import rules, whitening
+from gcs_ray.solvers.engines.annealing import AnnealingPlan, latent_scales
 from gcs_ray.solvers.engines.choice import engine_for, generate
+from gcs_ray.solvers.engines.course import Attempt, DrawnAhead, Restarting
+from gcs_ray.solvers.engines.descent import AnnealedStart, Descent, choose
 from gcs_ray.solvers.engines.guess import affine_guess
+from gcs_ray.solvers.engines.slot_engine import SlotEngine
 
-# A relative residual below this is an exact fit, which no other start could better.
-EXACT_FIT = {torch.float64: 3e-7, torch.float32: 1e-5}
-# Two starts have found the same minimum if their losses differ by less than this share of `rules.progress_scale`.
-SAME_MINIMUM = 2e-3
 # With unknown noise, a signal is taken to be outside the range if annealing has left a relative residual above this.
 NEAR_RANGE = 0.02
 
@@ -26,84 +26,103 @@ NEAR_RANGE = 0.02
 Starts = Callable[[Tensor, int], Tensor]
 
 
-def _ends(problem: Problem, decoder: Decoder, rule: rules.Rule, policy: rules.Restarts) -> tuple[Tensor, Tensor]:
-    """For each trial: the loss that is low enough to end it, and whether agreement or the budget may end it too."""
-    low_enough = EXACT_FIT[decoder.dtype] ** 2 * problem.loss_at_zero
-    within_noise = problem.loss_within_noise(decoder.k) if policy.agree and not rule.penalty else None
-    if within_noise is None or problem.noise is None:
-        return low_enough, torch.full_like(low_enough, policy.agree > 0, dtype=torch.bool)
-    return low_enough.maximum(within_noise), problem.noise > 0
+class _Search:
+    """The starts of one batch. `tally` holds each trial's best result so far."""
 
+    def __init__(
+        self, decoder: Decoder, problem: Problem, rule: rules.Rule, starts: Starts, policy: rules.Restarts, traced: bool
+    ) -> None:
+        self._decoder, self._problem, self._rule, self._traced = decoder, problem, rule, traced
+        self._starts, self._guesses = starts, policy.guess and not problem.hides_sign
+        self._engine = engine_for(decoder, problem, rule, traced)
+        self._course = Restarting(decoder, problem, rule, policy)
+        self.tally = self._course.new_tally()
+        self.traces: list[Tensor | None] = []
 
-def _kinds_of_start(policy: rules.Restarts, decoder: Decoder, problem: Problem) -> Iterator[str]:
-    """Minus the best result is the way out of the one spurious minimum that a random network has.
+    def _random_latents(self, trials: Tensor, number: int) -> Tensor:
+        z, norms = self._starts(trials, number), self._problem.signal_norm
+        if number == 0 and self._guesses:
+            guess = affine_guess(self._decoder, self._problem)
+            # At exactly zero a ReLU network without biases has no gradient.
+            z = choose((guess != 0).any(1), guess, z)
+        if norms is not None:
+            # Such a loss is quartic, so a fixed step diverges from a start that is much too large.
+            z = z / (generate(self._decoder, z).norm(dim=1) / norms[trials]).clamp(min=1)[:, None]
+        return z
 
-    Annealed starts tend to fail alike, so random ones come between the later ones. For a signal outside the range
-    they do no better than random ones, and take longer.
-    """
-    yield "guess" if policy.guess and not problem.hides_sign else "random"
-    if not (policy.anneal and isinstance(problem, Fit) and problem.noise_only):
-        yield from itertools.chain(["opposite"], itertools.repeat("random"))
-    is_like_random = decoder.info.is_homogeneous or policy.most == 1
-    yield from ["opposite", "annealed", "annealed"] if is_like_random else ["annealed", "annealed", "opposite"]
-    yield from itertools.cycle(["random", "annealed"])
+    def _enter(self, trials: Tensor, result: Descent, is_second_opinion: bool) -> None:
+        self.traces.append(result.trace)
+        self._course.close(self.tally, trials, result, is_second_opinion)
+
+    def _start_plainly(self, trials: Tensor, number: int, attempt: Attempt) -> None:
+        z = self._random_latents(trials, number)
+        z = self._course.opposite(self.tally, trials, z) if attempt.is_opposite else z
+        self._enter(trials, self._engine.descend(trials, z, most=attempt.most), not attempt.is_opposite)
+
+    def _start_annealed(self, trials: Tensor, number: int, plan: AnnealingPlan, whitens: bool) -> None:
+        problem, best = cast(Fit, self._problem.select(trials)), self.tally["z"][trials]
+        scales = latent_scales(self._decoder, problem)
+        centres = self._random_latents(trials, number) * scales[:, None] * plan.spread
+        best = best.where(best.isfinite(), centres)
+        z, annealed = best if plan.schedule.reheating else centres, AnnealedStart(plan.schedule, centres, scales)
+        if whitens:
+            noise = plan.caution * self.tally["loss"][trials].minimum(problem.loss_at_zero)
+            problem = whitening.whitened(self._decoder, problem, best, noise, scales)
+            with iterates.only_trials(trials):
+                engine = engine_for(self._decoder, problem, self._rule, self._traced)
+                first = engine.descend(torch.arange(len(trials), device=trials.device), z, annealed)
+            self.traces.append(None if first.trace is None else first.trace[:-1])
+            # Under noise, the whitened problem has its minimum a little to the side.
+            result = self._engine.descend(trials, first.z)
+            result = result._replace(iterations=first.iterations + result.iterations)
+        else:
+            result = self._engine.descend(trials, z, annealed)
+        self._enter(trials, result, plan.is_first)
+
+    def _take(self, trials: Tensor, number: int, attempt: Attempt) -> None:
+        """One start of each of these trials."""
+        if (plan := attempt.annealing) is None:
+            self._start_plainly(trials, number, attempt)
+            return
+        problem = cast(Fit, self._problem)
+        if problem.noise is None and not plan.is_first:
+            is_near = self.tally["loss"][trials] < NEAR_RANGE**2 * problem.loss_at_zero[trials]
+            if len(far := trials[~is_near]):
+                self._start_plainly(far, number, attempt)
+            trials = trials[is_near]
+        whitens = whitening.is_worthwhile(self._decoder, problem, trials) & (not self._rule.penalty)
+        if len(others := trials[~whitens]):
+            self._start_annealed(others, number, plan, whitens=False)
+        size = whitened_at_once(self._decoder.info, problem.operator.m, on_gpu=trials.device.type != "cpu")
+        for group in filter(len, trials[whitens].split(size)):
+            self._start_annealed(group, number, plan, whitens=True)
+
+    def run(self) -> None:
+        """In rounds: all trials take a first start, then those that need it a second, and so on.
+
+        Slots need no rounds, and take each trial through its starts as far as the first that is annealed.
+        """
+        trials, taken = torch.arange(len(self._problem), device=self._decoder.device), 0
+        if isinstance(self._engine, SlotEngine):
+            taken = self._course.plain_starts
+            latents = torch.stack([self._random_latents(trials, number) for number in range(taken)], 1)
+            self.tally, trace = self._engine.follow(DrawnAhead.of(self._course, latents))
+            self.traces.append(trace)
+        for number, attempt in list(enumerate(self._course.attempts))[taken:]:
+            if not len(trials := trials[~self.tally["is_done"][trials]]):
+                break
+            self._take(trials, number, attempt)
 
 
 def descend_with_restarts(
     decoder: Decoder, problem: Problem, rule: rules.Rule, starts: Starts, policy: rules.Restarts, traced: bool = False
 ) -> Estimate:
     """Run `rule` from one start after another, on the trials that need more."""
-    engine, loss_at_zero = engine_for(decoder, problem, rule, traced), problem.loss_at_zero
-    low_enough, may_give_up = _ends(problem, decoder, rule, policy)
-    trials = torch.arange(len(problem), device=decoder.device)
-    z, loss = loss_at_zero.new_full((len(problem), decoder.k), torch.nan), torch.full_like(loss_at_zero, torch.inf)
-    status, traces = torch.full_like(trials, NAN), []
-    iterations, starts_used, agreeing = (torch.zeros_like(trials) for _ in range(3))
-    kinds = list(itertools.islice(_kinds_of_start(policy, decoder, problem), policy.most + 1))
-
-    def take_start(trials: Tensor, attempt: int, kind: str) -> None:
-        start, annealed = starts(trials, attempt), None
-        if kind == "guess":
-            guess = affine_guess(decoder, problem)
-            # At exactly zero a ReLU network without biases has no gradient.
-            start = torch.where((guess != 0).any(1, keepdim=True), guess, start)
-        if problem.signal_norm is not None:
-            # Such a loss is quartic, so a fixed step diverges from a start that is much too large.
-            sizes = generate(decoder, start).norm(dim=1) / problem.signal_norm[trials]
-            start = start / sizes.clamp(min=1)[:, None]
-        if kind == "opposite":
-            start = torch.where(z[trials].isfinite(), -z[trials], start)
-        if kind == "annealed":
-            number, scales = kinds[:attempt].count(kind), latent_scales(decoder, cast(Fit, problem.select(trials)))
-            start, annealed = annealed_start(number, start, z[trials], scales, rule.max_iterations)
-        result = engine.descend(trials, start, annealed)
-        iterations[trials] += result.iterations
-        starts_used[trials] += 1
-        traces.extend([] if result.trace is None else [result.trace])
-
-        usable = (result.status != NAN) & result.loss.isfinite() & result.z.isfinite().all(1)
-        new, best = result.loss.where(usable, torch.inf), loss[trials]
-        margin = SAME_MINIMUM * rules.progress_scale(new.where(usable, 0), loss_at_zero[trials])
-        # Where the loss is even, the start from -z repeats the first. Nor are later annealed starts second opinions.
-        is_independent = kind != "opposite" and not (kind == "annealed" and kind in kinds[:attempt])
-        agrees = usable & (new - margin <= best) & is_independent
-        agreeing[trials] = torch.where(new + margin < best, 1, agreeing[trials] + agrees)
-        wins = (new < best).nonzero()[:, 0]
-        z[trials[wins]], loss[trials[wins]], status[trials[wins]] = result.z[wins], new[wins], result.status[wins]
-
-    for attempt, kind in enumerate(kinds):
-        groups = [(trials, kind)]
-        if kind == "annealed" and kind in kinds[:attempt] and problem.noise is None:
-            is_near = loss[trials] < NEAR_RANGE**2 * loss_at_zero[trials]
-            groups = [(trials[is_near], kind), (trials[~is_near], "random")]
-        for group, own_kind in groups:
-            if len(group):
-                take_start(group, attempt, own_kind)
-        confirmed = (loss <= low_enough) | (may_give_up & (agreeing >= policy.agree))
-        trials = (~confirmed & ~(may_give_up & (iterations >= policy.budget) & loss.isfinite())).nonzero()[:, 0]
-        if not len(trials):
-            break
-    # A minimum on a kink has no small gradient to show for it.
-    status = status.where((status != STALLED) | ~confirmed, CONVERGED)
-    stats = {"iterations": iterations, "starts": starts_used}
-    return Estimate(generate(decoder, z), z, status, stats, torch.cat(traces)[None] if traces else None)
+    search = _Search(decoder, problem, rule, starts, policy, traced)
+    search.run()
+    found = {name: values[:-1] for name, values in search.tally.items()}
+    traces = [trace for trace in search.traces if trace is not None]
+    stats = {name: found[name] for name in ("iterations", "starts")}
+    return Estimate(
+        generate(decoder, found["z"]), found["z"], found["status"], stats, torch.cat(traces)[None] if traces else None
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.solver import CONVERGED, NAN, STALLED
 
-# A float in the compiled loops, a tensor in the batched ones.
+# A float in the compiled loops, a tensor in the slots.
 Value = Any
 
 
@@ -106,13 +106,13 @@ SLOW_PROGRESS = 1e-3
 NO_PROGRESS = 1e-7
 
 
-def adam_schedule(lr: float, iteration: int) -> tuple[float, float]:
+def adam_schedule(lr: float, iteration: Value) -> tuple[Value, Value]:
     """The rate and the second moment's correction; `iteration` counts from 1."""
     return lr / (1 - 0.9**iteration), 1 / (1 - 0.999**iteration)
 
 
 def adam_step(
-    z: Value, gradient: Value, mean: Value, square: Value, rate: float, correction: float
+    z: Value, gradient: Value, mean: Value, square: Value, rate: Value, correction: Value
 ) -> tuple[Value, ...]:
     """The new z and moments. The constants are the defaults of Kingma and Ba."""
     mean = 0.9 * mean + 0.1 * gradient

@@ -1,21 +1,23 @@
 """Run a rule on the compiled path. A kernel takes trials one at a time, so none affects another's rounding."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gcs_ray.core import iterates
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.annealing import AnnealedStart, prior_variances
+from gcs_ray.solvers.engines.annealing import prior_variances
 from gcs_ray.solvers.engines.compiled import least_squares, loops
 from gcs_ray.solvers.engines.compiled.layout import aligned, lay_out, layer_row, new_coast, new_model, new_singles
 from gcs_ray.solvers.engines.compiled.measured import measured_layer
 from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, LEAKY, LINEAR, WIDTH, width_for
-from gcs_ray.solvers.engines.descent import Descent
+from gcs_ray.solvers.engines.descent import AnnealedStart, Descent
 
 # From this size of latent on, a Jacobian in float32 saves more than tracking one in float64 does.
 _LARGEST_TRACKED_LATENT = 40
@@ -84,8 +86,24 @@ class CompiledEngine:
         singles = new_singles(self._decoder, model, self._own_shape, bool(annealed) or tracked <= len(activations))
         least_squares.levenberg_marquardt(model, singles, self._layer, batch, settings)
 
-    def descend(self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None) -> Descent:
-        rule, count, inputs = self._rule, len(trials), self._network.inputs
+    def _report(self, batch: loops.Batch, kept: np.ndarray) -> None:
+        slots, places = np.nonzero(kept < batch.iterations[:, None])
+        iterates.report_recorded(
+            torch.from_numpy(np.concatenate([batch.iterates[slots, places], batch.z[:, : self._k]])),
+            np.concatenate([batch.trials[slots], batch.trials]),
+            np.concatenate([kept[places], batch.iterations]),
+            decode=partial(generate_compiled, self._decoder),
+        )
+
+    def descend(
+        self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, most: int | None = None
+    ) -> Descent:
+        rule = self._rule._replace(max_iterations=most) if most else self._rule
+        count, inputs = len(trials), self._network.inputs
+        most = rule.max_iterations + (annealed.schedule.steps if annealed else 0)
+        kept = iterates.kept_iterations(most) if iterates.is_wanted() else np.empty(0, np.int64)
+        places = np.full(most + 1, -1, np.int32)
+        places[kept] = np.arange(len(kept))
         batch = loops.Batch(
             trials.contiguous().numpy(),
             self._targets,
@@ -96,7 +114,9 @@ class CompiledEngine:
             loss=np.empty(count),
             iterations=np.empty(count, np.int64),
             status=np.empty(count, np.int64),
-            history=np.empty(rule.max_iterations + 1 + (annealed.schedule.steps if annealed else 0)),
+            history=np.empty(most + 1),
+            places=places,
+            iterates=np.empty((count, len(kept), self._k)),
             work=np.empty((3, inputs)),
         )
         arguments = *self._sides, self._layer, batch, float(rule.tolerance)
@@ -106,6 +126,8 @@ class CompiledEngine:
             loops.negation(*arguments, float(rule.step))
         else:
             self._least_squares(batch, rule, annealed)
+        if len(kept):
+            self._report(batch, kept)
         trace = torch.from_numpy(batch.history[: batch.iterations[-1] + 1]) if self._traced else None
         z, loss, iterations, status = map(torch.from_numpy, (batch.z, batch.loss, batch.iterations, batch.status))
         return Descent(z[:, : self._k], loss, iterations, status, trace)

@@ -10,7 +10,7 @@ from gcs_ray.core.solver import NAN, RUNNING
 from gcs_ray.solvers.engines import rules
 from gcs_ray.solvers.engines.compiled.algebra import copy, dot, solve_damped
 from gcs_ray.solvers.engines.compiled.lanes import entry, inner
-from gcs_ray.solvers.engines.compiled.loops import Batch, record, take_up
+from gcs_ray.solvers.engines.compiled.loops import Batch, note, record, take_up
 from gcs_ray.solvers.engines.compiled.measured import MeasuredLayer
 from gcs_ray.solvers.engines.compiled.objective import Target, differentiate, evaluate, gauss_newton
 from gcs_ray.solvers.engines.compiled.single import Singles, narrow, rebuild_singles, row_length, update_blur
@@ -51,7 +51,7 @@ def _set_blur(model: Model, settings: Settings, is_blurred: bool, size: float) -
 @entry
 def levenberg_marquardt(model: Model, singles: Singles, layer: MeasuredLayer, batch: Batch, settings: Settings) -> None:
     """Annealing and the descent share one loop, so that what they call is compiled into it once."""
-    k, history, annealing, curvature = batch.k, batch.history, settings.annealing, settings.curvature
+    k, annealing, curvature = batch.k, settings.annealing, settings.curvature
     gradient, step, candidate, depth = batch.work[0, :k], batch.work[1], batch.work[2], len(model.layers)
     for slot in range(len(batch.trials)):
         target, z = take_up(model, layer, batch, slot), batch.z[slot]
@@ -83,7 +83,7 @@ def levenberg_marquardt(model: Model, singles: Singles, layer: MeasuredLayer, ba
             if taken:
                 loss = new_loss
                 copy(z, candidate, k)
-            history[iteration] = loss
+            note(batch, slot, iteration, loss)
             if status != RUNNING or (iteration == last and not is_annealing):
                 break
 

@@ -33,6 +33,8 @@ class Batch(NamedTuple):
     iterations: ndarray
     status: ndarray
     history: ndarray  # the current trial's loss at each iteration
+    places: ndarray  # for each iteration: where in `iterates` its latent is kept, or -1
+    iterates: ndarray  # (trials, places, k)
     work: ndarray
 
 
@@ -43,6 +45,13 @@ def take_up(model: Model, layer: MeasuredLayer, batch: Batch, slot: int) -> Targ
         for i in range(batch.work.shape[1]):
             batch.work[row, i] = 0.0
     return Target(batch.targets[batch.trials[slot]], batch.group, batch.penalty, batch.k)
+
+
+@njit(inline="always")
+def note(batch: Batch, slot: int, iteration: int, loss: float) -> None:
+    batch.history[iteration], place = loss, batch.places[iteration]
+    for i in range(batch.k if place >= 0 else 0):
+        batch.iterates[slot, place, i] = batch.z[slot, i]
 
 
 @njit(inline="always")
@@ -70,7 +79,7 @@ def adam(model: Model, coast: Coast, layer: MeasuredLayer, batch: Batch, toleran
         begin(model, coast, len(z))
         iteration = 0
         while True:
-            history[iteration] = loss_at(model, target, coast, z)
+            note(batch, slot, iteration, loss_at(model, target, coast, z))
             gradient_at(model, target, coast, z, gradient)
             status = gradient_status(dot(gradient, gradient, k), tolerance)
             if status != RUNNING or iteration + 1 == len(history):
@@ -109,7 +118,7 @@ def negation(
             if opposite_loss < loss:
                 model, coast, mirror, mirror_coast, loss = mirror, mirror_coast, model, coast, opposite_loss
                 copy(z, opposite, k)
-            history[iteration] = loss
+            note(batch, slot, iteration, loss)
             gradient_at(model, target, coast, z, gradient)
             status = gradient_status(dot(gradient, gradient, k), tolerance)
             if status != RUNNING or iteration + 1 == len(history):

@@ -48,7 +48,10 @@ def measured_layer(decoder: Decoder, problem: Fit, folded: bool) -> MeasuredLaye
     if isinstance(own, Rows) and shared:
         table, picks, scales = decoder.remember(_table, shared, folded), own.rows.numpy(), own.scale.numpy()
     else:
-        table = _table(decoder, operator, folded) if own else decoder.remember(_table, operator, folded)
+        if own and shared:
+            table = own.forward_shared(decoder.remember(_table, shared, folded)[0]).contiguous()
+        else:
+            table = _table(decoder, operator, folded) if own else decoder.remember(_table, operator, folded)
         picks, scales = np.arange(operator.m)[None], np.ones((1, operator.m))
     # A complex output is two real ones.
     parts = 1 + table.is_complex()

@@ -1,0 +1,163 @@
+"""How a GPU takes the slots' steps quickly, and the check that must pass before it may.
+
+The step is recorded as a CUDA graph and replayed, with Jacobians in float32. Once enough time has gone into a rule to
+repay compilation, `torch.compile` also fuses the step's kernels. Neither is used before it has matched the plain step.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+from torch import Tensor, cuda
+
+from gcs_ray.core.batches import Batched
+from gcs_ray.core.overrides import attribute
+from gcs_ray.core.problem import Problem
+from gcs_ray.core.progress import say
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers.engines import rules
+from gcs_ray.solvers.engines.course import Course
+from gcs_ray.solvers.engines.descent import State
+from gcs_ray.solvers.engines.slots import IDLE, Slots, step_in_place
+
+Step = Callable[[Slots], None]
+
+SECONDS_BEFORE_FUSING = 10.0
+_CHECKED_STEPS = 16
+# Losses must agree to this share of the loss at zero, by the precision that the decoder runs in.
+_LOSS_TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4}
+# Rounding can tip a near tie the other way, so this share of the slots' other results may differ.
+_TIES = 0.03
+
+
+class MismatchError(RuntimeError):
+    """A fast step gave other results than the plain one."""
+
+
+@cache
+def _compiled_step() -> Step:
+    # Each further compiling process would take half a gigabyte of the host's memory.
+    return torch.compile(step_in_place, fullgraph=True, dynamic=True, options={"compile_threads": 1})
+
+
+def fused_step(slots: Slots) -> None:
+    """`step_in_place`, compiled. It is compiled once for each rule and architecture, of which a sweep may have many."""
+    with attribute(torch.compiler.config, "recompile_limit", 256):
+        _compiled_step()(slots)
+
+
+def replayed(step: Step, slots: Slots) -> Callable[[], None]:
+    """Take one step, in which libraries make their plans, and record the next. Returns what replays it."""
+    stream, graph = cuda.Stream(slots.objective.decoder.device), cuda.CUDAGraph()
+    stream.wait_stream(cuda.current_stream(stream.device))
+    with cuda.stream(stream):
+        step(slots)
+    # Ray's own threads go on running, and must not spoil the recording.
+    with cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        step(slots)
+    return graph.replay
+
+
+def _steered(step: Step) -> Step:
+    def steered_step(slots: Slots) -> None:
+        with attribute(slots, "objective", slots.objective.steered_in_float32()):
+            step(slots)
+
+    return steered_step
+
+
+def _differences(before: State, plain: State, fast: State, tolerance: float) -> Tensor:
+    """Among the busy slots: how many there are, how many losses differ, and how many other results do."""
+    is_busy, is_same_start = before["trial"] != IDLE, ~plain["is_new"] & ~fast["is_new"]
+    losses = [state["loss"].nan_to_num(0, 0, 0) for state in (plain, fast)]
+    is_wrong = is_same_start & ((losses[0] - losses[1]).abs() > tolerance * (losses[0] + plain["loss_at_zero"]))
+    candidates = [state["candidate"].nan_to_num(0, 0, 0) for state in (plain, fast)]
+    allowed = 0.02 * (candidates[0] - plain["z"]).norm(dim=1) + tolerance**0.5 * candidates[0].norm(dim=1)
+    differs = (candidates[0] - candidates[1]).norm(dim=1) > allowed
+    differs |= (plain["trial"] != fast["trial"]) | (plain["iteration"] != fast["iteration"])
+    return torch.stack([is_busy, is_busy & is_wrong, is_busy & differs]).sum(1)
+
+
+def check(slots: Slots, stepper: Callable[[Slots], Callable[[], None]]) -> None:
+    """Take copies of the slots through some steps, both ways, each time from the same state.
+
+    Raises:
+        MismatchError: If what `stepper` gives does not step as `step_in_place` does.
+    """
+    plain, fast, counts = slots.copy(), slots.copy(), []
+    step, tolerance = stepper(fast), _LOSS_TOLERANCE[slots.objective.decoder.dtype]
+    # Starts are cut short, so that results are entered and slots are refilled during the check.
+    places = torch.arange(len(slots), device=plain.given_out.device)
+    plain.state["last"].copy_(plain.state["iteration"] + 2 + places % (_CHECKED_STEPS // 2))
+    for _ in range(_CHECKED_STEPS):
+        for source, target in ((plain.state, fast.state), (plain.tally, fast.tally)):
+            for name, values in source.items():
+                target[name].copy_(values)
+        fast.given_out.copy_(plain.given_out)
+        before = {"trial": plain.state["trial"].clone()}
+        step_in_place(plain)
+        step()
+        entered = [own.tally["z"][before["trial"]].nan_to_num(0, 0, 0) for own in (plain, fast)]
+        is_entered_wrongly = (entered[0] - entered[1]).norm(dim=1) > tolerance**0.5 * entered[0].norm(dim=1)
+        counts.append(_differences(before, plain.state, fast.state, tolerance))
+        counts[-1][2] += (is_entered_wrongly & (before["trial"] != IDLE)).sum()
+    total, wrong_losses, others = torch.stack(counts).sum(0).tolist()
+    if wrong_losses or others > _TIES * total + 1:
+        raise MismatchError(f"of {total} steps, {wrong_losses} gave another loss and {others} another result")
+
+
+class FastPath:
+    """The fastest kind of step that has passed its check, and the `seconds` that have been spent on such steps."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._step: Step | None = None
+        self._has_tried = self._has_tried_fusing = False
+
+    @property
+    def is_usable(self) -> bool:
+        return not self._has_tried or self._step is not None
+
+    @property
+    def is_due_to_fuse(self) -> bool:
+        return self._step is not None and not self._has_tried_fusing and self.seconds >= SECONDS_BEFORE_FUSING
+
+    def _try(self, step: Step, slots: Slots, failure: str) -> None:
+        try:
+            check(slots, partial(replayed, step))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            say(f"{failure} ({type(error).__name__}: {cause}). That takes longer, and the results are right.")
+        else:
+            self._step = step
+
+    def stepper(self, slots: Slots) -> Callable[[], None]:
+        """What takes these slots one step on, for as long as their number stays the same."""
+        if not self._has_tried:
+            self._try(_steered(step_in_place), slots, "The GPU's fast path failed its check, so the plain one is taken")
+            self._has_tried = True
+        if self.is_due_to_fuse:
+            self._has_tried_fusing = True
+            self._try(_steered(fused_step), slots, "The GPU's step could not be fused, so it is replayed as it is")
+        return replayed(self._step, slots) if self._step else partial(step_in_place, slots)
+
+
+def _form_of(part: object) -> object:
+    """What decides which code a problem runs: its classes, functions, flags and dtypes, but not its sizes."""
+    if isinstance(part, Batched):
+        return type(part), *(_form_of(value) for value in vars(part).values())
+    if isinstance(part, Tensor):
+        return part.dtype, part.ndim
+    return part if isinstance(part, bool | str) else id(part) if callable(part) else None
+
+
+def _paths(decoder: Decoder) -> defaultdict[object, FastPath]:
+    return defaultdict(FastPath)
+
+
+def fast_path_of(decoder: Decoder, problem: Problem, rule: rules.Rule, course: Course) -> FastPath:
+    """The same for all batches whose steps run the same code."""
+    return decoder.remember(_paths)[rule, type(course), course.annealing, _form_of(problem)]
