@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qs
 
+from gcs_ray.core.devices import workers_on_each_gpu
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.parse import parse
 from gcs_ray.sweep.run import Resources, load_spec
@@ -15,6 +16,8 @@ from gcs_ray.sweep.store.source import output_for
 
 # KubeRay adds suffixes to a name, and allows 47 characters in all.
 _LONGEST_NAME = 36
+# Of the host's memory. A worker on a GPU also holds CUDA's libraries, and a compiler.
+_GIB_FOR_RAY, _GIB_FOR_A_CPU, _GIB_MORE_ON_A_GPU = 2, 2, 6
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,15 @@ class Job:
             # Left to itself, a sweep would take GPUs that a node shows but the job was not given; or, if it saw none
             # of those that it was given, spend the allocation on its CPUs.
             share = float(bool(nodes.gpus))
-        on_gpus = nodes.gpus * int(1 / (share or 1) + 1e-6)
+        on_gpus = nodes.gpus * workers_on_each_gpu(share or 1)
         cpus = nodes.cpus or math.ceil((self.resources.workers or 0) / nodes.count) or on_gpus or 1
         return replace(self, resources=self.resources.model_copy(update={"gpus": share})), cpus
+
+    def memory_for(self, nodes: Nodes, cpus: int) -> int:
+        """The GiB of each node of a job that has been placed: as given, or else what its workers take."""
+        share = self.resources.gpus
+        on_gpus = min(cpus, nodes.gpus * workers_on_each_gpu(share)) if share else 0
+        return nodes.memory or _GIB_FOR_RAY + _GIB_FOR_A_CPU * cpus + _GIB_MORE_ON_A_GPU * on_gpus
 
 
 def is_uri(out: str) -> bool:

@@ -95,7 +95,7 @@ def make_manifest(job: Job, nodes: Nodes, kubernetes: Kubernetes, retries: int) 
     _check(job, kubernetes)
     job, cpus = job.placed_on(nodes)
     bundle = make_bundle(job)
-    worker: dict[str, Any] = {"cpu": str(cpus), "memory": f"{nodes.memory or 2 + 2 * cpus}Gi"}
+    worker: dict[str, Any] = {"cpu": str(cpus), "memory": f"{job.memory_for(nodes, cpus)}Gi"}
     if nodes.gpus:
         worker[_GPU] = str(nodes.gpus)
     cluster = {

@@ -75,6 +75,8 @@ def make_script(job: Job, nodes: Nodes, slurm: Slurm, retries: int) -> Script:
         .absolute()
     )
     job = job if is_uri(job.out) else replace(job, out=str(home))
+    # A partition's default is meant for work on CPUs. sbatch refuses two ways of asking for memory.
+    needs_memory = nodes.memory or (nodes.gpus and not any(word.startswith("--mem") for word in slurm.sbatch))
     options = {
         "job-name": job.name,
         "partition": slurm.partition,
@@ -84,7 +86,7 @@ def make_script(job: Job, nodes: Nodes, slurm: Slurm, retries: int) -> Script:
         "ntasks-per-node": 1,
         "cpus-per-task": cpus,
         "gres": nodes.gpus and f"gpu:{nodes.gpus}",
-        "mem": nodes.memory and f"{nodes.memory}G",
+        "mem": needs_memory and f"{job.memory_for(nodes, cpus)}G",
         "signal": f"B:USR1@{NOTICE_SECONDS}",
         "open-mode": "append",
     }

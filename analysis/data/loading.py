@@ -18,7 +18,7 @@ from gcs_ray.core.scores import SCORES
 Location = str | os.PathLike[str]
 
 PICTURES = ("shape", "x_true", "x_hat")
-_OUTCOME = ("trial", "item", "run", "status", *SCORES, "error")
+_OUTCOME = ("trial", "item", "run", "device", "status", *SCORES, "error")
 
 
 def open_sweeps(*outs: Location | Sequence[Location]) -> list[Output]:

@@ -36,11 +36,9 @@ def _terminated(number: int, _: object) -> NoReturn:
 def run(spec: str, out: str | None, dry_run: bool, **resources: Any) -> None:
     """Start, resume or extend the sweep in SPEC, a TOML file or the name of a preset."""
     from gcs_ray.sweep import run as sweeps
-    from gcs_ray.sweep.execute.ray_session import usable_cpus
 
     if dry_run:
-        workers = 1 if resources["local"] else resources["workers"] or usable_cpus()
-        click.echo(sweeps.dry_run(spec, out, resources["gpus"], resources["update"]).describe(workers))
+        click.echo(sweeps.dry_run(spec, out, **resources))
         return
     # Ray installs a handler of its own that does the same.
     signal.signal(signal.SIGTERM, _terminated)

@@ -34,6 +34,26 @@ def modulus(values: Tensor) -> Tensor:
     return squared_norms(values[..., None]).sqrt() if values.is_complex() else values.abs()
 
 
+def _moved(value: Any, device: torch.device | str, dtype: torch.dtype) -> Any:
+    """An attribute, with the tensors that it holds `cast`; the same object if they all are as they should be."""
+    if isinstance(value, Batched):
+        return value.to(device, dtype)
+    if isinstance(value, torch.Tensor):
+        return cast(value, device, dtype)
+    if isinstance(value, torch.nn.Module):
+        copies = {id(own): cast(own, device, dtype) for own in (*value.parameters(), *value.buffers())}
+        is_same = all(id(moved) == original for original, moved in copies.items())
+        return (
+            value if is_same else copy.deepcopy(value, {original: moved.detach() for original, moved in copies.items()})
+        )
+    if type(value) in (list, tuple, dict):
+        before = list(value.values() if isinstance(value, dict) else value)
+        after = [_moved(part, device, dtype) for part in before]
+        if any(new is not old for new, old in zip(after, before, strict=True)):
+            return dict(zip(value, after, strict=True)) if isinstance(value, dict) else type(value)(after)
+    return value
+
+
 def _join_padded(parts: Sequence[Tensor]) -> Tensor:
     if len({part.shape[1:] for part in parts}) == 1:
         return torch.cat(list(parts))
@@ -80,13 +100,8 @@ class Batched:
         return self._changed({n: part.select(index) if isinstance(part, Batched) else part[index] for n, part in parts})
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> Self:
-        """On `device`, in the precision of the real `dtype`."""
-        moved = {
-            name: value.to(device, dtype) if isinstance(value, Batched) else cast(value, device, dtype)
-            for name, value in vars(self).items()
-            if isinstance(value, Batched | torch.Tensor)
-        }
-        return self._changed(moved)
+        """On `device`, in the precision of the real `dtype`. Tensors in modules, lists and dicts go too."""
+        return self._changed({name: _moved(value, device, dtype) for name, value in vars(self).items()})
 
     def followed_by(self, others: Sequence[Self]) -> Self:
         """One batch of all the trials. Zeros along each tensor's second axis make up for a smaller m."""

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # Raised whenever the instances that a seed stands for change. Revision 1 drew from NumPy's generators.
 REVISION = 2
+# In torch, each line of the generator's arithmetic makes a new array, so this many counters are worked on at a time.
+_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +82,11 @@ class Keys:
             trials, ms = (counter.contiguous().numpy() for counter in (self.trial, self.m))
             compiled_draws.fill_words(words, draw, trials, ms, *key)
             return torch.from_numpy(words)
-        positions = torch.arange(blocks, device=self.device)
-        return torch.stack(philox.philox(positions, draw, self.trial[:, None], self.m[:, None], *key), -1).flatten(1)
+        positions, rows = torch.arange(blocks, device=self.device), max(1, _AT_ONCE // max(blocks, 1))
+        found = self.trial.new_empty(len(self), blocks, 4)
+        for target, trial, m in zip(*(part.split(rows) for part in (found, self.trial, self.m)), strict=True):
+            target.copy_(torch.stack(philox.philox(positions, draw, trial[:, None], m[:, None], *key), -1))
+        return found.flatten(1)
 
     def words(self, count: int, *, draw: int = 0) -> Tensor:
         """(B, count) whole numbers, uniform from 0 to 2^32 - 1."""
@@ -97,12 +102,13 @@ class Keys:
             return torch.view_as_complex(self.normal(*shape, 2, draw=draw).mul_(0.5**0.5))
         count = math.prod(shape)
         words = self._words(count, draw)
+        normals = words.view(torch.float64)
         if self.device.type == "cpu":
-            normals = words.view(torch.float64)
             compiled_draws.words_to_normals(words.view(-1).numpy(), normals.view(-1).numpy())
         else:
             one = torch.ones((), dtype=torch.float64, device=self.device)
-            normals = torch.stack(philox.normal_pair(words[:, 0::2], words[:, 1::2], one), -1).flatten(1)
+            for source, target in zip(*(part.view(-1, 2).split(_AT_ONCE) for part in (words, normals)), strict=True):
+                target.copy_(torch.stack(philox.normal_pair(source[:, 0], source[:, 1], one), -1))
         return normals[:, :count].contiguous().reshape(len(self), *shape)
 
     def _ranks(self, count: int, draw: int) -> Tensor:

@@ -60,10 +60,11 @@ ROWS = pa.schema(
         ("metrics", pa.string()),
         ("trace", pa.list_(pa.float64())),
         (HISTORY, pa.list_(ITERATE)),
+        ("device", pa.string()),
     ]
 )
 # Text that repeats from row to row. In memory it is always held as a dictionary, which keeps a row small.
-REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics")
+REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics", "device")
 
 
 def complete(table: pa.Table, columns: Sequence[str] = ()) -> pa.Table:

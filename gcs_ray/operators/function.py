@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from gcs_ray.core.batches import cast
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
+from gcs_ray.core.lazy import held_tensors, torch
 from gcs_ray.core.operator import Domain, Operator, dot_test
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 class Function(Operator):
     """A linear map that is written in torch. It must pass the dot test.
+
+    Tensors that its functions hold are copied, once, to the device of the signals.
 
     Args:
         forward: Takes signals (B, *signal_shape), and returns measurements (B, ...).
@@ -40,6 +42,8 @@ class Function(Operator):
     ) -> None:
         self._forward, self._adjoint, self._domain = forward, adjoint, Domain(tuple(signal_shape), is_complex)
         self.parameters = None if parameters is None else cast(parameters[:2], "cpu", torch.float64)
+        self._copies, self._holds_nothing_elsewhere = held_tensors.WeakIdKeyDictionary(), False
+        self._place = ""
         count = self.batch or 2
         probe = torch.ones(count, *signal_shape, dtype=self._domain.dtype, device="cpu", requires_grad=True)
         try:
@@ -48,7 +52,7 @@ class Function(Operator):
         except Exception as error:
             raise InputError(
                 f"the operator failed on {str(probe.dtype).removeprefix('torch.')} signals of shape "
-                f"{tuple(probe.shape)}: {error}. It must be written in torch and follow its input's dtype and device"
+                f"{tuple(probe.shape)}: {error}. It must be written in torch and follow its input's dtype"
             ) from error
         if not (isinstance(image, torch.Tensor) and image.requires_grad and image.shape[:1] == (count,)):
             raise InputError("the operator must return a differentiable torch tensor with one row for each signal")
@@ -59,7 +63,14 @@ class Function(Operator):
                 f"the operator fails the dot test: <Ax, y> and <x, A*y> differ by {gap:.2g} of their size. "
                 "It is not linear, or the adjoint is not its adjoint"
             )
-        self.parameters = parameters
+        self.parameters, self._holds_nothing_elsewhere = parameters, not self._copies
+
+    def to(self, device: torch.device | str, dtype: torch.dtype) -> Self:
+        moved, place = super().to(device, dtype), torch.device(device).type
+        if place == self._place or (place == "cpu" and self._holds_nothing_elsewhere):
+            return moved
+        # The copies start afresh, since the user may have changed their originals between two calls.
+        return moved._changed({"_place": place, "_copies": held_tensors.WeakIdKeyDictionary()})
 
     def _is_per_trial(self, name: str) -> bool:
         return name == "parameters" and self.parameters is not None
@@ -77,9 +88,15 @@ class Function(Operator):
         return self._is_complex
 
     def _call(self, function: Callable[..., Tensor], values: Tensor) -> Tensor:
-        if self.parameters is None:
-            return function(values)
-        return function(values, self.parameters.repeat_interleave(len(values) // len(self.parameters), 0))
+        own = (
+            []
+            if self.parameters is None
+            else [self.parameters.repeat_interleave(len(values) // len(self.parameters), 0)]
+        )
+        if values.device.type == "cpu" and self._holds_nothing_elsewhere:
+            return function(values, *own)
+        with held_tensors.BroughtAlong(values.device, self._copies):
+            return function(values, *own)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_complex() and not self._domain.is_complex:

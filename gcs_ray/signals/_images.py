@@ -22,10 +22,12 @@ if TYPE_CHECKING:
 
 # Data that reach past this are on another scale than a network for values of about 1, such as 0 to 255.
 _LARGEST_UNIT_VALUE = 8.0
+# A data set up to this size is uploaded once. Of a larger one, each batch uploads its own items.
+_MOST_BYTES_ON_A_GPU = 2**29
 
 
 def _order(prior: Prior, seed: int, count: int) -> Tensor:
-    return Keys.of(seed).split("items").permutation(count)[0]
+    return Keys.of(seed, device=prior.device).split("items").permutation(count)[0]
 
 
 @lru_cache(maxsize=4)
@@ -40,6 +42,10 @@ def require_form(info: PriorInfo, shape: tuple[int, ...] | None, is_complex: boo
         raise InputError(f"shape = {list(shape)}, but the network's signals have shape {list(info.shape)}")
     if is_complex and not info.is_complex:
         raise InputError("complex = true, but the network's output is real")
+
+
+def _uploaded(prior: Prior, data: Input) -> Tensor:
+    return torch.from_numpy(_arranged(data, prior.info.domain)[0].copy()).to(prior.device)
 
 
 class ImagesSignal(Signal):
@@ -79,12 +85,14 @@ class ImagesSignal(Signal):
 
     def pick(self, prior: Prior, keys: Keys) -> tuple[Tensor, Tensor]:
         """Each trial's item number, and its flat image in double precision."""
-        images, trials = self.images(prior.info), keys.trial.cpu()
+        images = self.images(prior.info)
         if self.index is None:
-            items = prior.remember(_order, keys.seed, len(images))[trials % len(images)]
+            items = prior.remember(_order, keys.seed, len(images))[keys.trial % len(images)]
         else:
-            items = torch.full_like(trials, self.index)
-        picked = torch.from_numpy(images[items.numpy()].reshape(len(items), -1)).to(
-            prior.device, prior.info.domain.dtype
-        )
+            items = torch.full_like(keys.trial, self.index)
+        if prior.device.type != "cpu" and images.nbytes <= _MOST_BYTES_ON_A_GPU:
+            picked = prior.remember(_uploaded, self.data)[items]
+        else:
+            picked = torch.from_numpy(images[items.cpu().numpy()])
+        picked = picked.reshape(len(items), -1).to(prior.device, prior.info.domain.dtype)
         return items, 1 - picked if prior.info.is_inverted else picked

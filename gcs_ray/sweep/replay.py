@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from gcs_ray.core.devices import local_device
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.identity import Identity
 from gcs_ray.core.output import Output
+from gcs_ray.core.progress import say
 from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS
 from gcs_ray.metrics._standard import as_real
 from gcs_ray.sweep.execute.columns import as_arrow
-from gcs_ray.sweep.execute.pool import local_device, one_thread
+from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.run import SpecSource, load_spec
 from gcs_ray.sweep.spec.curve import Batch, Curve
@@ -42,7 +44,7 @@ class Replay:
 
 
 def _stored_row(output: Output, trial_id: str) -> dict[str, Any]:
-    needed = {"trial_id", *LABELS, "m", "trial", "config", "noise", "run", *_COMPARED}
+    needed = {"trial_id", *LABELS, "m", "trial", "config", "noise", "run", "device", *_COMPARED}
     for name in reversed(output.result_files()):
         rows = output.read_table(name, needed.__contains__)
         for row in rows.filter(pc.equal(rows["trial_id"], trial_id)).to_pylist():
@@ -92,6 +94,15 @@ def _curve_of(output: Output, stored: Mapping[str, Any], spec: SpecSource | None
     raise InputError(f"the trial cannot be rebuilt: {cause}. Give --spec the spec that made it")
 
 
+def _device_of(stored: Mapping[str, Any]) -> str:
+    """The two kinds of device round differently, which can lead a hard trial to another minimum."""
+    was_on_gpu = stored.get("device") == "gpu"
+    device = local_device(None if was_on_gpu else 0)
+    if was_on_gpu and device == "cpu":
+        say("This trial ran on a GPU, and there is none to use here. On the CPU it may end elsewhere.")
+    return device
+
+
 def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None = None) -> Replay:
     """Compute one stored trial again. An error in it is raised, not caught, so that it can be debugged.
 
@@ -106,7 +117,7 @@ def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None =
     curve = replace(_curve_of(output, stored, spec), ms=(stored["m"],))
     with one_thread():
         batch = Batch(0, np.zeros(1, int), np.array([stored["trial"]]))
-        _, recovered = Worker([curve], local_device(None)).recover(batch, traced=True)
+        _, recovered = Worker([curve], _device_of(stored)).recover(batch, traced=True)
     (row,) = as_arrow(recovered, np.zeros(1, bool), None).to_pylist()
     title = f"{', '.join(stored[label] for label in LABELS)}, m = {stored['m']}, trial {stored['trial']}"
     truth, estimate = (

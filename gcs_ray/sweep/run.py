@@ -15,9 +15,10 @@ from pydantic import BaseModel, ConfigDict, Field
 import gcs_analysis
 from gcs_jobs.presets import find_spec
 from gcs_ray.core.adaptive import Adaptive
+from gcs_ray.core.devices import workers_on_each_gpu
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.core.identity import digest_of
-from gcs_ray.core.lazy import ray_pool
+from gcs_ray.core.lazy import ray_pool, torch
 from gcs_ray.core.output import MANIFEST, PLAN, RESULTS, Output
 from gcs_ray.core.parse import parse
 from gcs_ray.core.progress import Progress, say
@@ -25,7 +26,7 @@ from gcs_ray.core.schema import FORMAT
 from gcs_ray.sweep.execute.driver import Driver
 from gcs_ray.sweep.execute.estimate import Cost, estimate_cost
 from gcs_ray.sweep.execute.pool import Pool, local_pool
-from gcs_ray.sweep.execute.ray_session import ray_session
+from gcs_ray.sweep.execute.ray_session import ray_session, usable_cpus
 from gcs_ray.sweep.spec.packages import plugin_packages
 from gcs_ray.sweep.spec.plan import Plan, make_plan
 from gcs_ray.sweep.spec.reading import Spec, parse_spec, read_spec
@@ -254,8 +255,15 @@ def run(
         ) from error
 
 
-def dry_run(spec: SpecSource, out: str | None, gpus: float | None, update: bool) -> Cost:
-    """What `run` would have to do, and what that would cost. Nothing is written."""
+def _embedded_workers(resources: Resources, here: Pool, on_each_gpu: int) -> int:
+    """How many the embedded Ray would start."""
+    workers = resources.workers or usable_cpus()
+    return min(workers, torch.cuda.device_count() * on_each_gpu) if "gpu" in here.hardware else workers
+
+
+def dry_run(spec: SpecSource, out: str | None, update: bool, **options: Any) -> Cost:
+    """What `run` would have to do with these options, and what that would cost. Nothing is written."""
+    resources = parse(Resources, options)
     plan = make_plan(load_spec(spec))
     output = output_for(plan.spec, out)
     store = Store(output, plan.metrics)
@@ -268,5 +276,11 @@ def dry_run(spec: SpecSource, out: str | None, gpus: float | None, update: bool)
     for contest in undecided(standing.plan, wanted):
         wanted[contest.reported[len(contest.reported) // 2]] = done.shape[1]
     unwanted = np.arange(done.shape[1]) >= wanted[:, None]
-    cost = estimate_cost(standing.plan, done | unwanted, not standing.missing.any(), gpus)
-    return replace(cost, done=int((done & ~unwanted).sum()))
+    stored = int((done & ~unwanted).sum())
+    if not standing.missing.any():
+        return Cost(stored, 0)
+    # Only a cluster has other devices than this process has.
+    with _pool(standing.plan, resources.model_copy(update={"local": not resources.address}), done.size) as pool:
+        sharing = workers_on_each_gpu(resources.gpus or 1)
+        workers = 0 if resources.address else 1 if resources.local else _embedded_workers(resources, pool, sharing)
+        return replace(estimate_cost(standing.plan, done | unwanted, pool, workers, sharing), done=stored)

@@ -13,6 +13,7 @@ import urllib.request
 import pandas as pd
 import pytest
 import tomli_w
+import torch
 import yaml
 
 from .harness import AWKWARD, assert_same_rows, rows, stored, wait_for
@@ -31,7 +32,7 @@ class Actor:
         self.share = gpus
 
     def introduce(self):
-        return {f"actor {os.getpid()}": [len(ray.get_gpu_ids()), self.share]}, "node", 0
+        return {f"actor {os.getpid()}": [len(ray.get_gpu_ids()), self.share]}, "node", 0, ""
 
 
 ray_pool.DecoderActor = Actor
@@ -157,6 +158,26 @@ def test_gpus_are_found_and_can_be_shared(cluster, shell):
     halves, whole = map(json.loads, printed.splitlines())
     assert halves == {"actors": [[1, 0.5], [1, 0.5]], "on_gpu": True}
     assert whole == {"actors": [[1, 1.0]], "on_gpu": True}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+def test_a_gpu_that_torch_cannot_use_is_left_alone(reference, cluster, shell, sweep, tmp_path):
+    """Ray counts such a GPU on Apple silicon, and beside a CPU build of torch."""
+    node, run = cluster.add_node(cpus=1, gpus=1), ("run", sweep.spec, "--address", cluster.address, "--out")
+    try:
+        by_default = shell.gcs_ray(*run, "out").ends_with(0).log
+        insisting = shell.gcs_ray(*run, "other", "--gpus", 1).ends_with(2).log
+    finally:
+        cluster.remove(node)
+    assert by_default.count("its workers use CPUs") == 1 and "A worker was lost" not in by_default
+    assert "--gpus 1 asks for a GPU, but on a node that has one, torch" in insisting
+    assert_same_rows(tmp_path / "out", reference)
+
+
+@pytest.mark.slow
+def test_a_dry_run_samples_on_the_cluster(cluster, shell, sweep):
+    said = shell.gcs_ray("run", sweep.spec, "--address", cluster.address, "--dry-run").ends_with(0).out
+    assert "on 1 x CPU" in said and all("runtime_resources" in call["package"] for call in sweep.calls)
 
 
 def test_a_wrong_token_is_refused(cluster, shell, tmp_path):

@@ -1,8 +1,7 @@
-"""`--dry-run`: what a sweep would cost, from a short sample run in this process. Nothing is written."""
+"""`--dry-run`: what a sweep would cost, from a short sample on the kind of device that it would use."""
 
-import resource
-import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.pictures import is_picture
 from gcs_ray.core.progress import duration
-from gcs_ray.sweep.execute.pool import local_device, one_thread, timed
-from gcs_ray.sweep.execute.worker import Worker
+from gcs_ray.sweep.execute.pool import Pool
+from gcs_ray.sweep.execute.schedule import FIRST_GPU_BATCH, GPU_BATCH_SECONDS, LARGEST_BATCH
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 
@@ -23,21 +22,25 @@ ROW_BYTES = 70
 
 @dataclass(frozen=True)
 class Cost:
+    """`device_seconds` is for one of the `devices`, which are `device_name`s."""
+
     done: int
     left: int
     is_adaptive: bool = False
     sampled: int = 0
-    worker_seconds: float = 0.0
+    device_seconds: float = 0.0
+    devices: int = 1
+    device_name: str = ""
     worker_bytes: int = 0
     disk_bytes: int = 0
 
-    def describe(self, workers: int) -> str:
+    def __str__(self) -> str:
         bound = " at most, since the sweep is adaptive" if self.is_adaptive and self.left else ""
         lines = [f"done    {self.done:,} trials", f"left    {self.left:,} trials{bound}"]
         if self.left:
             lines += [
-                f"time    about {duration(self.worker_seconds / workers)} on {workers} worker{'s' * (workers > 1)} "
-                f"like this machine's, after start-up (from {self.sampled:,} sampled trials)",
+                f"time    about {duration(self.device_seconds / self.devices)} on {self.devices} x {self.device_name}, "
+                f"after start-up (from {self.sampled:,} sampled trials)",
                 f"memory  about {self.worker_bytes / 2**20:,.0f} MiB a worker",
                 f"disk    about {self.disk_bytes / 2**20:,.1f} MiB more",
             ]
@@ -53,42 +56,83 @@ def _disk_bytes(plan: Plan, missing: np.ndarray) -> int:
     return total
 
 
-def _sample(plan: Plan, missing: np.ndarray, device: str) -> tuple[int, float]:
-    """How many trials were run, and the seconds of one, from batches at random places among those left."""
-    worker, left = Worker(plan.curves, device), np.flatnonzero(missing)
-    rates, count, spent = [], 0, 0.0
-    warm: set[str] = set()
+def _timed(pool: Pool, worker: int, batch: Batch) -> tuple[int, float]:
+    """How many of the batch's trials were run, and in what time."""
+    pool.submit(worker, batch)
+    while not (outcomes := pool.collect(0.0, lambda *_: None)):
+        pass
+    rows = outcomes[0].rows
+    if rows is None or "error" in rows.schema.names:
+        cause = outcomes[0].reason if rows is None else rows["error"].drop_null()[0]
+        raise UnfinishedError(f"A sampled trial failed:\n\n{cause}")
+    return len(rows), outcomes[0].seconds
+
+
+def _places(plan: Plan, missing: np.ndarray) -> Iterator[tuple[Batch, int]]:
+    """Places among the trials that are left: all that are left of a curve, and a position in them."""
+    ends = np.cumsum([missing[plan.cells(index)].sum() for index in range(len(plan.curves))])
+    curves: dict[int, Batch] = {}
     # Steps of the golden ratio cover the grid evenly, wherever the time runs out.
-    for step in range(min(LARGEST_SAMPLE, len(left))):
-        place = int(len(left) * ((0.5 + step * 0.6180339887) % 1))
-        index = int(np.searchsorted(plan.first_cells, left[place] // missing.shape[1], side="right")) - 1
-        curve, first = plan.curves[index], plan.first_cells[index]
-        size = 2048 if device != "cpu" else 4 if curve.ignores_batch else curve.trials_at_once(curve.ms[-1])
-        cells, trials = np.divmod(left[place : place + size], missing.shape[1])
-        own = cells < plan.first_cells[index + 1]
-        batch = Batch(index, cells[own] - first, trials[own])
-        began = time.monotonic()
-        if curve.ignores_batch or not warm:
-            # Building the network and compiling happen once, so they stay out of the rate.
-            worker.run(Batch(index, batch.cells[:1], batch.trials[:1]))
-        rows, seconds = timed(worker, batch)
-        if "error" in rows.schema.names:
-            raise UnfinishedError(f"A sampled trial failed:\n\n{rows['error'].drop_null()[0]}")
+    for step in range(min(LARGEST_SAMPLE, ends[-1])):
+        place = int(ends[-1] * ((0.5 + step * 0.6180339887) % 1))
+        index = int(np.searchsorted(ends, place, side="right"))
+        if index not in curves:
+            cells, trials = np.nonzero(missing[plan.cells(index)])
+            curves[index] = Batch(index, cells, trials)
+        yield curves[index], place - ends[index] + len(curves[index])
+
+
+def _timed_on_a_gpu(pool: Pool, worker: int, left: Batch) -> tuple[int, float]:
+    """A GPU is quick only when it is full, so ever more trials are taken from all over the curve."""
+    size = FIRST_GPU_BATCH
+    while True:
+        count, seconds = _timed(pool, worker, left[:: max(1, len(left) // size)])
+        if seconds > GPU_BATCH_SECONDS / 4 or size >= min(len(left), LARGEST_BATCH):
+            return count, seconds
+        size *= 8
+
+
+def _sample(plan: Plan, missing: np.ndarray, pool: Pool, worker: int, on_gpu: bool) -> tuple[int, float]:
+    """How many trials were run, and the seconds of one."""
+    rates, total, spent = [], 0, 0.0
+    warm: set[str] = set()
+    for left, place in _places(plan, missing):
+        curve, began = plan.curves[left.curve], time.monotonic()
+        if on_gpu or curve.ignores_batch or not warm:
+            # Building the network, compiling and checking happen once, so they stay out of the rate.
+            _timed(pool, worker, left[place : place + 1])
+        if on_gpu:
+            count, seconds = _timed_on_a_gpu(pool, worker, left)
+        else:
+            size = 4 if curve.ignores_batch else curve.trials_at_once(curve.ms[-1])
+            count, seconds = _timed(pool, worker, left[place : place + size])
         spent += time.monotonic() - began if curve.solver.kind in warm else seconds
         warm.add(curve.solver.kind)
-        rates.append(seconds / len(rows))
-        count += len(rows)
-        if spent > SAMPLE_SECONDS:
+        rates.append(seconds / count)
+        total += count
+        if spent > SAMPLE_SECONDS * (4 if on_gpu else 1):
             break
-    return count, float(np.mean(rates))
+    return total, float(np.mean(rates))
 
 
-def estimate_cost(plan: Plan, done: np.ndarray, is_finished: bool, gpus: float | None) -> Cost:
-    """`done` says which (cell, trial) are stored."""
-    if is_finished:
-        return Cost(int(done.sum()), 0)
-    with one_thread():
-        sampled, seconds = _sample(plan, ~done, local_device(gpus))
-    left, is_adaptive = int((~done).sum()), bool(plan.spec.adaptive)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(int(done.sum()), left, is_adaptive, sampled, seconds * left, peak, _disk_bytes(plan, ~done))
+def estimate_cost(plan: Plan, done: np.ndarray, pool: Pool, workers: int, workers_on_a_gpu: int) -> Cost:
+    """`done` says which (cell, trial) are stored. One of the `pool` is timed, and stands for all the `workers`.
+
+    With no number of `workers`, they are the pool's. Those that share a GPU are no faster than one that has it all.
+    """
+    while not pool.free_places():
+        pool.collect(0.0, lambda *_: None)
+    worker, on_gpu = pool.free_places()[0]
+    sampled, seconds = _sample(plan, ~done, pool, worker, on_gpu)
+    left, workers = int((~done).sum()), workers or pool.size
+    return Cost(
+        int(done.sum()),
+        left,
+        bool(plan.spec.adaptive),
+        sampled,
+        seconds * left,
+        -(-workers // workers_on_a_gpu) if on_gpu else workers,
+        pool.hardware["gpu"] if on_gpu else "CPU",
+        pool.peak_bytes(worker),
+        _disk_bytes(plan, ~done),
+    )

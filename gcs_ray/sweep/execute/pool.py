@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import resource
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +15,8 @@ from typing import Any, Protocol
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from gcs_ray.core.errors import InputError, UnfinishedError
+from gcs_ray.core.devices import local_device
+from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.lazy import torch
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
 from gcs_ray.sweep.spec.curve import Batch, Curve
@@ -60,6 +63,9 @@ class Pool(Protocol):
     def collect(self, seconds_of_work: float, on_slow: OnSlow) -> list[Outcome]:
         """What has finished or been lost, after a short wait. One worker has about `seconds_of_work` left."""
 
+    def peak_bytes(self, worker: int) -> int:
+        """The most of the host's memory that a worker has taken."""
+
 
 @contextmanager
 def one_thread() -> Iterator[None]:
@@ -71,6 +77,10 @@ def one_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def own_peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def timed(worker: Worker, batch: Batch) -> tuple[pa.RecordBatch, float]:
@@ -107,12 +117,8 @@ class LocalPool:
         finally:
             watch.cancel()
 
-
-def local_device(gpus: float | None) -> str:
-    """A GPU if there is one, unless none is asked for."""
-    if gpus and not torch.cuda.is_available():
-        raise InputError(f"--gpus {gpus:g} asks for a GPU, but torch finds none on this machine")
-    return "cuda" if gpus != 0 and torch.cuda.is_available() else "cpu"
+    def peak_bytes(self, worker: int) -> int:
+        return own_peak_bytes()
 
 
 @contextmanager

@@ -13,10 +13,11 @@ import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from gcs_ray.core import devices
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.core.progress import say
 from gcs_ray.sweep.execute import schedule
-from gcs_ray.sweep.execute.pool import SLOW_SECONDS, Loss, OnSlow, Outcome, one_thread, timed
+from gcs_ray.sweep.execute.pool import SLOW_SECONDS, Loss, OnSlow, Outcome, one_thread, own_peak_bytes, timed
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
 from gcs_ray.sweep.spec.curve import Batch, Curve
 
@@ -36,14 +37,18 @@ class DecoderActor:
         self._lifetime = ExitStack()
         self._lifetime.enter_context(one_thread())
         # An actor without a GPU of its own still sees them all. With one, Ray makes that one device 0.
-        self._worker = Worker(curves, "cuda" if ray.get_gpu_ids() else "cpu", gpus or 1.0)
+        self._obstacle = devices.why_no_gpu() if gpus else ""
+        self._worker = Worker(curves, devices.GPU if gpus and not self._obstacle else "cpu", gpus or 1.0)
 
-    def introduce(self) -> tuple[dict[str, Any], str, int]:
-        """Its hardware, node and process."""
-        return self._worker.hardware(), ray.get_runtime_context().get_node_id(), os.getpid()
+    def introduce(self) -> tuple[dict[str, Any], str, int, str]:
+        """Its hardware, node and process; and why it cannot use the GPU that it was given, if so."""
+        return self._worker.hardware(), ray.get_runtime_context().get_node_id(), os.getpid(), self._obstacle
 
     def run(self, batch: Batch) -> tuple[pa.RecordBatch, float]:
         return timed(self._worker, batch)
+
+    def peak_bytes(self) -> int:
+        return own_peak_bytes()
 
 
 def _is_idle(pid: int, seconds: float) -> bool:
@@ -62,6 +67,7 @@ class _Actor:
     handle: Any
     gpus: float
     starting: Any
+    on_gpu: bool = False
     place: tuple[str, int] = ("", 0)
     calls: dict[Any, Batch] = field(default_factory=dict)
     since: float = 0.0
@@ -79,8 +85,7 @@ class _Actor:
 
 
 def _room(node: dict[str, float], gpus: float) -> int:
-    """A share of a GPU cannot span two."""
-    return int(min(node.get("CPU", 0), node.get("GPU", 0) * math.floor(1 / gpus + 1e-6) if gpus else math.inf))
+    return int(min(node.get("CPU", 0), node.get("GPU", 0) * devices.workers_on_each_gpu(gpus) if gpus else math.inf))
 
 
 class RayPool:
@@ -97,6 +102,7 @@ class RayPool:
         self._actors: dict[int, _Actor] = {}
         self._started = self._failed_starts = 0
         self._surveyed, self._said = 0.0, ""
+        self._has_unusable_gpus = False
         self._served = time.monotonic()
         self.hardware: dict[str, Any] = {}
         self.size = 1
@@ -127,7 +133,10 @@ class RayPool:
         """Ask for the actors that the cluster can hold; and, for an autoscaler to see, for more if they would pay."""
         self._surveyed = time.monotonic()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = float(any(node.get("GPU") for node in nodes)) if self._gpus is None else self._gpus
+        has_gpus = any(node.get("GPU") for node in nodes)
+        if self._has_unusable_gpus:
+            has_gpus = any(actor.on_gpu or (actor.starting and actor.gpus) for actor in self._actors.values())
+        gpus = float(has_gpus) if self._gpus is None else self._gpus
         room = sum(_room(node, gpus) for node in nodes)
         useful = min(2 * room, int(seconds_of_work / SECONDS_WORTH_A_WORKER)) if self._patience else 0
         wanted = min(self._workers or max(room, useful, 1), self._most)
@@ -135,7 +144,7 @@ class RayPool:
             if actor.starting and (actor.gpus != gpus or len(self._actors) > wanted):
                 ray.kill(self._actors.pop(key).handle)
         self._explain_any_wait(room, gpus)
-        for _ in range(wanted - sum(actor.gpus == gpus for actor in self._actors.values())):
+        for _ in range(wanted - sum(actor.gpus >= gpus for actor in self._actors.values())):
             handle = ray.remote(num_cpus=1, num_gpus=gpus)(DecoderActor).remote(self._curves, gpus)
             self._started += 1
             self._actors[self._started] = _Actor(handle, gpus, handle.introduce.remote())  # type: ignore[attr-defined]
@@ -143,9 +152,7 @@ class RayPool:
         self.hardware |= {"nodes": len(nodes), "workers": self.size}
 
     def free_places(self) -> list[tuple[int, bool]]:
-        free = sorted(
-            (len(actor.calls), key, actor.gpus > 0) for key, actor in self._actors.items() if actor.free_places
-        )
+        free = sorted((len(actor.calls), key, actor.on_gpu) for key, actor in self._actors.items() if actor.free_places)
         return [(key, on_gpu) for _, key, on_gpu in free]
 
     def submit(self, worker: int, batch: Batch) -> None:
@@ -185,6 +192,17 @@ class RayPool:
             on_slow(batch, seconds)
         return is_stuck
 
+    def _welcome(self, actor: _Actor, hardware: dict[str, Any], node: str, pid: int, obstacle: str) -> None:
+        """Ray counts the GPUs that it sees, such as Apple's, whether or not torch can use them."""
+        if obstacle and self._gpus:
+            raise InputError(f"--gpus {self._gpus:g} asks for a GPU, but on a node that has one, {obstacle}")
+        if obstacle and not self._has_unusable_gpus:
+            say(f"A node has a GPU, but {obstacle}; its workers use CPUs.")
+            self._has_unusable_gpus = True
+        actor.starting, actor.place, actor.on_gpu = None, (node, pid), actor.gpus > 0 and not obstacle
+        self._failed_starts = 0
+        self.hardware |= hardware
+
     def _answer(self, key: int, call: Any) -> list[Outcome]:
         actor = self._actors[key]
         try:
@@ -194,8 +212,7 @@ class RayPool:
         except ray.exceptions.RayError as error:
             return self._replace(key, Loss.DIED, str(error))
         if actor.starting:
-            actor.starting, actor.place, self._failed_starts = None, answer[1:], 0
-            self.hardware |= answer[0]
+            self._welcome(actor, *answer)
             return []
         actor.begin_next()
         return [Outcome(actor.calls.pop(call), *answer)]
@@ -214,6 +231,9 @@ class RayPool:
             if key and self._actors[key].calls and self._is_stuck(self._actors[key], on_slow):
                 outcomes += self._replace(key, Loss.STUCK, "it seems to be stuck")
         return outcomes
+
+    def peak_bytes(self, worker: int) -> int:
+        return int(ray.get(self._actors[worker].handle.peak_bytes.remote()))
 
     def close(self) -> None:
         for actor in self._actors.values():

@@ -11,13 +11,15 @@ from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 
 BATCH_SECONDS = 1.0
-# A GPU needs thousands of trials to be full, and its last few trials take as long as its first thousand.
+# A GPU is not full while it finishes a batch's last trials, so its batches are longer.
 GPU_BATCH_SECONDS = 4.0
-FIRST_BATCH, FIRST_GPU_BATCH, LARGEST_BATCH = 4, 2048, 2**16
+FIRST_BATCH, FIRST_GPU_BATCH, LARGEST_BATCH = 4, 64, 2**16
 # Trials that are solved together are stored together, so a batch is given up after this long, and cut smaller.
 LONGEST_SECONDS = 45.0
 # A worker is taken to be stuck after this many times what its batch should take, and never sooner than this.
 STUCK_FACTOR, STUCK_SECONDS = 20, 30.0
+# Any batch on a GPU may be the one in which its step is compiled.
+COMPILING_SECONDS = 600.0
 # After this many lost workers a batch is split, and a lone trial is stored as an error.
 MOST_LOSSES = 3
 
@@ -29,6 +31,7 @@ class _Pace:
     size: int | None = None  # How many trials the clock allows in a batch.
     seconds_each: float = 0.0  # For one trial, in the latest batch.
     longest: float = 0.0  # The seconds of the longest batch.
+    shortest: float = math.inf  # Those of the shortest.
     alone: float = 0.0  # The seconds of the latest batch of one trial.
 
 
@@ -46,7 +49,8 @@ class Schedule:
         self._paces: dict[tuple[int, bool], _Pace] = defaultdict(_Pace)
         self._again: deque[Batch] = deque()
         self._last: deque[Batch] = deque()
-        self._unsent, self._seconds_each = int(missing.sum()), 0.0
+        self._total = self._unsent = int(missing.sum())
+        self._seconds_each = 0.0
 
     @property
     def is_empty(self) -> bool:
@@ -71,8 +75,11 @@ class Schedule:
             block = block or curve.trials_at_once(curve.ms[-1])
             count = int(np.searchsorted(left, (int(left[0]) // block + 1) * block))
             return min(count, pace.size or count)
-        # Batches shrink towards the end, so that the workers finish together.
-        share = max(FIRST_GPU_BATCH if on_gpu else 1, self._unsent // (3 * workers))
+        # Batches shrink towards the end, so that the workers finish together. On a GPU a small one saves no time.
+        share = max(1, self._unsent // (3 * workers))
+        if on_gpu:
+            worthwhile = 2 * pace.shortest / pace.seconds_each if pace.seconds_each else FIRST_GPU_BATCH
+            share = max(self._unsent // workers, min(math.ceil(worthwhile), math.ceil(self._total / workers)))
         return min(pace.size or (FIRST_GPU_BATCH if on_gpu else FIRST_BATCH), share)
 
     def _timed(self, batch: Batch) -> Batch:
@@ -86,7 +93,7 @@ class Schedule:
         if settings.timeout:
             # The worker keeps this time itself, unless it hangs in compiled code. It may halve the batch many times.
             patience = max(patience or 4 * STUCK_SECONDS, 2 * settings.timeout * len(batch))
-        return replace(batch, limit=limit, patience=patience)
+        return replace(batch, limit=limit, patience=patience and patience + COMPILING_SECONDS * batch.on_gpu)
 
     def next_for(self, worker: int, on_gpu: bool, workers: int) -> Batch | None:
         if self._again or not self._left:
@@ -116,14 +123,17 @@ class Schedule:
             return
         self._seconds_each = pace.seconds_each = max(seconds, 1e-6) / finished
         pace.longest, pace.alone = max(pace.longest, seconds), seconds if finished == 1 else pace.alone
-        if batch.on_gpu or curve.ignores_batch:
-            aim = GPU_BATCH_SECONDS if batch.on_gpu else BATCH_SECONDS
+        pace.shortest = min(pace.shortest, seconds)
+        if batch.on_gpu:
+            # A batch lasts at least as long as its slowest trial, however few others it has.
+            aim = min(max(GPU_BATCH_SECONDS, 2 * pace.shortest), max(LONGEST_SECONDS / 2, 2 * pace.alone))
+        elif curve.ignores_batch:
+            aim = BATCH_SECONDS
         elif pace.size:  # A whole block was too slow.
             aim = max(LONGEST_SECONDS / 2, 2 * pace.alone)
         else:
             return
-        least = FIRST_GPU_BATCH if batch.on_gpu and pace.seconds_each * FIRST_GPU_BATCH < LONGEST_SECONDS / 2 else 1
-        pace.size = int(min(max(aim / pace.seconds_each + 1e-6, least), 8 * finished, LARGEST_BATCH))
+        pace.size = int(min(max(aim / pace.seconds_each + 1e-6, 1), 8 * finished, LARGEST_BATCH))
 
     def retry(self, batch: Batch, loss: Loss) -> bool:
         """Queue a lost batch again. False if it is one trial that has used up its tries."""

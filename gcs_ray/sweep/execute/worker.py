@@ -118,7 +118,7 @@ class Worker:
             prior, recovered = self.recover(batch, limit)
             # A coherence that changed from trial to trial would split every cell in the analysis.
             coherence = None if curve.network.is_redrawn else curve.measurement.coherence(prior)
-            rows, self._last_success = as_arrow(recovered, batch.trials < curve.pictures, coherence), batch[:1]
+            rows, self._last_success = as_arrow(recovered, curve.keeps_picture(batch.trials), coherence), batch[:1]
         except OutOfTime:
             if limit != curve.timeout:
                 raise

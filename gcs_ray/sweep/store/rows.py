@@ -57,6 +57,7 @@ class RowMaker:
         columns |= dict(zip(results.schema.names, results.columns, strict=True))
         columns["trial_id"] = pc.binary_join_element_wise(self._cell_ids.take(cells), trials.cast(pa.string()), "-")
         columns |= {"trial": trials, "m": self._ms[cells], "run": repeated(self._run, len(batch))}
+        columns["device"] = repeated("gpu" if batch.on_gpu else "cpu", len(batch))
         if self._plan.metrics:
             columns["metrics"] = repeated(json.dumps(self._plan.metrics), len(batch))
         return complete(pa.table(columns))

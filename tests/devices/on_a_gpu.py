@@ -1,0 +1,206 @@
+"""Checks that run on the machine's GPU, or else on the stand-in. `test_devices.py` starts them, in a process apart."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import gcs_analysis
+import gcs_ray
+from gcs_ray import operators
+from gcs_ray.core import devices
+from gcs_ray.core.overrides import attribute
+from gcs_ray.core.precision import full_precision
+from gcs_ray.solvers.engines import fast_path, slot_engine
+from gcs_ray.sweep.execute.worker import Worker
+from gcs_ray.sweep.spec.curve import Batch
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import parse_spec
+from gcs_ray.testing import _SURROUNDINGS
+
+from ..kinds.test_contract import KINDS
+from . import stand_in
+
+IS_REAL = torch.cuda.is_available()
+if not IS_REAL:
+    stand_in.install()
+counted = pytest.mark.skipif(IS_REAL, reason="only the stand-in counts")
+
+SMALL = {
+    "m": [12, 30],
+    "networks": [{"kind": "random", "widths": [4, 30, 64], "shape": [8, 8], "final": "linear"}],
+    "measurements": [{"kind": "subsampled"}],
+}
+
+
+def rows_on(device, spec, trials=3):
+    plan = make_plan(parse_spec(spec, Path.cwd()))
+    worker, frames = Worker(plan.curves, device), []
+    for index, curve in enumerate(plan.curves):
+        batch = Batch(index, *np.divmod(np.arange(len(curve.ms) * trials), trials))
+        frames.append(worker.run(batch).to_pandas())
+        assert len(frames[-1]) == len(batch) and "error" not in frames[-1], frames[-1]["error"].dropna().iloc[0]
+    return pd.concat(frames, ignore_index=True)
+
+
+def assert_agree(spec, trials=3):
+    on_cpu, on_gpu = (rows_on(device, spec, trials) for device in ("cpu", devices.GPU))
+    # Each engine stops within its own tolerance of the same minimum.
+    np.testing.assert_allclose(on_gpu["rre"], on_cpu["rre"], rtol=0.02, atol=1e-5)
+    np.testing.assert_allclose(on_gpu["true_residual"], on_cpu["true_residual"], rtol=1e-5, atol=1e-7)
+    return on_cpu, on_gpu
+
+
+@pytest.mark.parametrize(("section", "table", "spec"), KINDS, ids=[f"{row[0]} {row[1]['kind']}" for row in KINDS])
+def test_every_kind_agrees_with_the_cpu(section, table, spec, capfd):
+    # After a few iterations the two are at the same point. After many, rounding may have led them to different minima.
+    brief = {"solvers": [{"kind": "lm", "restarts": 1, "max_iterations": 4}]}
+    table = table | {"max_iterations": 40} if table["kind"] in ("adam", "negation") else table
+    assert_agree(_SURROUNDINGS | brief | spec | {f"{section}s": [table]})
+    assert "fast path" not in capfd.readouterr().err
+
+
+def test_refilled_slots_give_what_the_cpu_gives(monkeypatch):
+    monkeypatch.setattr(slot_engine, "slot_count", lambda *_: 16)
+    on_cpu, on_gpu = (rows_on(device, SMALL | {"m": [6, 9, 30]}, 40) for device in ("cpu", devices.GPU))
+    assert on_cpu["starts"].max() > 3
+    # A hard trial takes hundreds of steps, over which rounding can grow.
+    assert (on_cpu["starts"] == on_gpu["starts"]).mean() > 0.95
+    assert np.isclose(on_cpu["rre"], on_gpu["rre"], rtol=0.02, atol=1e-9).mean() > 0.95
+
+
+def conv_decoder():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.ConvTranspose2d(4, 16, 4), nn.Softplus(), nn.ConvTranspose2d(16, 2, 4, 2, 1), nn.Conv2d(2, 1, 3, padding=1)
+    )
+
+
+@attribute(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+@attribute(torch.backends.cudnn.conv, "fp32_precision", "tf32")
+def test_tf32_reaches_no_trial_and_the_programs_settings_come_back():
+    decoder, z = gcs_ray.prepare(conv_decoder(), device=devices.GPU), gcs_ray.Keys.of(0, 0, range(3)).normal(4)
+    with full_precision():
+        exact = decoder(z)
+    assert IS_REAL or float((decoder(z) - exact).norm() / exact.norm()) > 1e-5
+
+    def own_solver(decoder, problem, z):
+        return decoder(z)
+
+    stand_in.counts.clear()
+    network = {"networks": [{"kind": "module", "factory": conv_decoder}], "m": [40], "metrics": ["ssim"]}
+    assert (rows_on(devices.GPU, SMALL | network)["rre"] < 1e-5).all()
+    rows_on(
+        devices.GPU, SMALL | network | {"solvers": [{"kind": "custom", "function": own_solver, "returns": "signal"}]}
+    )
+    assert gcs_ray.recover(conv_decoder(), None, exact.cpu(), device=devices.GPU).residual.max() < 1e-5
+    assert not stand_in.counts["rounded to TF32"]
+    assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+
+class Layered(operators.Operator):
+    """A user's class, whose tensors are inside a module and a list."""
+
+    domain, m = operators.Domain((64,)), 20
+
+    def __init__(self):
+        self.layer, self.gains = nn.Linear(64, 20, bias=False), [torch.linspace(1, 2, 20)]
+
+    def forward(self, x):
+        return self.layer(x.to(self.layer.weight.dtype)) * self.gains[0]
+
+
+def test_operators_that_hold_tensors_work_and_are_uploaded_once():
+    torch.manual_seed(0)
+    decoder, matrix, picks = gcs_ray.random_decoder([4, 30, 64]), torch.randn(400, 64).double(), torch.arange(0, 400, 2)
+    truth = decoder(torch.randn(3, 4).double())
+    held = operators.Function(lambda x: (x @ matrix.T)[:, picks], (64,))
+    for operator in (Layered().to("cpu", torch.float64), held):
+        stand_in.counts.clear()
+        found = gcs_ray.recover(decoder, operator, operator.forward(truth).detach(), device=devices.GPU)
+        torch.testing.assert_close(found.x, truth, rtol=0, atol=1e-8)
+    assert stand_in.counts["bytes uploaded"] < 1.5 * matrix.nbytes
+    matrix[:200] = 0
+    found = gcs_ray.recover(decoder, held, held.forward(truth), device=devices.GPU)
+    torch.testing.assert_close(found.x, truth, rtol=0, atol=1e-8)
+
+
+@counted
+def test_a_basis_and_a_data_set_are_uploaded_once():
+    basis, images = (
+        np.linalg.qr(np.random.default_rng(0).normal(size=(64, 64)))[0],
+        np.random.default_rng(1).random((9, 64)),
+    )
+    spec = SMALL | {
+        "measurements": [{"kind": "subsampled", "basis": basis}],
+        "signals": [{"kind": "dataset", "data": images}],
+    }
+    spec |= {"networks": [SMALL["networks"][0] | {"final": "sigmoid"}], "solvers": [{"kind": "lm", "restarts": 0}]}
+    worker, batch = (
+        Worker(make_plan(parse_spec(spec, Path.cwd())).curves, devices.GPU),
+        Batch(0, np.zeros(20, int), np.arange(20)),
+    )
+    worker.run(batch)
+    stand_in.counts.clear()
+    assert "error" not in worker.run(batch).schema.names
+    assert stand_in.counts["bytes uploaded"] < images.nbytes / 4
+
+
+def waiting_operator(x):
+    return x[:, :, :4] * float(x.new_ones(()))
+
+
+def test_a_step_that_cannot_be_recorded_takes_the_plain_path(capfd):
+    assert_agree(
+        SMALL
+        | {
+            "measurements": [{"kind": "custom", "forward": waiting_operator}],
+            "networks": [SMALL["networks"][0] | {"final": "relu"}],
+        }
+    )
+    assert capfd.readouterr().err.count("the plain one is taken") == 1
+
+
+def wrong_loss(slots):
+    slots.state["loss"].mul_(1.001)
+
+
+def wrong_move(slots):
+    slots.state["candidate"].mul_(1.05)
+
+
+def wrong_result(slots):
+    slots.tally["z"].mul_(1.001)
+
+
+def failed_compilation(slots):
+    raise RuntimeError("no compiler")
+
+
+@pytest.mark.parametrize("fault", [wrong_loss, wrong_move, wrong_result, failed_compilation])
+@pytest.mark.parametrize("solver", [{"kind": "lm"}, {"kind": "adam", "max_iterations": 50}], ids=["lm", "adam"])
+def test_a_faulty_fused_step_is_found_out_and_never_used(fault, solver, monkeypatch, capfd):
+    def faulty_step(slots):
+        fast_path.step_in_place(slots)
+        fault(slots)
+
+    monkeypatch.setattr(fast_path, "SECONDS_BEFORE_FUSING", 0.0)
+    monkeypatch.setattr(fast_path, "fused_step", faulty_step)
+    assert_agree(SMALL | {"m": [30], "solvers": [solver]})
+    assert capfd.readouterr().err.count("could not be fused") == 1
+
+
+@pytest.mark.parametrize("gpus", [None, 0])
+def test_replay_uses_the_kind_of_device_that_made_the_row(gpus, tmp_path, monkeypatch):
+    spec, used = SMALL | {"trials": 2, "figures": []}, []
+    frame = gcs_analysis.load(gcs_ray.run(spec, tmp_path, local=True, gpus=gpus).out)
+    assert set(frame["device"]) == {"cpu" if gpus == 0 else "gpu"}
+    monkeypatch.setattr(
+        "gcs_ray.sweep.replay.Worker", lambda curves, device: used.append(device) or Worker(curves, device)
+    )
+    again = gcs_ray.replay(tmp_path, frame["trial_id"].iloc[-1], spec)
+    assert used == ["cpu" if gpus == 0 else devices.GPU]
+    assert again.replayed["rre"] == pytest.approx(again.stored["rre"], abs=1e-9)

@@ -1,0 +1,70 @@
+"""The slots' step compiles whole, once, whatever the sizes of its batches; and on a CPU it steps as the plain one."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import gcs_ray
+from gcs_ray import Keys
+from gcs_ray.core.registry import find_kind
+from gcs_ray.recovery.recover import solver_of
+from gcs_ray.solvers.engines import fast_path
+from gcs_ray.solvers.engines.course import DrawnAhead, OneStart, Restarting
+from gcs_ray.solvers.engines.derivatives import objective_of
+from gcs_ray.solvers.engines.descent import AnnealedStart, Start
+from gcs_ray.solvers.engines.rules import Annealing
+from gcs_ray.solvers.engines.slots import Slots
+from gcs_ray.solvers.engines.steps import steps_of
+
+
+def stack(final):
+    return gcs_ray.random_decoder([5, 40, 50, 64], final=final)
+
+
+def convolutional():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.ConvTranspose2d(5, 6, 4), nn.BatchNorm2d(6), nn.ReLU(), nn.ConvTranspose2d(6, 1, 4, 2, 1))
+
+
+def slots_for(decoder, solver, measurement, anneals, trials, m, count):
+    keys, rule = Keys.of(0, m, range(trials)), solver.rule(decoder.info)
+    kind = find_kind("measurement", measurement, "kind")(kind=measurement)
+    problem = kind.measure(decoder, decoder(keys.normal(decoder.k)).double(), m, keys)
+    restarting, objective = (
+        Restarting(decoder, problem, rule, solver.policy(decoder.info)),
+        objective_of(decoder, problem, 0.0),
+    )
+    course = DrawnAhead.of(restarting, keys.split("starts").normal(restarting.plain_starts, decoder.k))
+    if anneals:
+        z, scales = course.latents[:, 0].clone(), torch.ones(trials, dtype=torch.float64)
+        course = OneStart(Start(z, keys.trial + 50, AnnealedStart(Annealing(4, 0.4, 2.0), 0.1 * z, scales)))
+    return Slots(objective, steps_of(rule, objective.decoder, course.annealing), course, count)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("solver", "module", "measurement", "anneals", "backend"),
+    [
+        ("lm", partial(stack, "linear"), "subsampled", False, "inductor"),
+        ("lm", partial(stack, "relu"), "gaussian", True, "aot_eager"),
+        ("adam", partial(stack, "sigmoid"), "subsampled", False, "aot_eager"),
+        ("negation", partial(stack, "relu"), "phase", False, "aot_eager"),
+        ("lm", convolutional, "gaussian", False, "aot_eager"),
+    ],
+)
+@torch.no_grad()
+def test_a_step_compiles_whole_and_once(solver, module, measurement, anneals, backend, monkeypatch):
+    counter, decoder = CompileCounterWithBackend(backend), gcs_ray.prepare(module())
+    monkeypatch.setattr(
+        torch, "compile", lambda step, options, compile=torch.compile, **how: compile(step, backend=counter, **how)
+    )
+    fast_path._compiled_step.cache_clear()
+    torch.compiler.reset()
+    for sizes in [(100, 30, 16), (211, 22, 9), (33, 40, 32)]:
+        slots = slots_for(decoder, solver_of(solver, {}), measurement, anneals, *sizes)
+        fast_path.check(slots, lambda own: partial(fast_path._steered(fast_path.fused_step), own))
+    fast_path._compiled_step.cache_clear()
+    assert counter.frame_count == 1
