@@ -37,7 +37,7 @@ _LEAST_PIXELS, _MOST_PIXELS = 112, 512
 _WIDEST_INCHES = 11.0
 _SCORE_FORMATS = {"rre": "{:.1e}", "psnr": "{:.1f} dB", "ssim": "{:.3f}"}
 _DIFFERENCE_COLOURS = "magma"
-_MOST_OVERSHOOT = 4.0
+_MOST_OVERSHOOT = 50.0
 
 
 @dataclass(frozen=True)
