@@ -8,6 +8,7 @@ of the spec, so two solvers that happened to run at different m are never joined
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -105,19 +106,32 @@ def free_axes(cells: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
     sets_m = (ACCELERATION, *_SETS_M) if "m" in given else _SETS_M
     described = [name for name in cells if part_of(name) and name not in ("coherence", *sets_m)]
     ranked = ["draws_revision", *_FIRST, *(name for name in described if name not in _FIRST + _LAST), *_LAST]
-    axes = list(given)
+    axes, codes = list(given), cache(lambda name: _codes(cells[name]))
     for name in [*ranked, "seed", "m", *sets_m, "variant"]:
-        if name not in cells or name in axes:
+        if name not in cells or name in axes or not codes(name).any():
             continue
         # Where nothing is compressed m follows n, so any axis may stand for it.
-        related = [axis for axis in axes if name in ("m", *sets_m, "variant") or _part(axis) == _part(name)]
-        if distinct(cells, [*related, name]) > distinct(cells, related):
+        related = [codes(axis) for axis in axes if name in ("m", *sets_m, "variant") or _part(axis) == _part(name)]
+        if _combinations([*related, codes(name)]) > _combinations(related):
             axes.append(name)
     return axes[len(given) :]
 
 
+def _codes(column: pd.Series) -> np.ndarray:
+    """Its values as 0, 1, 2 and so on. Figures ask too often which columns vary for whole frames to be compared."""
+    codes: np.ndarray = pd.factorize(column.array, use_na_sentinel=False)[0]
+    return codes
+
+
+def _combinations(columns: Iterable[np.ndarray]) -> int:
+    joint = np.zeros(1, np.int64)
+    for codes in columns:
+        joint = pd.factorize(joint * (codes.max(initial=0) + 1) + codes)[0]
+    return int(joint.max(initial=-1)) + 1
+
+
 def distinct(cells: pd.DataFrame, columns: Sequence[str]) -> int:
-    return len(cells[list(columns)].drop_duplicates()) if columns else 1
+    return _combinations(_codes(cells[name]) for name in columns)
 
 
 def levels(table: pd.DataFrame, columns: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray]:

@@ -121,12 +121,12 @@ def _tile(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
 
 
 def _grid(chosen: pd.DataFrame, columns: int, tiles: int, lines: int, signal_above: bool) -> tuple[_Grid, float]:
-    """And its pixels per inch. Images of 64 pixels or more get the room to show their detail."""
+    """And its pixels per inch. Larger images get the room to show their detail."""
     height, width = max((_picture(trial, "x_true").shape[:2] for _, trial in chosen.iterrows()), key=max)
     side = max(height, width)
     zoom = -(-_LEAST_PIXELS // side) if side <= _MOST_PIXELS else _MOST_PIXELS / side
     tile = max(round(width * zoom), _LEAST_PIXELS // 2), max(round(height * zoom), 1)
-    inches = np.clip(_WIDEST_INCHES / (columns * tiles + 1), 0.62, 1.25 if side >= 64 else 0.62)
+    inches = np.clip(_WIDEST_INCHES / (columns * tiles + 1), 0.62, 1.25 if side >= 64 else 0.9 if side >= 32 else 0.62)
     per_inch = max(tile[0], 0.8 * tile[1]) / inches
     text = round(per_inch * (lines * 1.2 + 0.7) * points("small") / 72)
     return _Grid(tile, max(round(0.025 * per_inch), 3), text, tiles, signal_above), per_inch

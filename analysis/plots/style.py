@@ -72,7 +72,7 @@ def scale_of(table: pd.DataFrame, column: str, labels: Labels | None = None) -> 
     logarithmic = bool(
         numeric
         and len(places) > 2
-        and 0 < 5 * places[0] <= places[-1]
+        and 0 < 4 * places[0] <= places[-1]
         and _unevenness(np.log(places)) < _unevenness(places) / 1.5
     )
     ticks = [literal(shortened(value_name(value, labels or {}))) for value in values[column]]

@@ -11,7 +11,7 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats import intervals
 from gcs_analysis.stats.dependence import Clusters, draw_sets
 from gcs_analysis.stats.scoring import Criterion, outcomes, require_judged, values_of
-from gcs_analysis.stats.study import has_real_signals
+from gcs_analysis.stats.study import has_real_signals, is_trivially_exact
 from gcs_ray.core.errors import require_choice
 from gcs_ray.core.scores import SCORES
 
@@ -122,8 +122,7 @@ def may_hide_a_mode(trials: Trials, groups: Groups, criterion: Criterion, confid
         moves = [_sum_nearby((count - wins) * gap**power, m) / _sum_nearby(count * is_exact, m) for power in (1, 2)]
         moves_much = np.array([moves[0] / standard_error, moves[1] / (standard_error**2 * np.sqrt(2 * count))]) > 0.5
     with_noise = np.where(wins > 0, is_exact & moves_much, moves[0] > 0)
-    # That a real image is exact where nothing is compressed says nothing of the other cells.
-    is_telling = np.bincount(groups.of_cell, ~is_real | (groups.cells["m"] < groups.cells["n"]).to_numpy()) > 0
+    is_telling = np.bincount(groups.of_cell, ~is_trivially_exact(groups.cells)) > 0
     return np.where(sums["noisy"] > 0, with_noise, np.where(wins > 0, is_exact, (is_exact & is_telling).any()))
 
 

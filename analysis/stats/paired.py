@@ -76,46 +76,18 @@ def compare(
     if first["cell_id"].isin(second["cell_id"].unique()).any():
         raise InputError(f"{column} = {as_text(a)} and {as_text(b)} are the same trials")
     counted = pd.concat([first, second])
-    if part_of(column) != "network":
+    if part_of(column) == "solver":
         first, second = _beside_each_network(first, second), _beside_each_network(second, first)
-    both = pd.concat([first, second])
-    counted.attrs = both.attrs = frame.attrs
-
-    # An option of the compared part is matched if it varies on both sides. If it varies on one, each of its values
-    # meets the whole of the other side. So do the networks of two solvers that have none in common, and the reverse.
-    partner = {"solver": "network", "network": "solver"}.get(str(part_of(column)))
-    is_apart = partner is not None and not first[partner].isin(second[partner].unique()).any()
-
-    def is_crossed(axis: str) -> bool:
-        return is_apart and part_of(axis) == partner
-
-    axes = [free_axes(cells_of(side), [column]) for side in (first, second, both)]
-    own = [[x for x in side if _is_own(x, column) or is_crossed(x)] for side in axes[:2]]
-    matched = [x for x in axes[2] if not (_is_own(x, column) or is_crossed(x)) and x != "m"]
-    # Two patterns of one acceleration may differ a little in m.
-    amount = amount_axis(cells_of(both)) if part_of(column) == "measurement" and column != ACCELERATION else "m"
-    matched += [x for x in own[0] if x in own[1] and not is_crossed(x) and x != amount]
-    matched += [amount] * (amount not in matched)
-    extras = [[x for x in side if x not in matched] for side in own]
-    # A pooled column may stand for an axis, as coherence does for a blend's position. That axis is pooled too.
-    pooled = {*pool, *axes[2]} - {*free_axes(cells_of(both), [column, *pool])}
-    pooled |= {"m"} if ACCELERATION in pooled else set()
-    if repeated := [x for x in extras[0] + extras[1] if x in pooled]:
-        raise InputError(f"pooling {repeated[0]} would count the other side's trials more than once")
-    keyed = [
-        [*(f"{x}_{end}" if x in extras[0] and x in extras[1] else x for x in side)]
-        for side, end in zip(extras, "ab", strict=True)
-    ]
+    counted.attrs = frame.attrs
+    matched, extras, shown = _matching(first, second, column, pool)
 
     def paired(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        sides = (
-            _side(side, matched + more, criterion, name, confidence)
-            for side, more in zip((first, second), extras, strict=True)
-        )
-        pairs = pd.merge(*sides, on=[*matched, "trial"], suffixes=("_a", "_b"))
+        sides = zip((first, second), extras, strict=True)
+        left, right = (_side(side, matched + own, criterion, name, confidence) for side, own in sides)
+        pairs = left.merge(right, on=[*matched, "trial"], suffixes=("_a", "_b"))
         if pairs.empty:
             raise InputError(f"{column} = {as_text(a)} and {as_text(b)} have no seed, m and trial in common")
-        keys, place = levels(pairs, [x for x in [*keyed[0], *keyed[1], *matched] if x not in pooled])
+        keys, place = levels(pairs, shown)
         statistics = _statistics(pairs, place, len(keys), scores[name].scale == "linear", confidence)
         return pairs, pd.concat([keys, statistics], axis=1)
 
@@ -135,6 +107,39 @@ def compare(
         *caveats(Trials.of(counted), [on, score], pool),
     ]
     return table
+
+
+def _matching(
+    first: pd.DataFrame, second: pd.DataFrame, column: str, pool: Sequence[str]
+) -> tuple[list[str], list[list[str]], list[str]]:
+    """The axes in which a pair agrees; each side's own axes; and the columns of the pairs that tell results apart.
+
+    An option of the compared part is matched if it varies on both sides. If it varies on one, each of its values meets
+    the whole of the other side. So do the networks of two solvers that have none in common, and the reverse.
+    """
+    cells = [cells_of(side) for side in (first, second)]
+    both = pd.concat(cells, ignore_index=True)
+    partner = {"solver": "network", "network": "solver"}.get(str(part_of(column)))
+    is_apart = partner in both and not cells[0][partner].isin(cells[1][partner].unique()).any()
+
+    def is_crossed(axis: str) -> bool:
+        return is_apart and part_of(axis) == partner
+
+    axes = free_axes(both, [column])
+    own = [[x for x in free_axes(side, [column]) if _is_own(x, column) or is_crossed(x)] for side in cells]
+    # Two patterns of one acceleration may differ a little in m.
+    amount = amount_axis(both) if part_of(column) == "measurement" and column != ACCELERATION else "m"
+    matched = [x for x in axes if not (_is_own(x, column) or is_crossed(x)) and x != "m"]
+    matched += [*(x for x in own[0] if x in own[1] and not is_crossed(x) and x != amount), amount]
+    extras = [[x for x in side if x not in matched] for side in own]
+    # A pooled column may stand for an axis, as coherence does for a blend's position. That axis is pooled too.
+    pooled = {*pool, *axes} - {*free_axes(both, [column, *pool])}
+    pooled |= {"m"} if ACCELERATION in pooled else set()
+    if repeated := [x for x in extras[0] + extras[1] if x in pooled]:
+        raise InputError(f"pooling {repeated[0]} would count the other side's trials more than once")
+    twice = set(extras[0]) & set(extras[1])
+    shown = [f"{x}_{end}" if x in twice else x for side, end in zip(extras, "ab", strict=True) for x in side]
+    return matched, extras, [*shown, *(x for x in matched if x not in pooled)]
 
 
 def _beside_each_network(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:

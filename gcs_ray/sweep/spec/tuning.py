@@ -144,4 +144,6 @@ def tuned_curves(tune: Tune, solvers: Sequence[Family[Entry]], trials: int, curv
     if tune.signal is None:
         return [replace(curve, first_picture=tune.trials or 0) for curve in curves]
     rivals = _rivals(tune, solvers)
-    return [curve for curve in curves if curve.signal.label != tune.signal or curve.solver.key in rivals]
+    # Those that are reported come first, since figures and tables take their order from the plan.
+    reported = [curve for curve in curves if curve.signal.label != tune.signal]
+    return reported + [curve for curve in curves if curve.signal.label == tune.signal and curve.solver.key in rivals]

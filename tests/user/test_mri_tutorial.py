@@ -1,0 +1,66 @@
+"""docs/tutorials/mri-study.md, as a reader would follow it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+import gcs_analysis
+
+PAGE = Path(__file__).parents[2] / "docs/tutorials/mri-study.md"
+METHODS = ["Decoder", "Ours", "Zero-filled", "Total variation", "Wavelets"]
+
+
+def follow(page):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    for name, block in re.findall(r'```(?:sh|\w+ title="([^"]+)")\n(.*?)```', page.read_text("utf-8"), re.DOTALL):
+        if name:
+            Path(name).write_text(block)
+        else:
+            subprocess.run(["sh", "-ec", block], check=True, env=os.environ | {"PATH": path})
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_slices_to_a_table_and_figures(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow(PAGE)
+
+    table = pd.read_csv("table.csv").query("score == 'PSNR (dB)'").set_index("method")
+    assert list(table.index) == METHODS
+    # The decoder's range limits it where much is measured, and saves it where little is.
+    assert [table[f"acceleration = {r}_best"].idxmax() for r in (2, 8)] == ["Total variation", "Decoder"]
+    assert all(table[f"acceleration = {r}"].idxmin() == "Zero-filled" for r in (2, 4, 8))
+
+    frame = gcs_analysis.load("runs/study", images=True)
+    assert set(frame.signal) == {"test"} and len(frame) == 5 * 3 * 8
+    pictured = frame.dropna(subset="x_hat")
+    (item,) = set(pictured["item"])
+    truth = np.asarray(Image.open(f"slices/test/{item}.png")) / 255
+    for row in pictured.itertuples():
+        estimate = row.x_hat.reshape(truth.shape).astype(float)
+        assert row.psnr == pytest.approx(peak_signal_noise_ratio(truth, estimate, data_range=1), abs=1e-3)
+        assert row.ssim == pytest.approx(structural_similarity(truth, estimate, data_range=1), abs=1e-4)
+
+    figures = tmp_path / "runs/study/figures"
+    for name in ("psnr", "ssim", "rre", "images", "iterations", "seconds"):
+        assert (
+            np.ptp(Image.open(figures / f"{name}.png")) and pd.read_csv(figures / f"{name}.csv").solver.nunique() == 5
+        )
+    paths = pd.read_csv(figures / "iterations.csv").query("measurement_acceleration == 4").groupby("solver")["mean"]
+    assert (paths.size().drop(["adjoint", "lm"]) > 10).all()
+    assert sorted(paths.last()) == pytest.approx(sorted(table["acceleration = 4"]))
+    assert b"/MediaBox [ 0 0 237.6 216 ]" in (figures / "column.pdf").read_bytes()
+    assert (tmp_path / "runs/study/report.html").read_text("utf-8").count("<figcaption>") == 6 + 3
+
+    if shutil.which("pdflatex"):
+        paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table.tex}\end{document}"
+        Path("paper.tex").write_text(paper)
+        subprocess.run(["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"], check=True)
