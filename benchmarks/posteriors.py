@@ -15,15 +15,16 @@ import gcs_ray
 
 SAMPLERS = {
     "a second exact sample": ("exact", {"draws": 1}),
+    "`dps`": ("dps", {}),
+    "`dps`, `zeta = 0.3`": ("dps", {"zeta": 0.3}),
     "`daps`": ("daps", {}),
     "`daps`, `ode_steps = 5`": ("daps", {"ode_steps": 5}),
     "`ddnm`": ("ddnm", {}),
-    "`dps`": ("dps", {}),
 }
 SIZES = ((8, 1), (8, 4), (80, 1), (80, 4))  # n and m
 DIRECTIONS = 128
 # Of 59 exact draws, the third least and the third largest hold the truth with a chance of exactly 90%.
-INTERVAL_DRAWS, INTERVAL_TRUTHS = 59, 8
+INTERVAL_DRAWS, INTERVAL_TRUTHS = 59, 4
 
 
 def draw(prior, matrix, b, sigma, sampler, seed):
@@ -90,11 +91,11 @@ def error_table(title, prior, settings, count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--instances", type=int, default=10)
-    parser.add_argument("--draws", type=int, default=500)
+    parser.add_argument("--instances", type=int, default=8)
+    parser.add_argument("--draws", type=int, default=300)
     arguments = parser.parse_args()
     grid_table(arguments.instances, arguments.draws)
     # Its variances fall as those of natural images do.
     single = gcs_ray.load_prior("mixture", means=np.zeros((1, 64)), covariances=np.arange(1.0, 65)[None] ** -2)
     error_table("One Gaussian in 64 dimensions", single, [(8, 0.0), (8, 0.1), (32, 0.0), (32, 0.02)], 400)
-    error_table("The shipped mixture", gcs_ray.load_prior("mixture"), [(25, 0.02), (100, 0.01), (400, 0.05)], 64)
+    error_table("The shipped mixture", gcs_ray.load_prior("mixture"), [(25, 0.02), (100, 0.01), (400, 0.05)], 48)
