@@ -64,10 +64,12 @@ class DatasetSignal(ImagesSignal):
         self.check_scale(info, low + (high - low) * least, low + (high - low) * most, advice)
         if info.value_range:
             (bottom, top), ends = info.value_range, sorted(low + (high - low) * end for end in (least, most))
-            if max(bottom - ends[0], ends[1] - top) > (top - bottom) / 4:
+            is_faint = max(map(abs, ends)) < (top - bottom) / 50
+            if is_faint or max(bottom - ends[0], ends[1] - top) > (top - bottom) / 4:
                 raise InputError(
                     f"the signals would span {ends[0]:g} to {ends[1]:g}, but the network is for values from {bottom:g} "
-                    f"to {top:g}. Scale the data to [0, 1], and give range = {[bottom, top]}"
+                    f"to {top:g}. Scale the data to [0, 1], and give range = {[bottom, top]}; or, if the "
+                    "denoiser is your own and was made for such values, give the network that range"
                 )
         if info.is_signed and self.range is None and least >= 0:
             raise InputError(

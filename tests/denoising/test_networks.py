@@ -134,6 +134,7 @@ def test_refusals(tmp_path, cached):
     refuses("not a folder here, and the Hugging Face hub did not give it", {"id": "models/tiny"})
     refuses("multiples of 2", {"id": "tiny", "shape": [3, 7, 7]})
     refuses("for values from 0 to 1", {"id": "tiny"}, signals=[{"kind": "dataset", "data": IMAGES, "range": [-1, 1]}])
+    refuses("for values from 0 to 1", {"id": "tiny"}, signals=[{"kind": "dataset", "data": 1e-4 * IMAGES}])
     refuses("needs a mixture", {"id": "tiny"}, solvers=[{"kind": "exact"}])
     config = tmp_path / "tiny/unet/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"layers_per_block": 2}))

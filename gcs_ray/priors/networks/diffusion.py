@@ -140,7 +140,8 @@ def own_denoiser(function: Any, info: PriorInfo, dtype: torch.dtype, device: tor
     """A module, which is changed in place, or a function. Raises InputError unless it behaves as a denoiser."""
     function = frozen(function, device, dtype) if isinstance(function, nn.Module) else function
     low, high = info.value_range or (0.0, 1.0)
-    prior = FunctionDenoiser(info, dtype, device, _grey(info, device, (low + high) / 2), (high - low) / 2, function)
+    centre = _grey(info, device, 0.0 if info.is_complex else (low + high) / 2)
+    prior = FunctionDenoiser(info, dtype, device, centre, (high - low) / 2, function)
     noise = from_parts(Keys.of(0, trials=range(2), device=device).split("probe").normal(prior.parts), info.is_complex)
     x = prior.centre + prior.unit * noise
     try:
