@@ -47,6 +47,13 @@ def categories(values: Any) -> pd.Categorical:
     return pd.Categorical.from_codes(*pd.factorize(pd.Series(values, dtype=object)))
 
 
+def _in_the_specs_order(solvers: pd.Categorical, outputs: list[Output]) -> pd.Categorical:
+    """A plan goes network by network, which would put a baseline among the first network's solvers."""
+    tables = (output.read_record(MANIFEST).get("labels", {}).get("solver", {}) for output in outputs)
+    listed = [label for table in tables for label in table.values() if label in solvers.categories]
+    return solvers.reorder_categories(list(dict.fromkeys([*listed, *solvers.categories])))
+
+
 def _column(values: list[Any], references: Mapping[str, str]) -> tuple[Any, dict[str, str]]:
     """Numbers, or text for people; and the stored spelling of the values that are shown otherwise."""
     numbers = pd.Series(values) if all(type(value) in (int, float, type(None)) for value in values) else None
@@ -103,6 +110,7 @@ def describe_cells(
     described = pd.DataFrame(
         {
             **{name: categories(cells[name]) for name in ("cell_id", *LABELS)},
+            "solver": _in_the_specs_order(categories(cells["solver"]), outputs),
             **{name: cells[name] for name in ("m", "k", "n", "noise")},
             **options,
             **({"variant": variant} if (variant > 1).any() else {}),

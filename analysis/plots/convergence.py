@@ -20,11 +20,20 @@ from gcs_ray.core.scores import SCORES
 _POINTS = 80
 
 
-def _mean_path(histories: list[np.ndarray], clock: str, score: str) -> pd.DataFrame:
+def _path(history: np.ndarray, clock: str, score: str, has_restarted: bool) -> np.ndarray:
+    """A trial's times and scores. With restarts, what a solver has to show at any time is its best fit so far."""
+    points = np.array([(point[clock], point[score], point["residual"]) for point in history], float)
+    if has_restarted:
+        is_best = points[:, 2] <= np.fmin.accumulate(points[:, 2])
+        points = points[np.append(is_best[:-1], True)]
+    return points[:, :2].T
+
+
+def _mean_path(paths: list[np.ndarray], clock: str, score: str) -> pd.DataFrame:
     """From when all trials have begun until the last has ended. Each stays at its latest iterate until the next."""
-    paths = [np.array([(point[clock], point[score]) for point in history], float).T for history in histories]
     times = np.unique(np.concatenate([own for own, _ in paths]))
     times = times[times >= max(own[0] for own, _ in paths)]
+    times = times[times > 0] if clock == "seconds" and times[-1] > 0 else times
     if len(times) > _POINTS:
         places = np.searchsorted(times, np.geomspace(times[1], times[-1], _POINTS - 1)).clip(max=len(times) - 1)
         times = times[np.unique([0, *places, len(times) - 1])]
@@ -44,12 +53,15 @@ def convergence(layout: Layout, figure: Figure) -> Content:
     clock, score = figure.x or "iterations", figure.score
     groups = group(layout.trials.cells, layout.columns, figure.pool)
     histories: dict[int, list[np.ndarray]] = {}
-    for rows in layout.trials.pieces(HISTORY):
+    has_restarts = False
+    for rows in layout.trials.pieces(HISTORY, "starts"):
         if HISTORY not in rows:
             raise InputError("the frame has no histories: read it with gcs_analysis.load(out, history=True)")
         rows = rows[rows[HISTORY].notna() & (rows["status"] != "nan")]
-        for point, history in zip(groups.of_cell[rows["cell"]], rows[HISTORY], strict=True):
-            histories.setdefault(point, []).append(history)
+        restarted = rows["starts"] > 1
+        has_restarts |= bool(restarted.any())
+        for point, history, again in zip(groups.of_cell[rows["cell"]], rows[HISTORY], restarted, strict=True):
+            histories.setdefault(point, []).append(_path(history, clock, score, again))
     if not histories:
         raise InputError("no trial kept its iterates: add history = true to the spec, and run it again")
     paths = [_mean_path(histories[point], clock, score).assign(point=point) for point in sorted(histories)]
@@ -86,6 +98,7 @@ def convergence(layout: Layout, figure: Figure) -> Content:
         "band. A marker shows where the slowest trial ended, and a thin line carries that result on. A solver that "
         "reports no iterates starts at its marker."
     )
+    caption += " A trial with restarts counts with its best fit to the measurements so far." * has_restarts
     caption += " A batch's time is shared among its trials, and leaves out the scoring." * (clock == "seconds")
     legend = legend_of(hues, styles, figure)
     return Content(numbers, paint, caveats(layout.counted, [score], figure.pool), caption, legend)

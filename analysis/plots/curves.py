@@ -21,6 +21,7 @@ from gcs_analysis.stats.estimates import score_columns, success_columns
 from gcs_analysis.stats.scoring import Criterion, caveats, trial_counts, values_of
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.figure import Figure
+from gcs_ray.core.schema import NO_NETWORK
 
 # More dots than these hide one another, and make a vector file slow to open.
 _DOTS_PER_POINT, _DOTS = 100, 20_000
@@ -47,11 +48,8 @@ def _floors(numbers: pd.DataFrame, layout: Layout, figure: Figure) -> tuple[np.n
     keys, place = levels(numbers[has_floor], owners)
     floor = np.full(len(numbers), -1)
     floor[has_floor] = place
-    names = (
-        row_names(keys.loc[:, keys.nunique(dropna=False) > 1], figure.labels, shortened)
-        if len(keys) > 1
-        else [""] * int(has_floor.any())
-    )
+    telling = [axis for axis in owners if numbers[axis][~numbers[axis].isin([NO_NETWORK])].nunique() > 1]
+    names = row_names(keys[telling], figure.labels, shortened) if has_floor.any() else []
     title = figure.labels.get("representation_rre", "representation error")
     return floor, [literal(f"{title}: {name}" if name else title) for name in names]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import amount_axis, distinct, free_axes, levels, part_of, require_axes, shown
+from gcs_analysis.data.axes import amount_axis, distinct, free_axes, is_baseline, levels, part_of, require_axes, shown
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import method_axes
 from gcs_ray.core.errors import InputError
@@ -112,9 +112,9 @@ def arrange(trials: Trials, figure: Figure, one_panel: bool = False, overflow: b
             cells = cells[known]
 
     inner = None if is_chosen else inner
+    compares_methods = figure.kind == "convergence" or is_baseline(counted.cells).any()
     while axes := _free(cells, roles, figure):
-        # Against iterations, methods are what is compared, and m gives the panels.
-        axis = (method_axes(axes) or axes)[0] if figure.kind == "convergence" else axes[0]
+        axis = (method_axes(axes) or axes)[0] if compares_methods else axes[0]
         panels = distinct(cells, [*roles["row"], *roles["col"], axis])
         lines = distinct(cells, [*roles[inner], axis]) if inner else np.inf
         has_panels = panels <= (_BLOCKS if figure.kind == "images" else _PANELS)

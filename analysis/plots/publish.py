@@ -48,7 +48,7 @@ def draw_all(
     figures = [asked] if single else [] if tuning else spec_figures(outputs)
     columns = _columns_for([asked, *(figures or [Figure(kind="images")])])
     if not figures:
-        columns |= {name for output in outputs for name in output.read_record(MANIFEST).get("metrics", {})}
+        columns |= {"starts"} | {name for output in outputs for name in output.read_record(MANIFEST).get("metrics", {})}
     trials = load_trials(outputs, columns, everything, tuning)
     for note in trials.notes:
         say(note)
@@ -76,12 +76,12 @@ def draw_all(
 def _columns_for(figures: Sequence[Figure]) -> set[str]:
     columns = {"rre", "true_residual", "representation_rre"}
     for figure in figures:
-        own = {"images": ("item", *IMAGE_SCORES, *PICTURES), "convergence": (HISTORY,)}.get(figure.kind, ())
+        own = {"images": ("item", *IMAGE_SCORES, *PICTURES), "convergence": (HISTORY, "starts")}.get(figure.kind, ())
         columns |= {figure.on, figure.score, *figure.where, *own}
     return columns
 
 
-def has_pictures(trials: Trials) -> bool:
+def _has_pictures(trials: Trials) -> bool:
     return (rows := pictured(trials)) is not None and not rows.empty
 
 
@@ -112,7 +112,7 @@ def default_figures(trials: Trials, success: Mapping[str, Any]) -> list[Figure]:
     for number, name in enumerate(metrics, 1):
         is_usable = name.isascii() and name[0] != "_" and name not in ("phase", "images")
         figures.append(Figure(name=name[:100] if is_usable else f"metric-{number}", y=name, **success))
-    if has_pictures(trials):
+    if _has_pictures(trials):
         figures.append(Figure(name="images", kind="images"))
     if _has_histories(trials):
         score = "psnr" if study.quality else "rre"

@@ -18,13 +18,12 @@ from gcs_analysis.data.sweeps import adaptive_rule, spec_figures, spec_style, sp
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import listed, score_name
 from gcs_analysis.plots.drawing import Drawing
-from gcs_analysis.plots.publish import default_figures, draw_each, has_pictures, tuning_figures
+from gcs_analysis.plots.publish import default_figures, draw_each, tuning_figures
 from gcs_analysis.report.export import Entry, for_reading, render
 from gcs_analysis.report.sections import tables_of
 from gcs_analysis.stats.diagnosis import VERDICTS
 from gcs_analysis.stats.scoring import Criterion, caveats, outcomes
 from gcs_analysis.stats.study import Study, study_of
-from gcs_ray.core.figure import Figure
 from gcs_ray.core.output import MANIFEST, REPORT, Output
 from gcs_ray.core.schema import HISTORY
 
@@ -64,9 +63,9 @@ def write_report(
     if not frame.empty:
         trials = Trials.of(frame)
         study, warnings, asked = study_of(trials, criterion), caveats(trials), spec_figures(outputs)
-        extra = [] if asked else default_figures(trials, success)
-        if has_pictures(trials) and not any(figure.kind == "images" for figure in asked + extra):
-            extra.append(Figure(name="images", kind="images"))
+        # Images and iterates that the spec's own figures leave out are shown all the same.
+        unasked = {"images", "convergence"} - {figure.kind for figure in asked}
+        extra = [figure for figure in default_figures(trials, success) if not asked or figure.kind in unasked]
         options = {**options, "notes": False}  # The captions have them.
         drawings = [*draw_each(trials, asked, options, style), *draw_each(trials, extra, options, style, in_pages=True)]
         figures = [_figure(*one, warnings) for one in drawings]

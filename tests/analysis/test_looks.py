@@ -97,6 +97,14 @@ def test_each_trial_stays_at_its_latest_iterate(sweep):
         draw(load(sweep.path), Figure(kind="convergence"))
 
 
+def test_a_trial_with_restarts_counts_with_its_best_fit_so_far(sweep):
+    errors, residuals = [1, 0.3, 0.9, 0.1, 0.2, 0.2], [1, 0.2, 0.8, 0.3, 0.1, 0.1]
+    points = tuple({"iterations": t, "rre": errors[t], "residual": residuals[t]} for t in range(6))
+    sweep.cell(20, [0.2], history=points, starts=2).cell(20, [0.2], solver="tv", history=points)
+    numbers = draw(load(sweep.write(), history=True), Figure(kind="convergence")).numbers
+    assert list(numbers.gmean) == pytest.approx([1, 0.3, 0.2, 0.2, *errors])
+
+
 def test_the_specs_style_applies_under_each_figures_own(sweep):
     style = {"colours": {"tv": "red"}, "labels": {"tv": "$TV$", "m": "samples"}, "size": [3, 2], "font": "serif"}
     style["rc"] = {"svg": {"fonttype": "none"}, "savefig.dpi": 100}

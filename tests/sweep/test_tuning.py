@@ -75,6 +75,12 @@ def test_each_curve_and_m_has_its_own_choice_and_stays_one_curve(study):
     assert not set(frame["item"]) & set(gcs_analysis.load(sweep.out, tuning=True)["item"])
 
 
+def test_pictures_are_of_reported_trials(study):
+    sweep = study(signals=[{"kind": "dataset", "data": "bright.npy"}], tune={"options": ["gain"], "trials": 2})
+    sweep.run()
+    assert sweep.rows().dropna(subset="x_hat").trial.tolist() == [2, 2]
+
+
 def test_a_candidate_that_fails_loses(study):
     sweep = study(solvers=[scaled("other", gain=[1e308, 3.0])])
     sweep.run()

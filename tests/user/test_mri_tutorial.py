@@ -55,7 +55,7 @@ def test_the_tutorial_goes_from_slices_to_a_table_and_figures(tmp_path, monkeypa
             np.ptp(Image.open(figures / f"{name}.png")) and pd.read_csv(figures / f"{name}.csv").solver.nunique() == 5
         )
     paths = pd.read_csv(figures / "iterations.csv").query("measurement_acceleration == 4").groupby("solver")["mean"]
-    assert (paths.size().drop(["adjoint", "lm"]) > 10).all()
+    assert (paths.size().drop("adjoint") > 10).all()
     assert sorted(paths.last()) == pytest.approx(sorted(table["acceleration = 4"]))
     assert b"/MediaBox [ 0 0 237.6 216 ]" in (figures / "column.pdf").read_bytes()
     assert (tmp_path / "runs/study/report.html").read_text("utf-8").count("<figcaption>") == 6 + 3
