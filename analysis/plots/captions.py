@@ -22,8 +22,10 @@ def caption_of(layout: Layout, figure: Figure, description: str, notes: list[str
     if panels := layout.row + layout.col:
         sentences.append(f"There is a panel for each {subjects(panels, figure)}.")
     cells, fixed = layout.trials.cells, []
+    # A label that stands for several networks or files is not what is fixed.
+    varied = {part_of(column) for column in layout.columns if cells[column].dtype.kind not in "iuf"}
     for column in dict.fromkeys([*LABELS, *(name for name in figure.where if name in cells)]):
         values = [value for value in cells[column].dropna().unique() if (column, value) != ("network", NO_NETWORK)]
-        if len(values) == 1 and column not in map(part_of, layout.columns):
+        if len(values) == 1 and column not in varied:
             fixed.append(f"{column_name(column, figure.labels)} = {value_name(values[0], figure.labels)}")
     return " ".join([*sentences, *[f"Throughout, {listed(fixed)}."] * bool(fixed), *notes])

@@ -140,7 +140,10 @@ def images(layout: Layout, figure: Figure) -> Content:
     if (rows := pictured(layout.trials)) is None:
         raise InputError("the frame has no images: read it with gcs_analysis.load(out, images=True)")
     if rows.empty:
-        raise InputError("no trial kept an image: these signals have no height and width, or none is finished")
+        raise InputError(
+            "no trial kept an image: the signals have no height and width, or the spec's first "
+            "`pictures` trials are unfinished or served for tuning"
+        )
     groups = group(layout.trials.cells, layout.columns, figure.pool)
     rows = rows.assign(is_real=has_real_signals(groups.cells)[rows["cell"]])
     chosen, quality = _one_trial_each(rows, groups.of_cell[rows["cell"]]), study_of(layout.counted).quality

@@ -73,11 +73,12 @@ class History:
         point = {"trial": trials, "iterations": iterations, "seconds": seconds}
         self._points.append(point | {name: _on_host(values) for name, values in scores.items()})
 
-    def add(self, x: Any, trials: Callable[[], np.ndarray], steps: int) -> None:
+    def add(self, x: Any, places: np.ndarray, steps: int) -> None:
+        if not len(places):  # The time goes to the next trials that are reported.
+            return
         with self._clock_stopped() as seconds:
-            places = trials()
             self._iterations[places] += steps
-            self._seconds[places] += seconds / max(len(places), 1)
+            self._seconds[places] += seconds / len(places)
             due = np.flatnonzero(self._iterations[places] >= self._due[places])
             if len(due):
                 signals, kept = self._flat(x() if callable(x) else x, len(places)), places[due]
@@ -171,7 +172,7 @@ def report_iterate(x: Any, trials: Any = None, steps: int = 1) -> None:
     """
     if (listener := _LISTENER.get()) is not None:
         history, places = listener
-        history.add(x, lambda: _among(places, trials), steps)
+        history.add(x, _among(places, trials), steps)
 
 
 def report_recorded(

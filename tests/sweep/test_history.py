@@ -71,6 +71,7 @@ def test_scoring_and_warming_up_are_off_the_clock_and_only_done_if_asked(trials,
         clock[0] += 500 * (len(z) == 1)  # Only the first call, which is for one trial, has to compile.
         for active in ([0, 1, 2], [True, False, False]) if len(z) == 3 else ():
             clock[0] += 6
+            gcs_ray.report_iterate(z[:0], [False] * 3)
             gcs_ray.report_iterate(lambda active=active: slow_to_show(decoder(z)[active]), active)
         return decoder(z)
 
@@ -79,6 +80,17 @@ def test_scoring_and_warming_up_are_off_the_clock_and_only_done_if_asked(trials,
     rows = trials(history=True, **spec)
     assert [[point["seconds"] for point in points] for points in rows.history] == [[2, 8, 8], [2, 2], [2, 2]]
     assert rows.seconds.sum() == pytest.approx(12)
+
+
+@pytest.mark.parametrize("kind", ["lm", "adam"])
+@pytest.mark.parametrize("precision", ["float32", "float64"], ids=["in torch", "compiled"])
+def test_a_built_in_solvers_history_has_its_iterations_and_changes_nothing(trials, kind, precision):
+    network = {"kind": "random", "widths": [3, 16, 40], "precision": precision}
+    spec = {"networks": [network], "solvers": [{"kind": kind, "max_iterations": 30, "restarts": 2}]}
+    rows, plain = trials(history=True, **spec), trials(**spec)
+    assert list(rows.rre) == list(plain.rre)
+    assert [points[-1]["iterations"] for points in rows.history] == list(rows.iterations)
+    assert all(len(points) > 3 and points[0]["rre"] > 1e-3 for points in rows.history)
 
 
 def test_warming_up_takes_a_few_iterations(trials):

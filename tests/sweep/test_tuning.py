@@ -1,11 +1,14 @@
 """Options are chosen on some signals, and reported on others."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import gcs_analysis
 from gcs_ray.solvers.custom import CustomSolver
+from gcs_ray.sweep.execute.schedule import Schedule
 
 # Under `identity` the error is |gain - 1|, and below `dim` the signal's brightness shifts the best gain to 2.
 SOLVER = """
@@ -14,6 +17,21 @@ def scaled(decoder, problem, z, gain=1.0, offset=0.0, dim=0.0):
     return gain * b / (1 + (b.mean(1, keepdim=True) < dim)) * 1.01 + offset
 """
 GAINS = [0.5, 1.0, 2.0, 4.0]
+
+
+class Stop(Exception):
+    pass
+
+
+def stopping_after(count, function):
+    calls = itertools.count()
+
+    def call(*arguments):
+        if next(calls) == count:
+            raise Stop
+        return function(*arguments)
+
+    return call
 
 
 def scaled(name="scaled", **args):
@@ -79,6 +97,17 @@ def test_pictures_are_of_reported_trials(study):
     sweep = study(signals=[{"kind": "dataset", "data": "bright.npy"}], tune={"options": ["gain"], "trials": 2})
     sweep.run()
     assert sweep.rows().dropna(subset="x_hat").trial.tolist() == [2, 2]
+
+
+def test_a_sweep_that_is_still_tuning_says_so_and_shows_no_tuning_trial(study, monkeypatch):
+    monkeypatch.setattr(Schedule, "next_for", stopping_after(3, Schedule.next_for))
+    with pytest.raises(Stop):
+        (sweep := study()).run()
+    table = sweep.command("table", sweep.out, "--methods")
+    assert "trials for tuning to go" in table.output and "| scaled" not in table.output
+    assert sweep.command("report", sweep.out).exit_code == 0
+    sweep.run()
+    assert gcs_analysis.load(sweep.out).tuned_gain.dropna().tolist() == [2] * 6
 
 
 def test_a_candidate_that_fails_loses(study):
