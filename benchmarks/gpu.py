@@ -1,115 +1,109 @@
-"""Check the GPU path against the CPU's, and time both solvers on it beside hand-batched PyTorch. Ray is not needed.
+"""Check the GPU path and time it beside its peers, in under ten minutes. Ray is not needed.
 
-python benchmarks/gpu.py [--trials 2000]
+python benchmarks/gpu.py [--trials N] [--device cpu]
 
-Without a GPU it counts, for one iteration of each solver, the torch operations that would each launch at least one
-kernel, and those that would wait for the device.
+With a GPU it runs `gcs-ray doctor`, races both solvers against hand-batched PyTorch and optimistix under `vmap` on the
+same card, and times a sweep through the command. optimistix takes part if JAX can use the card. `--device cpu` tries
+the script itself out.
+
+Without a GPU it runs a batch of the paper's sweep on the tests' stand-in device, and counts what it asks of one.
 """
 
 import argparse
+import importlib.util
+import os
+import subprocess
+import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import peers
+import peers_batched
 import torch
-from timing import ours, print_header, print_row, race
-from torch.utils._python_dispatch import TorchDispatchMode
+from timing import Contestant, ours, print_header, print_row, race
 from workloads import DCT3, workload
 
 import gcs_ray
-from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.batched import BatchedEngine, gpu_check_interval
+from gcs_ray.solvers.engines import fast_path
 
-NETWORK = "mnist-low-coherence"
+NETWORKS = ("mnist-low-coherence", "mnist-high-coherence")
 SWEEP = """
 trials = {trials}
-m = {{ start = 40, stop = 440, step = 80 }}
-networks = [{{ kind = "pretrained", id = "mnist-low-coherence" }}]
+m = {{ start = 40, stop = 440, step = 40 }}
+networks = [{{ kind = "pretrained", id = ["mnist-low-coherence", "mnist-high-coherence"] }}]
 measurements = [{{ kind = "subsampled", basis = "dct3" }}]
 """
+CELLS = 22
+COMMAND = sys.executable, "-m", "gcs_ray"
 
 
-class Census(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.counts: Counter[str] = Counter()
+def count_on_the_stand_in(trials: int) -> None:
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.devices import census, stand_in
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.overloadpacket.__name__ in ("_local_scalar_dense", "nonzero", "is_nonzero"):
-            self.counts["waits"] += 1
-        elif not func.is_view:
-            self.counts["operations"] += 1
-        return func(*args, **(kwargs or {}))
-
-
-def per_iteration(run: Callable[[int], object]) -> tuple[float, float]:
-    totals = []
-    for steps in (32, 64):
-        with Census() as census:
-            run(steps)
-        totals.append(census.counts)
-    return tuple((totals[1][name] - totals[0][name]) / 32 for name in ("operations", "waits"))
+    print("There is no GPU here, so these are counts on a stand-in, and no times of one.\n")
+    torch.set_num_threads(1)
+    stand_in.install()
+    columns = [census.census(network, {"kind": "lm"}, trials // 11) for network in NETWORKS]
+    print_header("", *NETWORKS)
+    for name in columns[0]:
+        print_row(name, *(f"{column[name]:,.5g}" for column in columns))
 
 
-def count_operations() -> None:
-    print("There is no GPU here, so nothing is timed.\n")
-    # Noise, and limits that are never reached, keep every trial running.
-    work = workload(gcs_ray.pretrained(NETWORK), DCT3 | {"snr_db": 0}, [100], 4)
+def jax_can_use(device: str) -> bool:
+    if not importlib.util.find_spec("optimistix"):
+        return False
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    import jax
 
-    def batched(rule: rules.Rule, steps: int) -> None:
-        engine = BatchedEngine(
-            work.decoder, work.cells[0], rule._replace(max_iterations=steps), check_every=gpu_check_interval(rule)
-        )
-        engine.descend(torch.arange(4), torch.from_numpy(work.starts))
-
-    rules.NO_PROGRESS = -np.inf
-    print_header("an iteration of", "operations", "waits for the device")
-    for name, run in {
-        "adam": partial(batched, rules.Adam(0, 0.0, 0.0, 0.1)),
-        "lm": partial(batched, rules.LevenbergMarquardt(0, 0.0, 0.0, 10**6, False)),
-        "hand-batched Adam": lambda steps: peers.hand_batched_adam(work, steps=steps),
-    }.items():
-        print_row(name, *(f"{count:.2f}" for count in per_iteration(run)))
+    return (jax.default_backend() == "cpu") == (device == "cpu")
 
 
-def check_and_time(device: str, trials: int) -> None:
-    module = gcs_ray.pretrained(NETWORK)
-    small = workload(module, DCT3, [60, 200], 16)
-    for solver, options in (("adam", {"max_iterations": 100}), ("lm", {})):
-        gap = abs(ours(small, solver, device, **options) - ours(small, solver, **options)).max()
-        print(f"{solver}: latents differ from the CPU's by at most {gap:.1e}")
-        if not gap < 1e-6:
-            raise SystemExit("The GPU path disagrees with the CPU's.")
-    contestants = {
-        "gcs-ray lm": partial(ours, device=device),
-        "gcs-ray adam": partial(ours, solver="adam", device=device),
-        "hand-batched Adam": partial(peers.hand_batched_adam, device=device),
+def race_the_peers(device: str, trials: int) -> None:
+    # Our first round compiles, as JAX's does, and the best round counts.
+    fast_path.SECONDS_BEFORE_FUSING = 0.0
+    work = workload(gcs_ray.pretrained(NETWORKS[0]), DCT3, [200], trials)
+    decoder = gcs_ray.prepare(work.module, device=device)
+    rivals: dict[str, dict[str, Contestant]] = {
+        "lm": {"hand-batched PyTorch": partial(peers_batched.hand_batched_lm, device=device)},
+        "adam": {"hand-batched PyTorch": partial(peers.hand_batched_adam, device=device)},
     }
-    results = race(workload(module, DCT3, [200], trials), contestants, rounds=2, enough=np.inf)
-    print_header("", "time a trial, recovered", "speed over hand-batched Adam")
-    for name, result in results.items():
-        print_row(name, result.cell(), f"{results['hand-batched Adam'].seconds / result.seconds:.1f}")
+    if jax_can_use(device):
+        rivals["lm"]["optimistix under vmap"] = peers_batched.optimistix_vmap
+    print_header("solver", "time a trial, recovered", "best peer", "", "recovered a second, ratio")
+    for solver, others in rivals.items():
+        contestants = {"gcs-ray": partial(ours, solver=solver, decoder=decoder), **others}
+        results = race(work, contestants, rounds=2, enough=np.inf)
+        own = results.pop("gcs-ray")
+        best = max(results, key=lambda name: results[name].rate())
+        print_row(solver, own.cell(), best, results[best].cell(), f"{own.rate() / results[best].rate():.1f}")
+
+
+def time_the_command(device: str, trials: int) -> None:
+    """The second run finds the first one's compiled step on disk."""
+    print_header("`gcs-ray run --local`, with start-up and figures", "trials", "trials a minute")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "sweep.toml").write_text(SWEEP.format(trials=trials))
-        began = time.perf_counter()
-        summary = gcs_ray.run(Path(folder, "sweep.toml"), Path(folder, "out"), local=True)
-        print(
-            f"A sweep with lm: {60 * summary.trials / (time.perf_counter() - began):,.0f} trials a minute, all included"
-        )
+        Path(folder, "sweep.toml").write_text(SWEEP.format(trials=trials // CELLS))
+        for name in ("first run", "second run"):
+            options = "--local", "--out", name, "--gpus", "0" if device == "cpu" else "1"
+            began = time.perf_counter()
+            subprocess.run([*COMMAND, "run", "sweep.toml", *options], cwd=folder, check=True)
+            count = trials // CELLS * CELLS
+            print_row(name, f"{count:,}", f"{60 * count / (time.perf_counter() - began):,.0f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--trials", type=int, default=2000)
-    if torch.cuda.is_available():
-        print(torch.cuda.get_device_name())
-        check_and_time("cuda", parser.parse_args().trials)
+    parser.add_argument("--trials", type=int, default=20_000, help="in a batch; the sweep has 50 times as many")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else None)
+    arguments = parser.parse_args()
+    if arguments.device:
+        subprocess.run([*COMMAND, "doctor"], check=True)
+        race_the_peers(arguments.device, arguments.trials)
+        print()
+        time_the_command(arguments.device, 50 * arguments.trials)
     else:
-        parser.parse_args()
-        count_operations()
+        count_on_the_stand_in(arguments.trials)

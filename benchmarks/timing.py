@@ -12,6 +12,7 @@ from workloads import Workload
 
 import gcs_ray
 from gcs_ray import Fit, Keys
+from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.sweep.store.record import processor, versions
 
@@ -30,7 +31,8 @@ class Result:
         return float(self.recovered(threshold).sum() / self.seconds)
 
     def cell(self, threshold: float | np.ndarray = 1e-5) -> str:
-        return f"{1e3 * self.seconds / len(self.errors):,.2f} ms, {self.recovered(threshold).mean():.0%}"
+        milliseconds = 1e3 * self.seconds / len(self.errors)
+        return f"{milliseconds:,.{2 if milliseconds > 0.1 else 4}f} ms, {self.recovered(threshold).mean():.0%}"
 
 
 def one_core() -> None:
@@ -41,9 +43,9 @@ def one_core() -> None:
     print(f"One core of {processor()}; {', '.join(f'{name} {number}' for name, number in versions().items())}\n")
 
 
-def ours(work: Workload, solver: str = "lm", device: str = "cpu", **options: object) -> np.ndarray:
-    """Through `gcs_ray.recover`, from the user's module, with preparation on the clock."""
-    decoder, found = gcs_ray.prepare(work.module, device=device), []
+def ours(work: Workload, solver: str = "lm", decoder: Decoder | None = None, **options: object) -> np.ndarray:
+    """Through `gcs_ray.recover`, from the user's module, with preparation on the clock unless a `decoder` is given."""
+    decoder, found = decoder or gcs_ray.prepare(work.module), []
     for cell in work.cells:
         if isinstance(cell, Fit):
             # The noise level is declared, as a sweep declares it.

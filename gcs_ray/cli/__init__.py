@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gcs_ray.cli import inspect, plot, prune, recover, report, run, submit, table, train
+from gcs_ray.cli import doctor, inspect, plot, prune, recover, report, run, submit, table, train
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.core.progress import say
 
@@ -41,3 +41,4 @@ main.add_command(report.report)
 main.add_command(table.table)
 main.add_command(inspect.inspect)
 main.add_command(recover.recover)
+main.add_command(doctor.doctor)

@@ -11,11 +11,13 @@ from torch import nn
 import gcs_analysis
 import gcs_ray
 from gcs_ray import operators
-from gcs_ray.core import devices
+from gcs_ray.core import devices, lazy
 from gcs_ray.core.overrides import attribute
 from gcs_ray.core.precision import full_precision
 from gcs_ray.solvers.engines import fast_path, slot_engine
+from gcs_ray.sweep import doctor
 from gcs_ray.sweep.execute.worker import Worker
+from gcs_ray.sweep.run import dry_run
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec
@@ -23,6 +25,7 @@ from gcs_ray.testing import _SURROUNDINGS
 
 from ..kinds.test_contract import KINDS
 from . import stand_in
+from .census import census
 
 IS_REAL = torch.cuda.is_available()
 if not IS_REAL:
@@ -61,6 +64,10 @@ def test_every_kind_agrees_with_the_cpu(section, table, spec, capfd):
     table = table | {"max_iterations": 40} if table["kind"] in ("adam", "negation") else table
     assert_agree(_SURROUNDINGS | brief | spec | {f"{section}s": [table]})
     assert "fast path" not in capfd.readouterr().err
+
+
+def test_stacked_networks_agree_with_the_cpu():
+    assert_agree(SMALL | {"m": 30, "networks": [SMALL["networks"][0] | {"redraw": True}]}, trials=8)
 
 
 def test_refilled_slots_give_what_the_cpu_gives(monkeypatch):
@@ -204,3 +211,35 @@ def test_replay_uses_the_kind_of_device_that_made_the_row(gpus, tmp_path, monkey
     again = gcs_ray.replay(tmp_path, frame["trial_id"].iloc[-1], spec)
     assert used == ["cpu" if gpus == 0 else devices.GPU]
     assert again.replayed["rre"] == pytest.approx(again.stored["rre"], abs=1e-9)
+
+
+@counted
+def test_a_sweep_of_the_papers_network_keeps_the_slots_busy_and_the_host_out_of_it(monkeypatch):
+    # Fewer slots and trials than on a GPU, so that a CPU can do the arithmetic.
+    monkeypatch.setattr(slot_engine, "slot_count", lambda *_: 16)
+    counts = census("mnist-low-coherence", {"kind": "lm"}, 200)
+    assert counts["share recovered"] > 0.995 and counts["share of slots busy"] > 0.9
+    assert counts["steps for each wait"] >= 16 and counts["bytes uploaded a trial"] < 1000
+
+
+def test_the_doctor_compares_the_gpu_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(doctor, "_TIMED_SECONDS", 0.0)
+    check = doctor.Check(
+        {"kind": "lm"}, "noise", SMALL | {"m": 30, "measurements": [{"kind": "gaussian", "noise": 0.01}]}, 0.5
+    )
+    on_cpu, on_gpu = list(doctor.examine((check,)))[:2]
+    assert (
+        (on_cpu.fault, on_gpu.fault) == ("", "") and on_gpu.device == f"{devices.GPU}:0" and on_gpu.trials_a_second > 0
+    )
+    monkeypatch.setattr(
+        "gcs_ray.solvers.engines.steps._damped_move", lambda curvature, gradient, shift: (0 * gradient, curvature)
+    )
+    assert "elsewhere than on the CPU" in list(doctor.examine((check,)))[1].fault
+
+
+def test_a_dry_run_estimates_for_the_gpu(tmp_path):
+    options = {"out": tmp_path / "out", "update": False, "gpus": 0.5}
+    assert f"{torch.cuda.device_count() or 1} x {lazy.torch.cuda.get_device_name()}," in str(
+        dry_run(SMALL | {"m": 30}, **options)
+    )
+    assert " x CPU," in str(dry_run(SMALL, **options | {"gpus": 0}))

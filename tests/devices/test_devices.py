@@ -1,11 +1,17 @@
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from click.testing import CliRunner
 
 import gcs_ray
+from gcs_ray.cli import main
+from gcs_ray.core.registry import built_in
+from gcs_ray.sweep import doctor
 
 QUICK = "tf32 or cannot_be_recorded or (faulty and wrong_move and lm)"
 
@@ -26,3 +32,22 @@ def test_a_programs_autocast_reaches_no_trial():
     with torch.autocast("cpu"):
         assert gcs_ray.recover(decoder, None, truth).residual.max() < 1e-5
         assert torch.is_autocast_enabled("cpu")
+
+
+def test_the_doctor_checks_every_solver():
+    assert {check.solver["kind"] for check in doctor.CHECKS} == set(built_in("solver")) - {"custom"}
+
+
+@pytest.mark.slow
+def test_the_doctor_passes_here_without_ray():
+    without_ray = "import sys; sys.modules['ray'] = None; from gcs_ray.cli import main; main(['doctor'])"
+    said = subprocess.run([sys.executable, "-P", "-c", without_ray], capture_output=True, text=True, check=True).stdout
+    assert f"- torch: {torch.__version__}" in said and said.count("| passed |") >= len(doctor.CHECKS)
+
+
+def test_the_doctor_names_a_check_that_fails(monkeypatch):
+    hopeless = replace(doctor.CHECKS[3], solver={"kind": "negation", "max_iterations": 1})
+    monkeypatch.setattr(doctor, "examine", partial(doctor.examine, (hopeless,)))
+    monkeypatch.setattr(doctor, "_TIMED_SECONDS", 0.0)
+    result = CliRunner().invoke(main, ["doctor"])
+    assert result.exit_code == 1 and "FAILED" in result.output and "should be below 1e-05" in result.output

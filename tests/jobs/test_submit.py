@@ -207,3 +207,12 @@ def test_refusals_on_the_way_to_a_cluster(spec, monkeypatch):
     assert "Ray Jobs accepts 1;" in submit(spec, *S3, "--address", "127.0.0.1:6379", status=2)
     monkeypatch.setenv("PATH", "")
     assert "no sbatch on this machine" in submit(spec, *SLURM, status=2)
+
+
+@pytest.mark.parametrize(("share", "workers"), [(1, 2), (0.6, 2), (0.3, 6)])
+def test_gpu_workers_are_counted_and_given_memory(spec, share, workers):
+    script = submit(spec, *SLURM, "--gpus-per-node", 2, "--gpus", share, "--dry-run")
+    assert f"--cpus-per-task={workers}\n" in script and f"--mem={2 + 8 * workers}G\n" in script
+    manifest = submit(spec, *KUBERAY, "--gpus-per-node", 2, "--gpus", share, "--dry-run")
+    assert f"memory: {2 + 8 * workers}Gi" in manifest
+    assert "--mem=" not in submit(spec, *SLURM, "--gpus-per-node", 2, "--sbatch=--mem-per-gpu=20G", "--dry-run")

@@ -1,0 +1,32 @@
+"""`gcs-ray doctor`."""
+
+import math
+
+import click
+
+from gcs_ray.core.errors import UnfinishedError
+
+_ROW = "| {:10} | {:34} | {:7} | {:>10} | {:>15} | {:6} |"
+
+
+@click.command()
+def doctor() -> None:
+    """Check this installation and its devices, and time them. Ray is not needed.
+
+    Every solver runs a small problem on one core of the CPU and on each GPU, which must agree with the CPU. The output
+    is Markdown, for a bug report or a table of benchmarks.
+    """
+    from gcs_ray.sweep.doctor import examine, installation
+
+    click.echo("\n".join(f"- {name}: {value}" for name, value in installation().items()) + "\n")
+    click.echo(header := _ROW.format("solver", "problem", "device", "median rre", "trials a second", "check"))
+    click.echo("".join(mark if mark == "|" else "-" for mark in header))
+    faults = []
+    for found in examine():
+        where = found.check.solver["kind"], found.check.problem, found.device
+        rate = "" if math.isnan(found.trials_a_second) else f"{found.trials_a_second:,.0f}"
+        click.echo(_ROW.format(*where, f"{found.median_error:.1e}", rate, "FAILED" if found.fault else "passed"))
+        faults += [f"{', '.join(where)}: {found.fault}"] if found.fault else []
+    if faults:
+        raise UnfinishedError("\n".join([f"{len(faults)} of the checks failed.", *faults]))
+    click.echo("\nAll checks passed.")

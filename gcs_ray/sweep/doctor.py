@@ -1,0 +1,151 @@
+"""Check an installation: run every solver on every device, compare each GPU with the CPU, and time them."""
+
+import platform
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from gcs_ray.core import devices
+from gcs_ray.sweep.execute.pool import one_thread
+from gcs_ray.sweep.execute.ray_session import usable_cpus
+from gcs_ray.sweep.execute.schedule import LARGEST_BATCH
+from gcs_ray.sweep.execute.worker import Worker
+from gcs_ray.sweep.spec.curve import Batch
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import parse_spec
+from gcs_ray.sweep.store.record import processor, versions
+
+_COMPARED_TRIALS = 8
+# Batches grow until one takes this long.
+_TIMED_SECONDS = 0.25
+
+
+def convolutional_decoder() -> nn.Module:
+    """It runs in float32, where a GPU that rounded to TF32 would miss every recovery."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return nn.Sequential(nn.ConvTranspose2d(8, 16, 4), nn.Softplus(), nn.ConvTranspose2d(16, 1, 4, 4))
+
+
+@dataclass(frozen=True)
+class Check:
+    """A `solver`'s entry, and the rest of a spec on which its median rre must be below `limit`."""
+
+    solver: Mapping[str, Any]
+    problem: str
+    spec: Mapping[str, Any]
+    limit: float
+
+
+_PAPER = {
+    "m": 200,
+    "networks": [{"kind": "pretrained", "id": "mnist-low-coherence"}],
+    "measurements": [{"kind": "subsampled", "basis": "dct3"}],
+}
+_RANDOM = {"m": 60, "networks": [{"kind": "random", "widths": [4, 60, 256]}], "measurements": [{"kind": "gaussian"}]}
+_CONVOLUTIONAL = _RANDOM | {"networks": [{"kind": "module", "factory": convolutional_decoder}]}
+_WHOLE = _RANDOM | {"measurements": [{"kind": "identity"}]}
+_MRI = {
+    "measurements": [{"kind": "mri", "sampling": "variable-density", "acceleration": 2, "coils": 4}],
+    "signals": [{"kind": "phantom", "shape": [32, 32]}],
+}
+_DIGITS = _PAPER | {
+    "networks": [{"kind": "pretrained", "id": "mnist-sigmoid"}],
+    "signals": [{"kind": "dataset", "representation": False}],
+}
+_MIXTURE = {"m": 200, "networks": [{"kind": "mixture"}], "measurements": [{"kind": "gaussian", "noise": 0.1}]}
+CHECKS = (
+    Check({"kind": "lm"}, "the paper's network, 200 DCT rows", _PAPER, 1e-5),
+    Check({"kind": "adam"}, "the paper's network, 200 DCT rows", _PAPER, 1e-5),
+    Check({"kind": "lm"}, "a convolutional decoder in float32", _CONVOLUTIONAL, 1e-5),
+    Check({"kind": "negation"}, "a random network, Gaussian rows", _RANDOM, 1e-5),
+    Check({"kind": "layerwise"}, "a random network, the whole signal", _WHOLE, 1e-5),
+    *(Check({"kind": kind, "steps": 20}, "digits, 200 DCT rows", _DIGITS, 0.3) for kind in ("sparse_gen", "ilo")),
+    *(Check({"kind": kind}, "MRI, 32 x 32, 4 coils", _MRI, 0.4) for kind in ("adjoint", "tv")),
+    Check({"kind": "lasso", "basis": "db2"}, "MRI, 32 x 32, 4 coils", _MRI, 0.4),
+    Check({"kind": "exact"}, "a mixture, 200 Gaussian rows", _MIXTURE, 0.5),
+    *(
+        Check({"kind": kind, "steps": 30}, "a mixture, 200 Gaussian rows", _MIXTURE, 0.8)
+        for kind in ("dps", "ddnm", "daps")
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How a check went on one device. `fault` is empty if it passed."""
+
+    check: Check
+    device: str
+    fault: str
+    median_error: float = np.nan
+    trials_a_second: float = np.nan
+
+
+def gpu_names() -> dict[str, str]:
+    """The GPUs that torch can use, by their devices."""
+    count = 0 if devices.why_no_gpu() else torch.cuda.device_count()
+    return {f"{devices.GPU}:{number}": torch.cuda.get_device_name(number) for number in range(count)}
+
+
+def installation() -> dict[str, str]:
+    """What a bug report needs to say of versions and devices."""
+    found = {"system": platform.platform(), **versions(), "cpu": f"{processor()}, {usable_cpus()} usable"}
+    if not (gpus := gpu_names()):
+        return found | {"gpu": f"none: {devices.why_no_gpu()}"}
+    sizes = {device: torch.cuda.get_device_properties(device).total_memory / 2**30 for device in gpus}
+    runtime = {"gpu runtime": str(torch.version.cuda or torch.version.hip)}
+    return found | runtime | {device: f"{name}, {sizes[device]:.0f} GiB" for device, name in gpus.items()}
+
+
+def _errors(worker: Worker, count: int) -> np.ndarray:
+    rows = worker.run(Batch(0, np.zeros(count, int), np.arange(count)))
+    if "error" in rows.schema.names:
+        raise RuntimeError(rows["error"].drop_null()[0].as_py())
+    errors: np.ndarray = rows["rre"].to_numpy()
+    return errors
+
+
+def _trials_a_second(worker: Worker) -> float:
+    count, best = _COMPARED_TRIALS, 0.0
+    while True:
+        began = time.perf_counter()
+        done, seconds = len(_errors(worker, count)), time.perf_counter() - began
+        # On a GPU a batch lasts as long as its slowest trial, so it grows for as long as that pays.
+        is_growing, best = done / seconds > 4 * best > 0, max(best, done / seconds)
+        if count >= LARGEST_BATCH or (seconds > _TIMED_SECONDS and not is_growing):
+            return best
+        count *= 8 if seconds < _TIMED_SECONDS / 4 or is_growing else 4
+
+
+def _fault(check: Check, errors: np.ndarray, on_cpu: np.ndarray | None) -> str:
+    if not np.median(errors) < check.limit:
+        return f"its median rre should be below {check.limit:g}"
+    # Over thousands of steps rounding can lead a trial to another minimum, so one may differ.
+    if on_cpu is not None and (differing := int((~np.isclose(errors, on_cpu, rtol=0.02, atol=1e-5)).sum())) > 1:
+        return f"{differing} of {len(errors)} trials end elsewhere than on the CPU"
+    return ""
+
+
+def examine(checks: tuple[Check, ...] = CHECKS) -> Iterator[Finding]:
+    """Each check on one core of the CPU, and then on each GPU. Only the first GPU of each model is timed."""
+    gpus = gpu_names()
+    timed = {"cpu", *{name: device for device, name in reversed(gpus.items())}.values()}
+    with one_thread():
+        for check in checks:
+            curves, on_cpu = make_plan(parse_spec({**check.spec, "solvers": [check.solver]}, Path.cwd())).curves, None
+            for device in ("cpu", *gpus):
+                try:
+                    errors = _errors(worker := Worker(curves, device), _COMPARED_TRIALS)
+                    rate = _trials_a_second(worker) if device in timed else np.nan
+                except RuntimeError as error:
+                    yield Finding(check, device, str(error))
+                else:
+                    yield Finding(check, device, _fault(check, errors, on_cpu), float(np.median(errors)), rate)
+                    on_cpu = errors if device == "cpu" else on_cpu
