@@ -31,6 +31,8 @@ class Entry(BaseModel):
 
     section: ClassVar[str]
     revision: ClassVar[int] = 1
+    # It works with a prior that holds a network for each trial, so redrawn networks need not go one at a time.
+    takes_stacked_priors: ClassVar[bool] = False
     takes_args: ClassVar[str] = ""  # The option that names the user's function to which `args` go.
     outside_identity: ClassVar[tuple[str, ...]] = ("name",)  # Options that change no trial's result.
 

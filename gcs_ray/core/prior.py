@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from gcs_ray.core.draws import Keys
@@ -49,6 +50,11 @@ class PriorInfo:
     @property
     def n(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def weight_count(self) -> int:
+        """Without biases, if it is fully connected."""
+        return sum(inputs * outputs for inputs, outputs in pairwise(self.widths))
 
     @property
     def is_relu_stack(self) -> bool:
@@ -118,4 +124,8 @@ class Network(Entry):
 
     def build(self, keys: Keys) -> Prior:
         """The prior, on the device of `keys`: a batch of one, for any random weights."""
+        raise NotImplementedError
+
+    def build_stacked(self, keys: Keys) -> Prior:
+        """With `takes_stacked_priors`: the networks that `build` gives for each of the `keys`, as one prior."""
         raise NotImplementedError

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import count
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.header import Architecture
 from gcs_ray.priors import networks
@@ -16,6 +18,8 @@ from gcs_ray.priors._decoder_network import DrawnNetwork
 
 
 class RandomNetwork(DrawnNetwork):
+    takes_stacked_priors: ClassVar[bool] = True
+
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] | None = None
     k: PositiveInt | None = None
     expansion: Annotated[float, Field(gt=0, le=1e6)] | None = None
@@ -45,3 +49,13 @@ class RandomNetwork(DrawnNetwork):
         return networks.gaussian_mlp(
             self.sizes, lambda shape: keys.normal(*shape, draw=next(draws))[0], self.final, self.bias
         )
+
+    def build_stacked(self, keys: Keys) -> networks.StackedDecoder:
+        own, draws = keys.split(self.draw or 0), count()
+        layers = networks.gaussian_layers(self.sizes, lambda shape: own.normal(*shape, draw=next(draws)), self.bias)
+        return networks.StackedDecoder.like(_typical(self, keys.device), *layers)
+
+
+@lru_cache(maxsize=1)
+def _typical(network: RandomNetwork, device: torch.device) -> networks.Decoder:
+    return network.build(Keys.of(0, device=device).split("typical"))

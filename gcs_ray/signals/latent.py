@@ -1,6 +1,6 @@
 """G(z) for z ~ N(0, I), rescaled to `norm` if that is given; or a draw from a denoising prior."""
 
-from typing import cast
+from typing import ClassVar, cast
 
 from pydantic import PositiveFloat
 
@@ -14,6 +14,8 @@ from gcs_ray.solvers import engines
 
 
 class LatentSignal(Signal):
+    takes_stacked_priors: ClassVar[bool] = True
+
     norm: PositiveFloat | None = None
 
     def check(self, info: PriorInfo) -> None:

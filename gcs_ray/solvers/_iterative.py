@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, ClassVar, cast
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
@@ -32,6 +32,8 @@ def random_starts(keys: Keys, k: int, attempt: int = 0) -> Tensor:
 
 class IterativeSolver(Solver):
     """Minimises |r|^2 + `penalty` |z|^2 by a rule that the engines run. Up to `restarts` further starts follow."""
+
+    takes_stacked_priors: ClassVar[bool] = True
 
     restarts: RestartCount | None = 0
     agree: NonNegativeInt = 0

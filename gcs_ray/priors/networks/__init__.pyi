@@ -5,11 +5,13 @@ from .diffusion import load_autoencoder as load_autoencoder
 from .diffusion import load_unet as load_unet
 from .diffusion import own_denoiser as own_denoiser
 from .mlp import MLP as MLP
+from .mlp import gaussian_layers as gaussian_layers
 from .mlp import gaussian_mlp as gaussian_mlp
 from .probe import observed_info as observed_info
 from .probe import unfilled_batch_norms as unfilled_batch_norms
 from .splits import Split as Split
 from .splits import split_count as split_count
+from .stacked import StackedDecoder as StackedDecoder
 from .vae import VAE as VAE
 from .vae import load_vae as load_vae
 from .weights import load_weights as load_weights

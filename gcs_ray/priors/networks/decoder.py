@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.operators.matrices import multiply_each
 from gcs_ray.priors._decoder_network import as_trained, dense_info
 from gcs_ray.priors.networks.copies import copy_of, frozen, unwrapped, usable_device
-from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.priors.networks.mlp import MLP, Layers
 from gcs_ray.priors.networks.probe import probe
 from gcs_ray.priors.networks.recognise import as_mlp, guess_latent_shape
 
@@ -38,6 +39,26 @@ class Decoder(Prior):
     def stack(self) -> MLP | None:
         """The module, if it is a plain ReLU stack with a linear, ReLU or sigmoid end."""
         return self.module if type(self.module) is MLP and self.info.is_relu_stack else None
+
+    @property
+    def layers(self) -> Layers:
+        """Of a fully connected decoder."""
+        assert isinstance(self.module, MLP)
+        return self.module
+
+    @property
+    def representative(self) -> "Decoder":
+        """Itself; or for stacked networks, one like them that outlasts their batch."""
+        return self
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether it holds a network for each trial of a batch."""
+        return self.representative is not self
+
+    def for_trials(self, index: Tensor) -> Self:
+        """The decoder of some trials of its batch."""
+        return self
 
     def decode(self, z: Tensor) -> Tensor:
         z = z.to(self.device, self.dtype)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,63 @@ Activation = Callable[[Tensor], tuple[Tensor, Tensor | None]]
 Slopes = list[Tensor | None]
 
 
-class MLP(nn.Module):
+class Layers:
+    """The arithmetic of a fully connected network."""
+
+    weights: Any  # a sequence of tensors
+    biases: Any  # of tensors, or None for a layer without
+    activation: str
+    final: str
+    leak: float
+
+    def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return nn.functional.linear(inputs, weight, bias)
+
+    def layers(self) -> Iterator[tuple[Tensor, Tensor | None, str]]:
+        """Each layer's weight, bias and activation."""
+        names = [self.activation] * (len(self.weights) - 1) + [self.final]
+        return zip(self.weights, self.biases, names, strict=True)
+
+    def activate(self, name: str, values: Tensor) -> Tensor:
+        return _ACTIVATIONS[name][0](values, self.leak)
+
+    def slope(self, name: str, outputs: Tensor) -> Tensor:
+        return _ACTIVATIONS[name][1](outputs, self.leak)
+
+    def preactivation(self, z: Tensor) -> Tensor:
+        """The last layer's output before `final`: the logits, for a sigmoid end."""
+        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            z = self.affine(self.activate(self.activation, z) if index else z, weight, bias)
+        return z
+
+    def with_slopes(self, z: Tensor, replaced: Mapping[int, Activation] | None = None) -> tuple[Tensor, Slopes]:
+        """G(z), and the slopes of each layer. The layers whose numbers are in `replaced` have those activations."""
+        slopes: Slopes = []
+        for index, (weight, bias, name) in enumerate(self.layers()):
+            z = self.affine(z, weight, bias)
+            if replaced and index in replaced:
+                z, slope = replaced[index](z)
+            else:
+                z = self.activate(name, z)
+                slope = None if name == "linear" else self.slope(name, z)
+            slopes.append(slope)
+        return z, slopes
+
+    def tangents(self, slopes: Slopes, count: int) -> tuple[Tensor, list[Tensor]]:
+        """From `count` rows of slopes: the derivatives (count, k, n) of G, and of each layer's pre-activations."""
+        tangents, of_layers = self.weights[0].mT.expand(count, -1, -1), []
+        for index, (weight, slope) in enumerate(zip(self.weights, slopes, strict=True)):
+            of_layers.append(tangents @ weight.mT if index else tangents)
+            tangents = of_layers[-1] if slope is None else of_layers[-1] * slope.to(weight.dtype)[:, None]
+        return tangents, of_layers
+
+    def with_tangents(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """G(z), and its derivative in each latent coordinate as (B, k, n)."""
+        signals, slopes = self.with_slopes(z)
+        return signals, self.tangents(slopes, len(z))[0]
+
+
+class MLP(Layers, nn.Module):
     """G(z) = final(W_d ... activation(W_1 z + b_1) ... + b_d), from (B, k) to (B, n).
 
     `signal_shape` says how the n outputs form an image, and `leak` is the negative slope of any "leaky_relu".
@@ -87,54 +144,23 @@ class MLP(nn.Module):
         network.header = self.header
         return network.requires_grad_(False).eval()
 
-    def layers(self) -> Iterator[tuple[Tensor, Tensor | None, str]]:
-        """Each layer's weight, bias and activation."""
-        names = [self.activation] * (len(self.widths) - 2) + [self.final]
-        return zip(self.weights, self.biases, names, strict=True)
-
-    def activate(self, name: str, values: Tensor) -> Tensor:
-        return _ACTIVATIONS[name][0](values, self.leak)
-
-    def slope(self, name: str, outputs: Tensor) -> Tensor:
-        return _ACTIVATIONS[name][1](outputs, self.leak)
-
-    def preactivation(self, z: Tensor) -> Tensor:
-        """The last layer's output before `final`: the logits, for a sigmoid end."""
-        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            z = nn.functional.linear(self.activate(self.activation, z) if index else z, weight, bias)
-        return z
-
     def forward(self, z: Tensor) -> Tensor:
         return self.activate(self.final, self.preactivation(z))
 
-    def with_slopes(self, z: Tensor, replaced: Mapping[int, Activation] | None = None) -> tuple[Tensor, Slopes]:
-        """G(z), and the slopes of each layer. The layers whose numbers are in `replaced` have those activations."""
-        slopes: Slopes = []
-        for index, (weight, bias, name) in enumerate(self.layers()):
-            z = nn.functional.linear(z, weight, bias)
-            if replaced and index in replaced:
-                z, slope = replaced[index](z)
-            else:
-                z = self.activate(name, z)
-                slope = None if name == "linear" else self.slope(name, z)
-            slopes.append(slope)
-        return z, slopes
-
-    def tangents(self, slopes: Slopes, count: int) -> tuple[Tensor, list[Tensor]]:
-        """From `count` rows of slopes: the derivatives (count, k, n) of G, and of each layer's pre-activations."""
-        tangents, of_layers = self.weights[0].T.expand(count, -1, -1), []
-        for index, (weight, slope) in enumerate(zip(self.weights, slopes, strict=True)):
-            of_layers.append(tangents @ weight.T if index else tangents)
-            tangents = of_layers[-1] if slope is None else of_layers[-1] * slope.to(weight.dtype)[:, None]
-        return tangents, of_layers
-
-    def with_tangents(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """G(z), and its derivative in each latent coordinate as (B, k, n)."""
-        signals, slopes = self.with_slopes(z)
-        return signals, self.tangents(slopes, len(z))[0]
-
     def extra_repr(self) -> str:
         return f"widths={self.widths}, activation={self.activation}, final={self.final}"
+
+
+def gaussian_layers(
+    widths: Sequence[int], normal: Callable[[tuple[int, ...]], Tensor], bias: bool
+) -> tuple[list[Tensor], list[Tensor] | None]:
+    """Weights, and biases if any, are N(0, 1 / fan_out). `normal` gives standard normal numbers of any shape."""
+
+    def draw(*shape: int) -> Tensor:
+        return normal(shape).div_(math.sqrt(shape[0]))
+
+    weights = [draw(fan_out, fan_in) for fan_in, fan_out in pairwise(widths)]
+    return weights, [draw(fan_out) for fan_out in widths[1:]] if bias else None
 
 
 def gaussian_mlp(
@@ -144,13 +170,7 @@ def gaussian_mlp(
     bias: bool,
     signal_shape: Sequence[int] | None = None,
 ) -> MLP:
-    """Weights, and biases if any, are N(0, 1 / fan_out). `normal` gives standard normal numbers of any shape."""
-
-    def draw(*shape: int) -> Tensor:
-        return normal(shape).div_(math.sqrt(shape[0]))
-
-    weights = [draw(fan_out, fan_in) for fan_in, fan_out in pairwise(widths)]
-    biases = [draw(fan_out) for fan_out in widths[1:]] if bias else None
+    weights, biases = gaussian_layers(widths, normal, bias)
     return MLP(weights, biases, final=final, signal_shape=signal_shape).requires_grad_(False)
 
 

@@ -9,7 +9,6 @@ from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.solvers.engines import rules
 from gcs_ray.solvers.engines.choice import generate
 
@@ -61,8 +60,9 @@ def _sample_latents(decoder: Decoder, count: int) -> Tensor:
 
 def prior_variances(decoder: Decoder) -> list[Tensor]:
     """Of each layer's pre-activations, for latents from N(0, I)."""
-    network, values, variances = decoder.module, _sample_latents(decoder, _SAMPLES).to(decoder.dtype), []
-    assert isinstance(network, MLP)
+    if decoder.is_stacked:
+        return decoder.representative.remember(prior_variances)
+    network, values, variances = decoder.layers, _sample_latents(decoder, _SAMPLES).to(decoder.dtype), []
     for weight, bias, name in network.layers():
         values = torch.nn.functional.linear(values, weight, bias)
         variances.append(values.var(0))
@@ -78,6 +78,6 @@ def latent_scales(decoder: Decoder, problem: Fit) -> Tensor:
     """The size of each trial's latent entries. It is 1, except where the decoder can draw a signal at any size."""
     if not decoder.info.is_homogeneous:
         return torch.ones_like(problem.loss_at_zero)
-    samples = decoder.remember(_sample_signals)
+    samples = decoder.representative.remember(_sample_signals)
     typical = sum(squared_norms(problem.operator.measure(x.expand(len(problem), -1))) for x in samples) / len(samples)
     return (problem.loss_at_zero / typical).sqrt().nan_to_num(1, 1).clamp(min=1e-100)

@@ -55,11 +55,13 @@ class Objective:
     steering: MLP | None = None
 
     def select(self, index: Tensor) -> "Objective":
-        return Objective(self.decoder, self.problem.select(index), self.penalty, self.steering)
+        return Objective(self.decoder.for_trials(index), self.problem.select(index), self.penalty, self.steering)
 
     def steered_in_float32(self) -> Self:
         is_possible = self.decoder.widths and self.decoder.dtype == torch.float64 and isinstance(self.problem, Fit)
-        return replace(self, steering=self.decoder.remember(in_float32)) if is_possible else self
+        if not is_possible or self.decoder.is_stacked:
+            return self
+        return replace(self, steering=self.decoder.remember(in_float32))
 
     def _penalised(self, loss: Tensor, z: Tensor) -> Tensor:
         return loss.double() + self.penalty * z.square().sum(-1) if self.penalty else loss.double()
@@ -73,8 +75,7 @@ class Objective:
 
     def linearised(self, z: Tensor, variances: Mapping[int, Tensor]) -> Linearised:
         """For a fully connected decoder, whose layers are blurred if they have `variances`."""
-        network, problem = self.decoder.module, self.problem
-        assert isinstance(network, MLP)
+        network, problem = self.decoder.layers, self.problem
         blurred = {layer: partial(_blurred_relu, own, network.leak) for layer, own in variances.items()}
         signals, slopes = network.with_slopes(z.to(self.decoder.dtype), blurred)
         tangents, of_layers = (network if self.steering is None else self.steering).tangents(slopes, len(z))
@@ -112,7 +113,12 @@ def _folded(decoder: Decoder, shared: Operator) -> Decoder:
 
 
 def objective_of(decoder: Decoder, problem: Problem, penalty: float) -> Objective:
-    if decoder.info.final == "linear" and isinstance(problem, Fit) and not problem.operator.is_complex:
+    if (
+        decoder.info.final == "linear"
+        and not decoder.is_stacked
+        and isinstance(problem, Fit)
+        and not problem.operator.is_complex
+    ):
         own, shared = problem.operator.factors()
         if shared:
             decoder = decoder.remember(_folded, shared)

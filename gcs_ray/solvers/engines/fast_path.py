@@ -53,6 +53,7 @@ def replayed(step: Step, slots: Slots) -> Callable[[], None]:
     stream.wait_stream(cuda.current_stream(stream.device))
     with cuda.stream(stream):
         step(slots)
+    cuda.current_stream(stream.device).wait_stream(stream)
     # Ray's own threads go on running, and must not spoil the recording.
     with cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         step(slots)
@@ -160,4 +161,4 @@ def _paths(decoder: Decoder) -> defaultdict[object, FastPath]:
 
 def fast_path_of(decoder: Decoder, problem: Problem, rule: rules.Rule, course: Course) -> FastPath:
     """The same for all batches whose steps run the same code."""
-    return decoder.remember(_paths)[rule, type(course), course.annealing, _form_of(problem)]
+    return decoder.representative.remember(_paths)[rule, type(course), course.annealing, _form_of(problem)]

@@ -21,11 +21,10 @@ _ONE_STEP = LevenbergMarquardt(max_iterations=1, tolerance=0.0, penalty=0.0, pat
 
 
 def _stand_in(decoder: Decoder) -> Decoder:
-    assert isinstance(decoder.module, MLP)
     half = Keys.of(0, device=decoder.device).split("stand-in").normal(_SAMPLES, decoder.k)[0].to(decoder.dtype)
-    signals, slopes = decoder.module.with_slopes(torch.cat([half, -half]))
+    signals, slopes = decoder.layers.with_slopes(torch.cat([half, -half]))
     means = [None if slope is None else slope.mean(0, keepdim=True) for slope in slopes]
-    tangents = decoder.module.tangents(means, 1)[0]
+    tangents = decoder.layers.tangents(means, 1)[0]
     affine = MLP([tangents[0].T], [signals.mean(0)]).requires_grad_(False)
     return dense_decoder(affine, decoder.dtype, decoder.device)
 

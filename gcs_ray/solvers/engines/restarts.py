@@ -33,7 +33,7 @@ class _Search:
         self, decoder: Decoder, problem: Problem, rule: rules.Rule, starts: Starts, policy: rules.Restarts, traced: bool
     ) -> None:
         self._decoder, self._problem, self._rule, self._traced = decoder, problem, rule, traced
-        self._starts, self._guesses = starts, policy.guess and not problem.hides_sign
+        self._starts, self._guesses = starts, policy.guess and not (problem.hides_sign or decoder.is_stacked)
         self._engine = engine_for(decoder, problem, rule, traced)
         self._course = Restarting(decoder, problem, rule, policy)
         self.tally = self._course.new_tally()
@@ -47,7 +47,7 @@ class _Search:
             z = choose((guess != 0).any(1), guess, z)
         if norms is not None:
             # Such a loss is quartic, so a fixed step diverges from a start that is much too large.
-            z = z / (generate(self._decoder, z).norm(dim=1) / norms[trials]).clamp(min=1)[:, None]
+            z = z / (generate(self._decoder.for_trials(trials), z).norm(dim=1) / norms[trials]).clamp(min=1)[:, None]
         return z
 
     def _enter(self, trials: Tensor, result: Descent, is_second_opinion: bool) -> None:
@@ -67,9 +67,10 @@ class _Search:
         z, annealed = best if plan.schedule.reheating else centres, AnnealedStart(plan.schedule, centres, scales)
         if whitens:
             noise = plan.caution * self.tally["loss"][trials].minimum(problem.loss_at_zero)
-            problem = whitening.whitened(self._decoder, problem, best, noise, scales)
+            decoder = self._decoder.for_trials(trials)
+            problem = whitening.whitened(decoder, problem, best, noise, scales)
             with iterates.only_trials(trials):
-                engine = engine_for(self._decoder, problem, self._rule, self._traced)
+                engine = engine_for(decoder, problem, self._rule, self._traced)
                 first = engine.descend(torch.arange(len(trials), device=trials.device), z, annealed)
             self.traces.append(None if first.trace is None else first.trace[:-1])
             # Under noise, the whitened problem has its minimum a little to the side.

@@ -75,19 +75,21 @@ class SlotEngine:
 
     def follow(self, course: Course) -> tuple[State, Tensor | None]:
         """Take every trial through its course. Returns the tally, and the last trial's losses if they are traced."""
-        return self._run(self._objective, course)
+        return self._run(self._decoder, self._objective, course)
 
     def descend(
         self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, most: int | None = None
     ) -> Descent:
-        objective = self._objective.select(trials) if len(trials) < len(self._objective.problem) else self._objective
+        decoder, objective = self._decoder, self._objective
+        if len(trials) < len(objective.problem):
+            decoder, objective = decoder.for_trials(trials), objective.select(trials)
         start = Start(starts, torch.full_like(trials, most or self._rule.max_iterations), annealed)
         with iterates.only_trials(trials):
-            tally, trace = self._run(objective, OneStart(start))
+            tally, trace = self._run(decoder, objective, OneStart(start))
         return Descent(**{name: values[:-1] for name, values in tally.items()}, trace=trace)
 
     @torch.no_grad()
-    def _run(self, objective: Objective, course: Course) -> tuple[State, Tensor | None]:
+    def _run(self, decoder: Decoder, objective: Objective, course: Course) -> tuple[State, Tensor | None]:
         count = len(objective.problem)
         losses: list[Tensor] = []
 
@@ -96,7 +98,9 @@ class SlotEngine:
             # Where annealing ends, the same latent is evaluated again without the blur, and that loss stands.
             losses.extend(new["loss"][(trials == count - 1) & ~new["is_new"]] if self._traced else ())
             for own, steps in ((is_new, 0), (~is_new, 1)) if iterates.is_wanted() else ():
-                iterates.report_iterate(lambda own=own: self._decoder(new["z"][own]), trials[own], steps)
+                iterates.report_iterate(
+                    lambda own=own: decoder.for_trials(trials[own])(new["z"][own]), trials[own], steps
+                )
 
         is_observed = self._traced or iterates.is_wanted()
         if self._decoder.device.type == "cpu" or is_observed:

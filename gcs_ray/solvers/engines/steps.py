@@ -14,7 +14,6 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.problem import Fit
 from gcs_ray.core.solver import NAN, RUNNING
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.solvers.engines import inverse, rules
 from gcs_ray.solvers.engines.annealing import measurement_counts, prior_variances
 from gcs_ray.solvers.engines.derivatives import Objective
@@ -189,6 +188,5 @@ def steps_of(rule: rules.Rule, decoder: Decoder, annealing: rules.Annealing | No
         return _NegationSteps(rule)
     if rule.secant:
         return _SecantSteps(rule)
-    assert isinstance(decoder.module, MLP)
-    blurred = [index for index, (*_, name) in enumerate(decoder.module.layers()) if annealing and name.endswith("relu")]
+    blurred = [index for index, (*_, name) in enumerate(decoder.layers.layers()) if annealing and name.endswith("relu")]
     return _GaussNewtonSteps(rule, annealing, {layer: decoder.remember(prior_variances)[layer] for layer in blurred})

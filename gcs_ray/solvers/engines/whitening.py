@@ -6,7 +6,6 @@ that the last hidden layer gives them near the best fit so far. An exact fit of 
 """
 
 from dataclasses import replace
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -17,7 +16,6 @@ from gcs_ray.core.problem import Fit
 from gcs_ray.operators.matrices import Dense, Identity, multiply
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.solvers.engines.annealing import measurement_counts, prior_variances
 
 # Past this many measurements, the m x m matrix costs more than it saves.
@@ -28,29 +26,26 @@ _FEWEST_WEIGHTS = 2**15
 
 def is_worthwhile(decoder: Decoder, problem: Fit, trials: Tensor) -> Tensor:
     """For each of these trials of the batch. Magnitudes cannot be mixed."""
-    weights = sum(inputs * outputs for inputs, outputs in pairwise(decoder.widths))
-    suits = weights >= _FEWEST_WEIGHTS and not problem.magnitude
+    suits = decoder.info.weight_count >= _FEWEST_WEIGHTS and not problem.magnitude
     return (measurement_counts(problem.target[trials]) <= _MOST_MEASUREMENTS) & suits
 
 
 def _last_layer(decoder: Decoder, shared: Operator | None) -> Tensor:
-    """What each hidden unit adds to the signal, or to its image under `shared`, at their typical size: (width, n)."""
-    assert isinstance(decoder.module, MLP)
-    weight = decoder.module.weights[-1].double()
-    rows = (weight.T * (decoder.remember(prior_variances)[-1].sum() / weight.square().sum()).sqrt()).contiguous()
+    """What each hidden unit typically adds to the signal, or to its image under `shared`: (B or 1, width, n)."""
+    weight = decoder.layers.weights[-1].double()
+    size = decoder.remember(prior_variances)[-1].sum() / weight.square().sum((-2, -1), keepdim=True)
+    rows = (weight.mT * size.sqrt()).reshape(-1, *weight.mT.shape[-2:]).contiguous()
     return shared.forward(rows) if shared else rows
 
 
 def _responses(decoder: Decoder, operator: Operator, z: Tensor) -> Tensor:
-    """The change in the measurements for each hidden unit, near the latents z: (B or 1, width, m)."""
-    assert isinstance(decoder.module, MLP)
+    """The change in the measurements for each hidden unit, near the latents z: (B, width, m)."""
     if decoder.info.final != "linear":
-        slopes = decoder.module.with_slopes(z.to(decoder.dtype))[1][-1]
-        assert slopes is not None
+        slopes = decoder.layers.slope(decoder.info.final, decoder(z))
         return operator.forward(decoder.remember(_last_layer, None) * slopes[:, None])
     own, shared = operator.factors()
-    rows = decoder.remember(_last_layer, shared)
-    return own.forward_shared(rows) if own else rows[None]
+    rows = decoder.remember(_last_layer, shared).expand(len(z), -1, -1)
+    return own.forward(rows) if own else rows
 
 
 def _mixed(operator: Operator, matrix: Tensor) -> Operator:

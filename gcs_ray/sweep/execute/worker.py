@@ -53,7 +53,9 @@ class Worker:
         """One prior is held at a time; the driver sends a worker one network's batches for as long as it can."""
         self._is_building = False
         if curve.network.is_redrawn:
-            return curve.network.build(keys.split("network"))
+            return (curve.network.build_stacked if curve.stacks_networks else curve.network.build)(
+                keys.split("network")
+            )
         if self._held is None or self._held[0] != curve.network.key:
             self._held, self._is_building = None, True
             self._held = curve.network.key, curve.network.build(keys.shared().split("network"))
@@ -74,7 +76,7 @@ class Worker:
         changes_of_m = [] if joins_ms else (np.flatnonzero(np.diff(batch.cells)) + 1).tolist()
         for start, stop in itertools.pairwise([0, *changes_of_m, len(batch)]):
             size = stop - start
-            if curve.network.is_redrawn:
+            if curve.goes_one_at_a_time:
                 size = 1
             elif on_gpu or curve.ignores_batch:
                 size = curve.trials_at_once(curve.ms[batch.cells[start:stop].max()], gpu_bytes)

@@ -43,16 +43,27 @@ class Curve:
         return self.network, self.measurement, self.signal, self.solver
 
     @property
+    def stacks_networks(self) -> bool:
+        """Whether each trial has its own network, and a batch's are built and used together."""
+        users = self.network, self.solver, *(entry for entry in (self.measurement, self.signal) if entry.uses_network)
+        return self.network.is_redrawn and all(entry.takes_stacked_priors for entry in users)
+
+    @property
+    def goes_one_at_a_time(self) -> bool:
+        return self.network.is_redrawn and not self.stacks_networks
+
+    @property
     def ignores_batch(self) -> bool:
         """Whether on a CPU each trial is solved alone, so that its batch has no effect on its rounding."""
-        return self.network.is_redrawn or self.solver.ignores_batch(self.info, self.measurement)
+        return self.goes_one_at_a_time or self.solver.ignores_batch(self.info, self.measurement)
 
     def keeps_picture(self, trials: ndarray) -> ndarray:
         """Which of these trials keep their images: the first that are reported."""
         return (self.first_picture <= trials) & (trials < self.first_picture + self.pictures)
 
     def trials_at_once(self, m: int, gpu_bytes: float = 0) -> int:
-        return trials_at_once(self.info, self.measurement.trial_bytes(self.info, m), self.ignores_batch, gpu_bytes)
+        own_bytes = self.measurement.trial_bytes(self.info, m) + self.stacks_networks * 16 * self.info.weight_count
+        return trials_at_once(self.info, own_bytes, self.ignores_batch, gpu_bytes)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Run a rule on the compiled path. A kernel takes trials one at a time, so none affects another's rounding."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,10 +29,13 @@ def _with_constant(latents: Tensor, inputs: int) -> np.ndarray:
     return values
 
 
-def generate_compiled(decoder: Decoder, latents: Tensor) -> Tensor:
-    """G(z) for each row, to the same bits whatever the other rows are."""
+def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | None = None) -> Tensor:
+    """G(z) for each row, to the same bits whatever the other rows are. `trials` says whose network each takes."""
     network, signals = decoder.remember(lay_out), np.empty((len(latents), decoder.n))
-    loops.generate(new_model(network, network.layers, aligned(1)), _with_constant(latents, network.inputs), signals)
+    offsets = network.stride * (np.arange(len(latents)) if trials is None else trials)
+    loops.generate(
+        new_model(network, network.layers, aligned(1)), offsets, _with_constant(latents, network.inputs), signals
+    )
     # The kernel takes a unit that is NaN for one that is off.
     return torch.from_numpy(signals).masked_fill_(~latents.sum(1, keepdim=True).isfinite(), torch.nan)
 
@@ -45,7 +47,7 @@ class CompiledEngine:
         operator, layers, own = problem.operator, network.layers, aligned(1)
         # Folding a matrix that serves one trial costs more than the few Jacobians that Levenberg-Marquardt takes.
         single_use = operator.is_stored and operator.batch is not None and isinstance(rule, rules.LevenbergMarquardt)
-        folded = layers[-1][ACTIVATION] == LINEAR and not single_use
+        folded = layers[-1][ACTIVATION] == LINEAR and not (single_use or decoder.is_stacked)
         self._layer = measured_layer(decoder, problem, folded)
         if self._layer.inputs:
             outputs = self._layer.columns.shape[1]
@@ -88,12 +90,14 @@ class CompiledEngine:
 
     def _report(self, batch: loops.Batch, kept: np.ndarray) -> None:
         slots, places = np.nonzero(kept < batch.iterations[:, None])
-        iterates.report_recorded(
-            torch.from_numpy(np.concatenate([batch.iterates[slots, places], batch.z[:, : self._k]])),
-            np.concatenate([batch.trials[slots], batch.trials]),
-            np.concatenate([kept[places], batch.iterations]),
-            decode=partial(generate_compiled, self._decoder),
-        )
+        latents = np.concatenate([batch.iterates[slots, places], batch.z[:, : self._k]])
+        trials = np.concatenate([batch.trials[slots], batch.trials])
+
+        def decode(rows: np.ndarray) -> Tensor:
+            return generate_compiled(self._decoder, torch.from_numpy(latents[rows]), trials[rows])
+
+        counts = np.concatenate([kept[places], batch.iterations])
+        iterates.report_recorded(np.arange(len(trials)), trials, counts, decode=decode)
 
     def descend(
         self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, most: int | None = None
@@ -107,6 +111,7 @@ class CompiledEngine:
         batch = loops.Batch(
             trials.contiguous().numpy(),
             self._targets,
+            self._network.stride,
             self._group,
             float(rule.penalty),
             self._k,

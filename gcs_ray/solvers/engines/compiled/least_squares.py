@@ -13,7 +13,14 @@ from gcs_ray.solvers.engines.compiled.lanes import entry, inner
 from gcs_ray.solvers.engines.compiled.loops import Batch, note, record, take_up
 from gcs_ray.solvers.engines.compiled.measured import MeasuredLayer
 from gcs_ray.solvers.engines.compiled.objective import Target, differentiate, evaluate, gauss_newton
-from gcs_ray.solvers.engines.compiled.single import Singles, narrow, rebuild_singles, row_length, update_blur
+from gcs_ray.solvers.engines.compiled.single import (
+    Singles,
+    narrow,
+    rebuild_singles,
+    row_length,
+    update_blur,
+    use_singles_of,
+)
 from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, LEAKY, RELU, SIZE, WIDTH, Model, reset
 from gcs_ray.solvers.engines.rules import ANNEALING_STEP, DAMPING_AFTER_ANNEALING, INITIAL_DAMPING
 
@@ -55,6 +62,8 @@ def levenberg_marquardt(model: Model, singles: Singles, layer: MeasuredLayer, ba
     gradient, step, candidate, depth = batch.work[0, :k], batch.work[1], batch.work[2], len(model.layers)
     for slot in range(len(batch.trials)):
         target, z = take_up(model, layer, batch, slot), batch.z[slot]
+        if batch.stride:
+            use_singles_of(singles, batch.trials[slot])
         if len(singles.weights) > 1 and (slot == 0 or layer.trial_stride or len(layer.columns) > 1):
             narrow(singles.own, row_length(model, depth - 1), model.own, layer.inputs, model.layers[-1, WIDTH])
         count = model.layers[-1, SIZE] // max(target.group, 1)

@@ -12,7 +12,7 @@ from gcs_ray.solvers.engines.compiled.coasting import Coast, begin, gradient_at,
 from gcs_ray.solvers.engines.compiled.lanes import entry, inner
 from gcs_ray.solvers.engines.compiled.measured import MeasuredLayer, load_layer
 from gcs_ray.solvers.engines.compiled.objective import Target, evaluate
-from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, RELU, SIZE, WIDTH, Model, forward, reset
+from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, OFFSET, RELU, SIZE, WIDTH, Model, forward, reset
 
 adam_schedule = inner(rules.adam_schedule)
 adam_step = inner(rules.adam_step)
@@ -25,6 +25,7 @@ class Batch(NamedTuple):
 
     trials: ndarray
     targets: ndarray
+    stride: int  # between the trials' networks in the model's weights; 0 if they share one
     group: int
     penalty: float
     k: int
@@ -39,7 +40,16 @@ class Batch(NamedTuple):
 
 
 @njit(inline="always")
+def _use_network_at(model: Model, offset: int) -> None:
+    shift = offset - model.layers[0, OFFSET]
+    for layer in range(len(model.layers)):
+        if model.layers[layer, OFFSET] >= 0:
+            model.layers[layer, OFFSET] += shift
+
+
+@njit(inline="always")
 def take_up(model: Model, layer: MeasuredLayer, batch: Batch, slot: int) -> Target:
+    _use_network_at(model, batch.stride * batch.trials[slot])
     load_layer(model, layer, batch.trials[slot], slot == 0)
     for row in range(len(batch.work)):
         for i in range(batch.work.shape[1]):
@@ -60,9 +70,10 @@ def record(batch: Batch, slot: int, loss: float, iterations: int, status: int) -
 
 
 @entry
-def generate(model: Model, latents: ndarray, signals: ndarray) -> None:
+def generate(model: Model, offsets: ndarray, latents: ndarray, signals: ndarray) -> None:
     is_gated = model.layers[-1, ACTIVATION] == RELU
     for row in range(len(latents)):
+        _use_network_at(model, offsets[row])
         reset(model, latents.shape[1])
         forward(model, latents[row], intp(1))
         for unit in range(signals.shape[1]):
@@ -107,6 +118,7 @@ def negation(
     gradient, opposite = batch.work[0, :k], batch.work[1]
     for slot in range(len(batch.trials)):
         target, z = take_up(model, layer, batch, slot), batch.z[slot]
+        _use_network_at(mirror, batch.stride * batch.trials[slot])
         mirror.layers[-1, SIZE], mirror.layers[-1, WIDTH] = model.layers[-1, SIZE], model.layers[-1, WIDTH]
         begin(model, coast, len(z))
         begin(mirror, mirror_coast, len(z))

@@ -43,6 +43,8 @@ def _table(decoder: Decoder, operator: Operator, folded: bool) -> Tensor:
 def measured_layer(decoder: Decoder, problem: Fit, folded: bool) -> MeasuredLayer:
     operator = problem.operator
     own, shared = operator.factors()
+    # Nothing is folded into stacked networks, so their batches can share a table.
+    decoder = decoder.representative
     if not (own or shared or problem.magnitude):
         return MeasuredLayer(np.empty(0), 0, 0, 0, np.empty((1, 0), np.intp), np.empty((1, 0)))
     if isinstance(own, Rows) and shared:

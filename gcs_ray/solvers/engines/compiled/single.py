@@ -30,7 +30,7 @@ class Singles(NamedTuple):
     """Like the same arrays of a Model, but each row has `row_length` entries."""
 
     weights: ndarray
-    offsets: ndarray  # of each of the decoder's layers in `weights`
+    offsets: ndarray  # of each of the decoder's layers in `weights`, and of their end
     own: ndarray
     jacobians: ndarray
     scratch: ndarray  # (2, inputs * widest)
@@ -39,6 +39,14 @@ class Singles(NamedTuple):
 @njit(inline="always")
 def row_length(model: Model, layer: int) -> int:
     return -(-model.layers[layer, WIDTH] // (2 * LANES)) * 2 * LANES
+
+
+@njit(inline="always")
+def use_singles_of(singles: Singles, trial: int) -> None:
+    """Where each trial has its own network."""
+    shift = trial * (singles.offsets[-1] - singles.offsets[0]) - singles.offsets[0]
+    for layer in range(len(singles.offsets)):
+        singles.offsets[layer] += shift
 
 
 @inner
