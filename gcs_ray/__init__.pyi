@@ -25,6 +25,7 @@ from .priors.networks.decoder import prepare as prepare
 from .priors.networks.mlp import MLP as MLP
 from .priors.networks.mlp import random_decoder as random_decoder
 from .priors.pretrained import pretrained as pretrained
+from .recovery.kspace import recover_kspace as recover_kspace
 from .recovery.recover import load_prior as load_prior
 from .recovery.recover import recover as recover
 from .sweep.replay import replay as replay

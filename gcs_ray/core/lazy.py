@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from gcs_ray import diagnostics
     from gcs_ray.core import compiled_draws
-    from gcs_ray.operators import darts, held_tensors
+    from gcs_ray.operators import darts, fused, held_tensors
     from gcs_ray.sweep.execute import ray_internals, ray_pool
 else:
     tqdm = _Deferred("tqdm")
@@ -47,6 +47,7 @@ else:
     optimize = _Deferred("scipy.optimize")
     diagnostics = _Deferred("gcs_ray.diagnostics")
     compiled_draws = _Deferred("gcs_ray.core.compiled_draws")
+    fused = _Deferred("gcs_ray.operators.fused")
     darts = _Deferred("gcs_ray.operators.darts")
     held_tensors = _Deferred("gcs_ray.operators.held_tensors")
 
@@ -54,6 +55,7 @@ __all__ = [
     "compiled_draws",
     "darts",
     "diagnostics",
+    "fused",
     "h5py",
     "held_tensors",
     "matplotlib",

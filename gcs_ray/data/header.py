@@ -14,7 +14,7 @@ from gcs_ray.core.errors import InputError
 FORMAT = 2
 METADATA_KEY = "gcs_ray"
 SHIPPED = Path(__file__).parents[1] / "shipped"
-PRETRAINED = ("mnist-low-coherence", "mnist-high-coherence", "mnist-sigmoid")
+PRETRAINED = ("mnist-low-coherence", "mnist-high-coherence", "mnist-sigmoid", "phantom-64")
 MNIST_TEST_IMAGES = SHIPPED / "t10k-images-idx3-ubyte.gz"
 # The `array_digest` of MNIST's training and test images, as float32 in [0, 1]. Its relatives share its file names.
 MNIST_DIGESTS = (

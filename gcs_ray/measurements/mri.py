@@ -16,7 +16,7 @@ from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Options
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import ArrayInput, Input, Reader, array_input, read_by
+from gcs_ray.core.inputs import ArrayInput, Input
 from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
@@ -24,7 +24,16 @@ from gcs_ray.core.problem import Fit
 from gcs_ray.measurements._linear import LinearMeasurement
 from gcs_ray.measurements._rows import require_decoder
 from gcs_ray.operators import patterns, sampling
-from gcs_ray.operators.coils import CoilSpectra, Sense, arranged_maps, coil_spectra, image_sides, sense, simulated_maps
+from gcs_ray.operators.coils import (
+    CoilsInput,
+    CoilSpectra,
+    Sense,
+    arranged_maps,
+    coil_spectra,
+    image_sides,
+    sense,
+    simulated_maps,
+)
 from gcs_ray.operators.masks import mask_rows
 
 if TYPE_CHECKING:
@@ -35,14 +44,6 @@ if TYPE_CHECKING:
 Pattern = Literal["random-lines", "equispaced-lines", "variable-density", "poisson", "radial", "adapted-lines"]
 # By default the centre is this share of a side, over the acceleration: 8% at 4 and 4% at 8, as in fastMRI.
 _CENTRE_TIMES_ACCELERATION = 0.32
-
-
-def _read_coils(reader: Reader, given: object) -> Input | int:
-    if not isinstance(given, int | float):
-        return array_input(reader, given)
-    if type(given) is not int or given < 1:
-        raise InputError("it must be a whole number of coils, at least 1, or a file of maps")
-    return given
 
 
 @lru_cache(maxsize=4)
@@ -71,7 +72,7 @@ class MriMeasurement(LinearMeasurement):
     weighted: bool | None = None
     mask: ArrayInput | None = None
     centred: bool | None = None
-    coils: Annotated[Input | int, read_by(_read_coils)] = 1
+    coils: CoilsInput = 1
 
     @model_validator(mode="before")
     @classmethod

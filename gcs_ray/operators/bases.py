@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 _FAMILIES = ("dct", "dct3", "dft", "hadamard")
 BASIS_NAMES = (*_FAMILIES, *(f"{family}-2d" for family in _FAMILIES), "pixel")
+# Up to this side, two matrix products transform an image faster than FFTs do. Their rounding depends on the batch, so
+# they are kept to single precision, in which no measurement is taken.
+_LONGEST_PRODUCT = 128
 Transform = Callable[["Tensor"], "Tensor"]
 
 
@@ -89,6 +92,11 @@ _TRANSFORMS: dict[str, tuple[Transform, Transform]] = {
 }
 
 
+@lru_cache(maxsize=32)
+def _matrix_of(transform: Transform, length: int, device: torch.device) -> Tensor:
+    return transform(torch.eye(length, dtype=torch.float64, device=device)).float()
+
+
 @dataclass(frozen=True, eq=False)
 class Basis(OnDomain):
     """An n x n unitary matrix, known by its action."""
@@ -115,7 +123,11 @@ class NamedBasis(Basis):
         transform = _TRANSFORMS[self.name.removesuffix("-2d")][direction]
         if not self.name.endswith("-2d"):
             return transform(x)
-        along_rows = transform(x.reshape(-1, *self.domain.shape[-2:]))
+        images = x.reshape(-1, *self.domain.shape[-2:])
+        if x.dtype == torch.float32 and not self.is_complex and max(images.shape[1:]) <= _LONGEST_PRODUCT:
+            down, across = (_matrix_of(transform, side, x.device) for side in images.shape[1:])
+            return (down.T @ images @ across).reshape(x.shape)
+        along_rows = transform(images)
         return transform(along_rows.mT.contiguous()).mT.reshape(x.shape)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.inputs import Input, Reader, array_input, read_by
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain, Product
 from gcs_ray.data.arrays import as_array, pairs_as_complex
@@ -27,6 +28,18 @@ _CACHE_BYTES = 2**20
 _RING = 1.5
 
 
+def _read_coils(reader: Reader, given: object) -> Input | int:
+    if not isinstance(given, int | float):
+        return array_input(reader, given)
+    if type(given) is not int or given < 1:
+        raise InputError("it must be a whole number of coils, at least 1, or a file of maps")
+    return given
+
+
+# The type of an option that gives a number of coils to simulate, or their maps.
+CoilsInput = Annotated[Input | int, read_by(_read_coils)]
+
+
 def image_sides(shape: tuple[int, ...]) -> tuple[int, int]:
     """The height and width of a signal that is one plane. Raises InputError for any other."""
     if len(shape) < 2 or math.prod(shape[:-2]) != 1:
@@ -35,7 +48,7 @@ def image_sides(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[-2], shape[-1]
 
 
-def simulated_maps(coils: int, sides: tuple[int, int]) -> np.ndarray:
+def simulated_maps(coils: int, sides: tuple[int, ...]) -> np.ndarray:
     """Maps (C, H, W) with sum |S_c|^2 = 1. Each is the field of a wire on a ring around the image; one coil is flat."""
     if coils == 1:
         return np.ones((1, *sides), complex)
@@ -46,28 +59,37 @@ def simulated_maps(coils: int, sides: tuple[int, int]) -> np.ndarray:
     return maps
 
 
-def arranged_maps(array: np.ndarray, sides: tuple[int, int] | None = None) -> np.ndarray:
-    """Maps (C, H, W), from an array with the coils first or last, and perhaps the complex parts on an axis of 2.
+def coil_planes(array: np.ndarray, name: str, sides: tuple[int, ...] | None = None) -> np.ndarray:
+    """Maps or spectra as (C, H, W), or (S, C, H, W) for several slices. `name` says which, for messages.
 
-    Without the images' `sides`, the coils are on the shorter of those two axes.
+    They may have the coils last, and the complex parts on a first or last axis of 2. Without the images' `sides`, the
+    coils are on the shorter of the two axes that could count them.
     """
-    maps = array.squeeze()
-    if maps.dtype.kind != "c" and maps.ndim > 2 and 2 in (maps.shape[0], maps.shape[-1]):
-        if maps.ndim == 3 or maps.shape[0] == maps.shape[-1]:
+    planes = array.squeeze()
+    if planes.dtype.kind != "c" and planes.ndim > 2 and 2 in (planes.shape[0], planes.shape[-1]):
+        if planes.shape[0] == planes.shape[-1] or (planes.ndim == 3 and name != "k-space"):
             raise InputError(
-                f"in coil maps of shape {list(array.shape)}, an axis of 2 may count coils or hold real and imaginary "
+                f"in {name} of shape {list(array.shape)}, an axis of 2 may count coils or hold real and imaginary "
                 "parts; save them as complex numbers"
             )
-        maps = pairs_as_complex(maps, -1 if maps.shape[-1] == 2 else 0)
-    maps = maps[None] if maps.ndim == 2 else maps
-    if maps.ndim == 3 and (maps.shape[1:] != sides if sides else maps.shape[-1] < maps.shape[0]):
-        maps = np.moveaxis(maps, -1, 0)
-    if maps.ndim != 3 or maps.shape[1:] != (sides or maps.shape[1:]):
+        planes = pairs_as_complex(planes, -1 if planes.shape[-1] == 2 else 0)
+    planes = planes[None] if planes.ndim == 2 else planes
+    if planes.ndim > 2 and (planes.shape[-2:] != sides if sides else planes.shape[-1] < planes.shape[-3]):
+        planes = np.moveaxis(planes, -1, -3)
+    if planes.ndim not in (3, 4) or planes.shape[-2:] != (sides or planes.shape[-2:]):
         wanted = ", ".join(map(str, sides or "HW"))
-        raise InputError(f"the coil maps must have shape [coils, {wanted}], not {list(array.shape)}")
-    if not maps.any():
-        raise InputError("the coil maps are all zeros, so nothing would be measured")
-    return maps.astype(complex)
+        raise InputError(f"{name} must have shape [coils, {wanted}], not {list(array.shape)}")
+    if not planes.any():
+        raise InputError(f"every value of {name} is zero")
+    return planes.astype(complex)
+
+
+def arranged_maps(array: np.ndarray, sides: tuple[int, int] | None = None) -> np.ndarray:
+    """One set of maps (C, H, W), from any layout that `coil_planes` takes."""
+    maps = coil_planes(array, "the coil maps", sides)
+    if maps.ndim > 3:
+        raise InputError(f"the coil maps of shape {list(array.shape)} are for several slices; give those of one")
+    return maps
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from gcs_ray.core.batches import cast
-from gcs_ray.core.lazy import torch
+from gcs_ray.core.lazy import fused, torch
 from gcs_ray.core.operator import Domain, Operator
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+# Up to this many signals, reading a matrix once for each is faster than two matrix products for all.
+_FEW_SIGNALS = 6
 
 
 def complex_type(x: Tensor) -> torch.dtype:
@@ -102,6 +105,19 @@ class Dense(OnDomain):
 
     def adjoint(self, y: Tensor) -> Tensor:
         return self._times(y, self.matrix.conj())
+
+    def gram(self) -> Callable[[Tensor], Tensor]:
+        plain = super().gram()
+        if self.matrix.device.type != "cpu" or self.is_complex or self.domain.is_complex:
+            return plain
+        matrices = self.matrix.reshape(-1, *self.shape).contiguous().numpy(force=True)
+
+        def apply(x: Tensor) -> Tensor:
+            if len(x) > _FEW_SIGNALS * len(matrices) or x.dtype != self.matrix.dtype:
+                return plain(x)
+            return torch.from_numpy(fused.gram_products(matrices, x.contiguous().numpy(force=True)))
+
+        return apply
 
     def measure(self, x: Tensor) -> Tensor:
         return multiply_each(x[:, None], self.matrix.mT)[:, 0]

@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import _Deferred, optimize, torch
+from gcs_ray.core.lazy import darts, optimize, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-darts = _Deferred("gcs_ray.operators.darts")
 
 # As distances from frequency zero, with the spectrum's edges at 1. Within the first, variable density levels off. A
 # Poisson disc's radius grows in proportion to the second plus the distance.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
+from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Network, Prior, PriorInfo
 from gcs_ray.core.schema import NO_NETWORK
 
@@ -36,3 +37,8 @@ class AbsentNetwork(Network):
 
     def build(self, keys: Keys) -> AbsentPrior:
         return AbsentPrior(self.describe(), torch.float64, keys.device)
+
+
+def absent_for(domain: Domain, is_inverted: bool = False) -> AbsentNetwork:
+    """What stands in a network's place for signals of this form."""
+    return AbsentNetwork(shape=domain.shape, complex=domain.is_complex, inverted=is_inverted)

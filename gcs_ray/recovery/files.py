@@ -19,6 +19,7 @@ from gcs_ray.data.arrays import as_matrix, pairs_as_complex
 from gcs_ray.data.signals import fit_shape
 from gcs_ray.operators.bases import BasisInput, basis_for
 from gcs_ray.operators.centring import fourier_axes, image_shift_phases, spectra_look_centred
+from gcs_ray.operators.coils import CoilsInput
 from gcs_ray.operators.masks import mask_rows
 from gcs_ray.operators.rows import rows_of
 from gcs_ray.recovery.recover import Recovery
@@ -27,9 +28,9 @@ _MEANINGS = {
     "approximate": "the fit is not exact, and the estimated error comes from measurements that were held out. That is "
     "to be expected of a real image, which lies outside the network's range, or under noise (give --noise). If "
     "neither applies, check the order of A's columns and the scale of b, and try --set restarts=99.",
-    "poor_fit": "the fit hardly predicts measurements that were held out, so x is not to be trusted. Either A does "
-    "not describe how b was made (check order, scale and --centred), or the network cannot draw such signals, or "
-    "there are too few measurements for so much noise.",
+    "poor_fit": "the fit hardly predicts the measurements, so x is not to be trusted. Either A does not describe "
+    "how b was made (check order, scale and --centred), or the network cannot draw such signals, or a baseline's "
+    "alpha is too large, or there are too few measurements for so much noise.",
     "underdetermined": "there are too few independent measurements to single out a signal, so this one may "
     "be wrong however well it fits.",
     "max_iterations": "the solver had not finished; give --set max_iterations=N.",
@@ -38,7 +39,7 @@ _MEANINGS = {
 
 
 class Measured(BaseModel):
-    """b is `measurements` as stored or `images` in [0, 1]; A is `matrix`, rows of `basis`, or `operator`."""
+    """b is `measurements` as stored or `images` in [0, 1]. A is from `matrix`, `basis`, `coils` or `operator`."""
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 
@@ -49,11 +50,20 @@ class Measured(BaseModel):
     mask: ArrayInput | None = None
     centred: bool | None = None
     scale: PositiveFloat = 1.0
+    coils: CoilsInput | None = None
     operator: CodeInput | None = None
     operator_args: dict[str, Any] = {}
 
     def is_read_from(self, path: Path) -> bool:
         return any(isinstance(file, Input) and file.path and file.path.samefile(path) for _, file in self)
+
+    def shown_shape(self) -> tuple[int, ...] | None:
+        """That of one signal, where the images, a whole mask or the matrix show it."""
+        if self.matrix:
+            return self.matrix.value.shape[-1:]
+        if self.images and self.basis:
+            return self.images.value.shape[1:]
+        return self.mask.value.shape if self.mask and self.mask.value.squeeze().ndim == 2 else None
 
     def readings(self, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
         """A; and b under each convention that it may follow, by a description of that if there are several."""

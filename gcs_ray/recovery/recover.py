@@ -20,6 +20,7 @@ from gcs_ray.core.sizing import CPU_BYTES, working_bytes
 from gcs_ray.core.solver import FINISHED, STATUS_NAMES, Estimate, Solver, checked_estimate
 from gcs_ray.data.arrays import pairs_as_complex
 from gcs_ray.operators import Dense, Function, Identity
+from gcs_ray.priors._absent import absent_for
 from gcs_ray.priors.networks.copies import usable_device
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 from gcs_ray.recovery.determined import is_determined
@@ -29,6 +30,8 @@ Array = TypeVar("Array", Tensor, np.ndarray)
 
 # A relative residual below this is an exact fit, by the precision that the decoder runs in.
 _EXACT = {torch.float64: 1e-5, torch.float32: 1e-4}
+# An iterative baseline that leaves this share of b unexplained has not fitted it.
+_POOR_RESIDUAL = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Recovery(Generic[Array]):
         residual: |A x - b| / |b|.
         status: "converged" or "stalled" for a fit that is exact or within the declared noise. Otherwise
             "approximate", "poor_fit", "underdetermined", "max_iterations" or "nan". Under a denoising prior it
-            is "finished" or "nan".
+            is "finished" or "nan". Without a network it is the solver's own, or "poor_fit" if most of b is left.
         iterations: Over all starts.
         estimated_error: For a fit that is not good, its relative error as judged from held-out measurements; else NaN.
             With a `spread`, it is the norm of that over the norm of x.
@@ -135,7 +138,9 @@ def _judged(solver: Solver, decoder: Prior, problem: Fit, found: Estimate, keys:
     is_good = _is_good(residual, problem, decoder) & solver.stays_in_range
     if solver.stays_in_range:
         status[~is_determined(decoder, problem).cpu().numpy()] = "underdetermined"
-    if not isinstance(decoder, Decoder):
+    if decoder.info.role == "none" and found.status is not None:
+        status[((residual > _POOR_RESIDUAL) & ~_is_good(residual, problem, decoder)).cpu().numpy()] = "poor_fit"
+    elif not isinstance(decoder, Decoder):
         error = error if found.spread is None else found.spread.norm(dim=1) / found.x.norm(dim=1)
     elif len(doubtful := (~is_good & residual.isfinite()).nonzero()[:, 0]):
         own = Estimate(found.x[doubtful], None if found.z is None else found.z[doubtful])
@@ -163,15 +168,33 @@ def solver_of(kind: str, options: dict[str, Any]) -> Solver:
 
 def default_solver(prior: Prior) -> str:
     """The kind of solver for this prior, where none is named."""
-    return "dps" if prior.info.serves("denoiser") else "lm"
+    return "tv" if prior.info.role == "none" else "dps" if prior.info.serves("denoiser") else "lm"
+
+
+def absent_prior(A: Any, shape: Sequence[int] | None, device: str | None, is_complex: bool = False) -> Prior:
+    """What a baseline gets in place of a network, for signals of this `shape` or else those that A acts on."""
+    sides, is_given_complex = _domain_of(A, shape)
+    keys = Keys.of(0, device=usable_device(device or "cpu"))
+    return absent_for(Domain(sides, is_complex or is_given_complex)).build(keys)
+
+
+def _domain_of(A: Any, shape: Sequence[int] | None) -> Domain:
+    if shape is not None and not (len(shape) and all(isinstance(side, int) and side > 0 for side in shape)):
+        raise InputError(f"{option('shape', list(shape))} must list positive whole numbers")
+    if isinstance(A, Operator):
+        return Domain(tuple(shape or A.domain.shape), A.domain.is_complex)
+    if not shape and (A is None or callable(A)):
+        raise InputError(f"without a network, give the {option('shape')} of one signal")
+    return Domain(tuple(shape or np.shape(A)[-1:]))
 
 
 def _require_suitable(solver: Solver, prior: Prior) -> None:
     if not prior.info.serves(solver.prior_role):
         models = {kind: find_kind("solver", kind, "") for kind in built_in("solver") if kind != "custom"}
         roles = {kind: cast(Solver, model.model_construct(kind=kind)).prior_role for kind, model in models.items()}
+        given = "there is no network" if prior.info.role == "none" else f"this network is a {prior.info.role}"
         raise InputError(
-            f"{option('solver', solver.kind)} needs a {solver.prior_role}, but this network is a {prior.info.role}. "
+            f"{option('solver', solver.kind)} needs a {solver.prior_role}, but {given}. "
             f"These go with it: {', '.join(kind for kind, role in roles.items() if prior.info.serves(role))}"
         )
 
@@ -200,12 +223,13 @@ def load_prior(kind: str, *, device: str = "cpu", seed: int = 0, **options: Any)
 @torch.inference_mode(False)
 @full_precision()
 def recover(
-    decoder: nn.Module | Prior,
+    decoder: nn.Module | Prior | None,
     A: Any,
     b: Any,
     solver: str | None = None,
     *,
     latent_shape: Sequence[int] | None = None,
+    shape: Sequence[int] | None = None,
     magnitude: bool = False,
     noise: float | None = None,
     seed: int = 0,
@@ -216,12 +240,14 @@ def recover(
 
     Args:
         decoder: Any torch module from latents to signals. Many calls go faster with `prepare(decoder)`.
-            Or a prior from `load_prior`, such as a diffusion model.
+            Or a prior from `load_prior`, such as a diffusion model. Or None for a baseline, whose signals are
+            those that A acts on: flat ones for a matrix, unless `shape` says otherwise.
         A: A matrix (m, n) or (B, m, n), one of our operators, a linear torch function of signals, or None for the
             identity.
         b: The measurements, (m,) or (B, m), as an array or a tensor.
-        solver: A kind of solver, as in a spec; by default "lm", or for a denoising prior "dps".
+        solver: A kind of solver, as in a spec; by default "lm", for a denoising prior "dps", and for none "tv".
         latent_shape: The shape of one latent, where the module does not reveal it.
+        shape: Of one signal, where neither the decoder nor A shows it.
         magnitude: Fit |A x| to b.
         noise: The expected norm of one signal's noise, by which its fit is judged. A sampler takes the
             measurements to be exact without it.
@@ -236,7 +262,9 @@ def recover(
         raise InputError(f"{option('seed', seed)} must be a whole number from 0 to 2**63 - 1")
     if noise is not None and not 0 <= noise < np.inf:
         raise InputError(f"{option('noise', noise)} must be a norm: finite, and at least 0")
-    prior = decoder if isinstance(decoder, Prior) else prepare(decoder, latent_shape, device=device)
+    if decoder is None:
+        decoder = absent_prior(A, shape, device)
+    prior = decoder if isinstance(decoder, Prior) else prepare(decoder, latent_shape, device=device, shape=shape)
     chosen = solver_of(solver or default_solver(prior), options)
     _require_suitable(chosen, prior)
     shape, latent_shape = (prior.returns, prior.latent_shape) if isinstance(prior, Decoder) else (prior.shape, ())

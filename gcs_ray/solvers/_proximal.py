@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _POWER_ITERATIONS = 15
+# A step is this share of what the last curvature allows, and at most this many times the last step.
+_STEP_MARGIN, _STEP_GROWTH = 0.8, 1.1
+# Starting from a large alpha keeps the iterates sparse. It falls by this factor in each iteration.
+_FADING = 0.85
 # Smaller signals gain nothing from single precision, whose rounding of a gradient is about this share of A* b.
 _SMALLEST_SINGLE, _SINGLE_ROUNDING = 1024, 1e-7
 # The default alpha, as a share of the largest entry of A* b.
@@ -116,47 +120,63 @@ class Objective(Batched):
 class _State(NamedTuple):
     """Of the trials that are still running.
 
-    `descent` is minus the misfit's gradient at x, and `moved` is where a step along it leads. `age` sets the momentum.
-    `gain` is how far the objective has fallen since it was last looked at.
+    Attributes:
+        least_step: 1 / |A|^2, where that is known, and otherwise 0.
+        weight: What stands for alpha in this iteration. It falls to alpha.
+        descent: Minus the misfit's gradient at x.
+        age: Sets the momentum.
+        gain: How far the objective has fallen since it was last looked at.
     """
 
     trials: Tensor
     back: Tensor
     energy: Tensor
     alpha: Tensor
+    least_step: Tensor
     step: Tensor
+    weight: Tensor
     x: Tensor
     descent: Tensor
     terms: Tensor
-    last_moved: Tensor
+    last_x: Tensor
+    last_descent: Tensor
     age: Tensor
     gain: Tensor
     dual: Tensor
     pull: Tensor
 
 
-def _first_state(objective: Objective, start: Tensor, gram: Callable[[Tensor], Tensor], keys: Keys) -> _State:
-    bound = objective.operator.squared_norm_bound()
-    if bound is None:
-        bound = largest_eigenvalue(gram, keys.split("power method").normal(start.shape[1]).to(start.dtype))
-    step = torch.where(bound > 0, 1 / bound, 1).expand(len(start))[:, None, None]
-    x, back, penalty = _planes(start), _planes(objective.back), objective.penalty
-    constants = torch.arange(len(x), device=x.device), back, objective.energy[:, None, None]
-    at_start = x, back - _planes(gram(start)), penalty.terms(x), x
+def _first_state(objective: Objective, gram: Callable[[Tensor], Tensor]) -> _State:
+    back, alpha, penalty = _planes(objective.back), objective.alpha[:, None, None], objective.penalty
+    x, terms, zeros = torch.zeros_like(back), penalty.terms(back), torch.zeros_like(alpha)
+    if (bound := objective.operator.squared_norm_bound()) is None:
+        step = (_dots(back, back) / _dots(back, _planes(gram(objective.back)))).nan_to_num(1)
+        least_step, weight = zeros, terms.amax(2, keepdim=True)
+    else:
+        step = least_step = zeros + torch.where(bound > 0, 1 / bound, 1)[:, None, None]
+        weight = alpha
+    constants = torch.arange(len(x), device=x.device), back, objective.energy[:, None, None], alpha, least_step
     dual = x.new_zeros(*x.shape[:2], penalty.transform.m)
-    return _State(*constants, objective.alpha[:, None, None], step, *at_start, 0 * step, 0 * step, dual, 0 * x)
+    return _State(*constants, step, weight, x, back, 0 * terms, x, back, zeros, zeros, dual, x)
 
 
-def _advanced(now: _State, gram: Callable[[Tensor], Tensor], penalty: Penalty) -> _State:
-    moved = torch.addcmul(now.x, now.descent, now.step)
-    point = torch.addcmul(moved, moved - now.last_moved, now.age / (now.age + 3))
-    dual, pull = penalty.follow(point, now.alpha * now.step, now.dual, now.pull)
+def _advanced(now: _State, gram: Callable[[Tensor], Tensor], penalty: Penalty, fading: float) -> _State:
+    weight, reach = now.alpha.maximum(fading * now.weight), 1 + now.age / (now.age + 3)
+    ahead, descent_ahead = now.last_x.lerp(now.x, reach), now.last_descent.lerp(now.descent, reach)
+    point = torch.addcmul(ahead, descent_ahead, now.step)
+    dual, pull = penalty.follow(point, weight * now.step, now.dual, now.pull)
     x = point - pull
     descent, terms = now.back - _planes(gram(_signals(x))), penalty.terms(x)
     # Summing differences keeps a small gain from being lost in the rounding of the whole objective.
-    gain = _dots(x - now.x, descent + now.descent) / 2 + now.alpha * (now.terms - terms).sum(2, keepdim=True)
+    gain = _dots(x - now.x, descent + now.descent) / 2 + weight * (now.terms - terms).sum(2, keepdim=True)
     age = torch.where(gain >= 0, now.age + 1, now.age / 2)
-    return _State(*now[:5], x, descent, terms, moved, age, now.gain + gain, dual, pull)
+    # The step follows the curvature along the last move, which for a sparse signal is far below |A|^2.
+    move = x - ahead
+    allowed = (_STEP_MARGIN * _dots(move, move) / _dots(move, descent_ahead - descent).abs()).nan_to_num(torch.inf)
+    step = allowed.clamp(now.step / 100, _STEP_GROWTH * now.step).maximum(now.least_step)
+    ratio = step / now.step
+    moving = x, descent, terms, now.x, now.descent, age, now.gain + gain
+    return _State(*now[:5], step, weight, *moving, dual * ratio, pull * ratio)
 
 
 def _has_converged(now: _State, tolerance: float) -> Tensor:
@@ -164,29 +184,26 @@ def _has_converged(now: _State, tolerance: float) -> Tensor:
     is_level = now.gain.abs() <= tolerance * (misfit + now.alpha * now.terms.sum(2, keepdim=True))
     # A tiny alpha makes for small gains long before the end, so the two terms' gradients must also nearly cancel.
     left = now.step * now.descent - now.pull
-    return (is_level & (_dots(left, left) <= 10 * tolerance * _dots(now.pull, now.pull))).flatten()
+    is_balanced = _dots(left, left) <= 10 * tolerance * _dots(now.pull, now.pull)
+    return (is_level & is_balanced & (now.weight == now.alpha)).flatten()
 
 
 def fista(
-    objective: Objective,
-    start: Tensor,
-    max_iterations: int,
-    tolerance: float,
-    keys: Keys,
-    shown: Callable[[Tensor, Tensor], Tensor],
+    objective: Objective, max_iterations: int, tolerance: float, shown: Callable[[Tensor, Tensor], Tensor]
 ) -> Estimate:
-    """Solve in the precision of `objective`, from the signals `start` (B, n).
+    """Solve in the precision of `objective`, from zero.
 
     A trial ends when the last fifth of its iterations has changed the objective by less than the share `tolerance`.
     `shown` turns iterates, with their trials' places in the batch, into the signals for a history.
     """
-    operator, next_check = objective.operator, 10
+    # Even a short run spends most of its iterations on alpha itself.
+    operator, next_check, fading = objective.operator, 10, min(_FADING, 1e-6 ** (2 / max_iterations))
     gram = operator.gram()
-    now = _first_state(objective, start, gram, keys)
+    now = _first_state(objective, gram)
     found, iterations = now.x.clone(), torch.full_like(now.trials, max_iterations)
     status = torch.full_like(now.trials, MAX_ITERATIONS)
     for iteration in range(1, max_iterations + 1):
-        now = _advanced(now, gram, objective.penalty)
+        now = _advanced(now, gram, objective.penalty, fading)
         iterates.report_iterate(lambda now=now: shown(_signals(now.x), now.trials), now.trials)
         if iteration < next_check:
             continue
@@ -211,10 +228,6 @@ class ProximalSolver(Baseline):
     max_iterations: Iterations = 1000
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 3e-4
 
-    def iterate(self, objective: Objective, keys: Keys, shown: Callable[[Tensor, Tensor], Tensor]) -> Estimate:
-        """`fista` from zero. A subclass may know a faster way for some operators."""
-        return fista(objective, torch.zeros_like(objective.back), self.max_iterations, self.tolerance, keys, shown)
-
     def minimise(self, operator: Operator, target: Tensor, penalty: Penalty, keys: Keys, offset: float = 0) -> Estimate:
         """The signals `offset` + x. Each trial is solved in single precision if that can reach the tolerance."""
         back = operator.adjoint(target)
@@ -237,7 +250,7 @@ class ProximalSolver(Baseline):
             own = (whole if len(some) == len(back) else whole.select(some)).to(back.device, dtype)
             own = replace(own, penalty=replace(penalty, transform=penalty.transform.to(back.device, dtype)))
             with iterates.only_trials(some):
-                found = self.iterate(own, keys.select(some), shown)
+                found = fista(own, self.max_iterations, self.tolerance, shown)
             assert found.status is not None
             x[some], status[some], iterations[some] = found.x.to(x.dtype), found.status, found.stats["iterations"]
         return Estimate(offset + x * scale[:, None], None, status, {"iterations": iterations})

@@ -43,7 +43,7 @@ class LassoSolver(ProximalSolver):
     @classmethod
     def _with_defaults_of_its_basis(cls, table: dict[str, object]) -> dict[str, object]:
         is_wavelet = isinstance(basis := table.get("basis"), str) and basis in WAVELET_NAMES
-        return table if is_wavelet else {"alpha": 0.1, "tolerance": 1e-5, **table}
+        return table if is_wavelet else {"alpha": 0.1, "tolerance": 1e-4, **table}
 
     @model_validator(mode="after")
     def _options_suit_basis(self) -> Self:

@@ -44,6 +44,11 @@ KINDS = [
     ("network", {"kind": "random", "widths": [3, 20, 64], "final": ["relu", "sigmoid"], "bias": True}, {}),
     ("network", {"kind": "deconvolutional", "side": 2, "expansion": 3}, {}),
     ("network", SHIPPED[0], {}),
+    (
+        "signal",
+        {"kind": "encoded", "data": np.tile(IMAGES, (1, 8, 8))},
+        {"networks": [{"kind": "pretrained", "id": "phantom-64"}], "solvers": [{"kind": "adjoint"}]},
+    ),
     ("network", {"kind": "blend", "low": "mnist-low-coherence", "high": "mnist-sigmoid", "beta": 0.5}, {}),
     ("network", {"kind": "module", "factory": tanh_network}, {}),
     ("network", MIXTURE[0], {}),

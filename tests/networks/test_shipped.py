@@ -7,9 +7,10 @@ from gcs_ray.data.header import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path
 from gcs_ray.data.signals import read_signals
 from gcs_ray.priors.blend import beta_at, blend
 from gcs_ray.priors.networks.vae import load_vae
+from gcs_ray.signals.phantom import phantoms
 
 
-@pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.parametrize("name", [name for name in PRETRAINED if name.startswith("mnist")])
 def test_a_shipped_network_redraws_inverted_test_images(name):
     vae = load_vae(pretrained_path(name).read_bytes(), name)
     images = 1 - torch.from_numpy(read_signals(MNIST_TEST_IMAGES)[:200]).flatten(1)
@@ -18,6 +19,13 @@ def test_a_shipped_network_redraws_inverted_test_images(name):
     linear = torch.linalg.svdvals(images - images.mean(0))[20:].square().sum()
     assert (drawn - images).square().sum() < linear
     assert vae.decoder.widths == (20, 500, 500, 784) and vae.architecture.inverted
+
+
+def test_the_shipped_convolutional_network_redraws_new_phantoms_better_than_a_linear_code():
+    vae = load_vae(pretrained_path("phantom-64").read_bytes(), "phantom-64")
+    images = phantoms((64, 64), gcs_ray.Keys.of(1, 0, range(300))).flatten(1).float()
+    linear = torch.linalg.svdvals(images - images.mean(0))[48:].square().sum()
+    assert (vae.decoder(vae.encode(images)[0]) - images).square().sum() < linear / 2
 
 
 def test_a_damaged_or_foreign_file_is_named():

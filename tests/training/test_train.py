@@ -127,3 +127,26 @@ def test_wrong_options_are_named(options, message, tmp_path):
 def test_help_lists_every_option():
     output = train("--help")
     assert all(f"--{name.replace('_', '-')} " in output for name in Recipe.model_fields)
+
+
+def test_a_convolutional_decoder_learns_resumes_and_recovers_its_own_signals(tmp_path, trials):
+    options = ["--decoder", "convolutional", "--shape", "18,21", "--count", 96, "--batch-size", 8, "--lr", 0.01]
+    losses = re.findall(r"loss ([\d.]+)", train(*options, "--epochs", 4, data="phantom"))
+    assert float(losses[-1]) < 0.8 * float(losses[0])
+    for epochs in (2, 4):
+        train(*options, "--epochs", epochs, data="phantom", out="resumed")
+    assert (tmp_path / "vae").read_bytes() == (tmp_path / "resumed").read_bytes()
+    networks, measurements = [{"kind": "pretrained", "id": "vae"}], [{"kind": "mri", "acceleration": 2, "coils": 2}]
+    assert trials(networks=networks, measurements=measurements).rre.max() < 1e-3
+    assert gcs_ray.pretrained("vae")(torch.zeros(2, 4)).shape == (2, 18 * 21)
+
+
+def test_a_convolutional_decoder_takes_colour_and_refuses_what_it_cannot_do():
+    np.save("colour.npy", np.random.default_rng(0).random((8, 9, 10, 3)))
+    convolutional = "--decoder", "convolutional", "--epochs", 1
+    train(*convolutional, data="colour.npy")
+    assert gcs_ray.load_prior("pretrained", id="vae").shape == (3, 9, 10)
+    assert "needs images" in train(*convolutional, "--shape", 81, out="other", status=2)
+    assert "--decoder dense" in train(*convolutional, "--regulariser", "paper", out="other", status=2)
+    assert "too many" in train(*convolutional, "--hidden", "4,4,4,4", out="other", status=2)
+    assert "lower --count" in train(*convolutional, "--shape", "512,512", data="phantom", out="other", status=2)

@@ -103,7 +103,7 @@ def test_no_file_is_lost():
 @pytest.mark.parametrize(
     ("b", "options", "message"),
     [
-        (X, [], "one of --matrix, --basis and --operator"),
+        (X, [], "one of --matrix, --basis, --coils and --operator"),
         (X, ["--mask", "mask.png"], "--mask needs --basis"),
         (X, ["--basis", "pixel", "--out", "x.npy"], "an .npz file"),
         (X, ["--basis", "pixel", "--set", "restart=3"], "Did you mean 'restarts'"),

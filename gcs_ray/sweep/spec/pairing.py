@@ -4,10 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 
 from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Network, PriorInfo
 from gcs_ray.core.solver import Solver
-from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.priors._absent import absent_for
 
 
 def _refusal(solver: Solver, network: Network, infos: Mapping[Network, PriorInfo], solvers: Sequence[Solver]) -> str:
@@ -40,11 +39,6 @@ def networks_of_solvers(solvers: Sequence[Solver], infos: Mapping[Network, Prior
                 raise InputError(_refusal(solver, network, infos, solvers))
         paired[solver] = set(chosen)
     return paired
-
-
-def absent_for(domain: Domain, is_inverted: bool = False) -> AbsentNetwork:
-    """What stands in a network's place for signals of this form."""
-    return AbsentNetwork(shape=domain.shape, complex=domain.is_complex, inverted=is_inverted)
 
 
 def stand_ins(infos: Mapping[Network, PriorInfo]) -> dict[Network, Network]:

@@ -31,10 +31,10 @@ from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
 from gcs_ray.core.signal import Signal
 from gcs_ray.core.sizing import working_bytes
 from gcs_ray.core.solver import Solver
-from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.priors._absent import AbsentNetwork, absent_for
 from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.curve import Curve
-from gcs_ray.sweep.spec.pairing import absent_for, networks_of_solvers, stand_ins
+from gcs_ray.sweep.spec.pairing import networks_of_solvers, stand_ins
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.sweep.spec.tuning import Contest, contests_of, tuned_curves
 from gcs_ray.usercode.files import watching

@@ -1,0 +1,29 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from gcs_analysis.stats.slopes import slopes
+from gcs_ray import InputError
+
+
+def frame_of(rng, exponents, trials=20):
+    """Each trial has a level of its own at every m, as an image would."""
+    index = pd.MultiIndex.from_product([exponents, [10, 30, 100, 300], range(trials)], names=["noise", "m", "trial"])
+    frame = index.to_frame(index=False).assign(status="converged", planned=trials, adaptive=False, psnr=1.0)
+    scatter = rng.normal(size=trials)[frame.trial] + 0.3 * rng.normal(size=len(frame))
+    return frame.assign(cell_id=frame.groupby(["noise", "m"]).ngroup(), rre=frame.m**frame.noise * np.exp(scatter))
+
+
+def test_a_slope_is_that_of_the_geometric_means_and_its_interval_covers():
+    frame = frame_of(np.random.default_rng(0), np.linspace(-1, -0.1, 200))
+    table = slopes(frame)
+    means = np.log(frame.rre).groupby([frame.m, frame.noise]).mean().unstack()
+    np.testing.assert_allclose(table.slope, np.polyfit(np.log(means.index), means, 1)[0])
+    assert 0.9 < table.noise.between(table.slope_low, table.slope_high).mean() < 0.99
+
+
+def test_what_has_no_slope():
+    frame = frame_of(np.random.default_rng(0), [-0.5])
+    assert slopes(frame[frame.m == 10]).slope.isna().all()
+    with pytest.raises(InputError, match="logarithmic"):
+        slopes(frame, score="psnr")

@@ -1,0 +1,122 @@
+"""`recover` on k-space with coil maps, and without a network."""
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import torch
+from click.testing import CliRunner
+
+import gcs_ray
+from gcs_ray import InputError, Keys, recover_kspace
+from gcs_ray.cli import main
+from gcs_ray.operators.coils import simulated_maps
+from gcs_ray.signals.phantom import phantoms
+
+SIDES, PLANE = (21, 26), (-2, -1)
+IMAGES = phantoms(SIDES, Keys.of(0, 0, range(3)), is_complex=True).numpy()
+MAPS = simulated_maps(4, SIDES)
+LINES = (np.arange(26) % 2 == 0) | (abs(np.arange(26) - 13) < 3)
+
+
+def spectra(images, maps=MAPS):
+    coils = np.fft.ifftshift(maps * images[..., None, :, :], PLANE)
+    return np.fft.fftshift(np.fft.fft2(coils, norm="ortho"), PLANE)
+
+
+def pairs(values, axis=-1):
+    return np.stack([values.real, values.imag], axis)
+
+
+KSPACE = spectra(IMAGES[0]) * LINES
+
+
+def command(*words, status=0):
+    result = CliRunner().invoke(main, ["recover", *map(str, words), "--out", "x.npz", "--overwrite"])
+    assert result.exit_code == status, (result.output, result.exception)
+    return result.output if status else np.load("x.npz")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("solver", [[], ["--solver", "lasso", "--set", 'basis="db2"']])
+def test_a_scan_is_recovered_with_its_phase_and_scale(solver):
+    np.save("k.npy", 1e-4 * KSPACE.astype(np.complex64))
+    np.save("maps.npy", MAPS)
+    found = command("none", "k.npy", "--coils", "maps.npy", *solver)
+    errors = [np.linalg.norm(x - IMAGES[0]) for x in (1e4 * found["x"], recover_kspace(KSPACE, MAPS, "adjoint").x)]
+    assert errors[0] < errors[1] / 4 and found["status"] == "converged"
+
+
+def test_every_way_of_saving_a_scan_gives_the_same_image():
+    expected = (MAPS.conj() * np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(KSPACE, PLANE), norm="ortho"), PLANE)).sum(
+        0
+    )
+    plain, last = np.fft.fft2(MAPS * IMAGES[0], norm="ortho"), np.moveaxis(KSPACE, 0, -1)
+    for kspace, maps, mask in [
+        (KSPACE, MAPS, None),
+        (last[:, :, None], np.moveaxis(MAPS, 0, -1), None),
+        (pairs(KSPACE)[None], pairs(MAPS, 0), LINES.reshape(1, 1, -1, 1)),
+        (spectra(IMAGES[0]), MAPS, 255 * LINES),
+        (np.fft.fftshift(plain, PLANE) * LINES, MAPS, None),
+        (np.fft.ifftshift(KSPACE, PLANE), MAPS, None),
+        (plain, 4, np.fft.ifftshift(LINES)),
+        (torch.tensor(KSPACE), torch.tensor(MAPS), None),
+    ]:
+        found = recover_kspace(kspace, maps, "adjoint", mask=mask)
+        assert type(found.x) is type(kspace)
+        np.testing.assert_allclose(found.x, expected, atol=1e-12)
+
+
+def test_slices_may_have_their_own_maps_and_masks():
+    maps = np.stack([np.roll(MAPS, shift, 0) for shift in range(3)])
+    kspace = spectra(IMAGES, maps) * np.stack([LINES, LINES[::-1], 0 * LINES])[:, None, None]
+    with h5py.File("scan.h5", "w") as file:
+        file["kspace"] = kspace
+    scipy.io.savemat("maps.mat", {"maps": maps})
+    found = command("none", "scan.h5", "--maps", "maps.mat", "--set", "alpha=1e-3")["x"]
+    assert np.linalg.norm(found[:2] - IMAGES[:2]) < 0.03 * np.linalg.norm(IMAGES[:2]) and not found[2].any()
+    np.testing.assert_allclose(recover_kspace(spectra(IMAGES, 1), 1, "adjoint").x, IMAGES, atol=1e-12)
+
+
+def test_a_decoder_recovers_its_own_signal_from_kspace():
+    decoder = gcs_ray.random_decoder([3, 20, 21 * 26])
+    x = decoder(torch.ones(1, 3).double()).numpy(force=True).reshape(SIDES)
+    found = recover_kspace(spectra(x) * LINES, MAPS, decoder=decoder, centred=True)
+    np.testing.assert_allclose(found.x, x, atol=1e-8)
+
+
+def test_an_alpha_that_leaves_nothing_is_a_poor_fit():
+    assert recover_kspace(1e-4 * KSPACE, MAPS, "lasso", basis="dct-2d").status == "poor_fit"
+
+
+def test_baselines_need_no_network_for_other_measurements():
+    matrix, x = np.random.default_rng(0).normal(size=(30, 64)), np.repeat([0.0, 1, 0.5, 0], 16)
+    np.testing.assert_allclose(gcs_ray.recover(None, matrix, matrix @ x, alpha=0.01).x, x, atol=0.01)
+    mask = np.random.default_rng(0).random((8, 8)) < 0.8
+    np.save("mask.npy", mask)
+    np.save("b.npy", np.full(mask.sum(), 0.5))
+    np.testing.assert_allclose(command("none", "b.npy", "--basis", "pixel", "--mask", "mask.npy")["x"], 0.5, atol=0.01)
+    assert "--shape" in command("none", "b.npy", "--basis", "dct", status=2)
+
+
+@pytest.mark.parametrize(
+    ("kspace", "maps", "options", "message"),
+    [
+        (abs(KSPACE), MAPS, {}, "must be complex"),
+        (0 * KSPACE, MAPS, {}, "every value of k-space is zero"),
+        (KSPACE[:3], MAPS, {}, r"k-space has shape \[1, 3, 21, 26\], but the maps"),
+        (KSPACE.mT, MAPS, {}, r"must have shape \[coils, 21, 26\]"),
+        (np.ones_like(KSPACE), MAPS, {}, "where frequency zero is"),
+        (KSPACE, MAPS, {"mask": ~LINES}, "mask does not fit"),
+        (spectra(IMAGES[0]), MAPS, {"mask": np.fft.ifftshift(abs(np.arange(26) - 13) < 4)}, "mask does not fit"),
+        (KSPACE, MAPS, {"solver": "lm"}, "there is no network. These go with it: adjoint, lasso, tv"),
+        (KSPACE, MAPS, {"decoder": gcs_ray.random_decoder([3, 20])}, "network's signals have shape"),
+    ],
+)
+def test_refusals(kspace, maps, options, message):
+    with pytest.raises(InputError, match=message):
+        recover_kspace(kspace, maps, **options)
