@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from gcs_ray.core.entry import Options
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.limits import LARGEST_DENSE_LATENT
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.solvers._iterative import Iterations, IterativeSolver, RestartCount
@@ -53,5 +54,5 @@ class LmSolver(IterativeSolver):
         secant = self.rule(info).secant
         most = DEFAULT_RESTARTS if self.restarts is None else self.restarts
         budget = SECANT_BUDGET if secant and self.restarts is None else inf
-        anneal = self.anneal is not False and not secant
+        anneal = self.anneal is not False and (not secant or info.k <= LARGEST_DENSE_LATENT)
         return rules.Restarts(most, self.agree, budget, has_small_jacobian(info), anneal)

@@ -158,3 +158,18 @@ def test_a_whitened_trial_is_the_same_to_the_bit_in_any_batch(instances, measure
     assert (together.stats["starts"] >= 2).sum() >= 2
     for trial, part in enumerate(parts):
         assert solve(part, keys.select(slice(trial, trial + 1))).z[0].tolist() == together.z[trial].tolist()
+
+
+def test_noise_in_the_latent_recovers_more_under_a_convolutional_decoder():
+    torch.manual_seed(0)
+    nn, channels = torch.nn, [(16, 16, 4), (16, 8, 4, 2, 1), (8, 1, 4, 2, 1)]
+    layers = [part for sizes in channels for part in (nn.ConvTranspose2d(*sizes, bias=False), nn.ReLU())]
+    decoder = gcs_ray.prepare(nn.Sequential(*layers[:-1]))
+    keys = Keys.of(5, 24, range(30))
+    truth, operator = decoder(keys.normal(16)).double(), sampling.gaussian(decoder.info.domain, 21, keys.split("A"))
+
+    def recovered(**options):
+        found = gcs_ray.recover(decoder, operator, operator.measure(truth), noise=0, restarts=2, **options).x.flatten(1)
+        return ((found - truth).norm(dim=1) < 1e-5 * truth.norm(dim=1)).double().mean()
+
+    assert recovered() >= recovered(anneal=False) + 0.25

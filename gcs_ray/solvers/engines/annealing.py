@@ -20,6 +20,8 @@ SCHEDULES = (
     (rules.Annealing(120, 0.6, 5.0), 1e2),
     (rules.Annealing(60, 0.6, 2.0, reheating=1e4), 1.0),
 )
+# For a decoder without Jacobians: the noise and the rate of each annealed start in turn, and the steps of all.
+_NOISY_SCHEDULES, _NOISY_STEPS = ((0.8, 0.3), (0.6, 0.15)), 300
 # On later rounds the prior's centre is a random latent times this, so that they differ from the first.
 _SPREAD = 0.2
 # In very few dimensions, more steps than this gain nothing.
@@ -31,22 +33,31 @@ class AnnealingPlan(NamedTuple):
 
     Attributes:
         schedule: How it anneals.
+        is_first: Annealed starts tend to fail alike, so only the first counts as a second opinion.
         caution: Whitening takes the noise to be this many times the misfit of the best result so far.
         spread: The centre of its prior is a random latent times this.
-        is_first: Annealed starts tend to fail alike, so only the first counts as a second opinion.
     """
 
-    schedule: rules.Annealing
-    caution: float
-    spread: float
+    schedule: rules.Annealing | rules.NoisyDescent
     is_first: bool
+    caution: float = 0.0
+    spread: float = 0.0
 
 
-def annealing_plan(number: int, k: int, max_iterations: int) -> AnnealingPlan:
+def annealing_plan(number: int, k: int, rule: rules.LevenbergMarquardt) -> AnnealingPlan:
     """For a trial's annealed start of this `number`."""
+    if rule.secant:
+        noise, rate = _NOISY_SCHEDULES[number % len(_NOISY_SCHEDULES)]
+        descent = rules.NoisyDescent(min(_NOISY_STEPS, rule.max_iterations), rule.penalty, noise, rate)
+        return AnnealingPlan(descent, number == 0, spread=_SPREAD)
     schedule, caution = SCHEDULES[number % len(SCHEDULES)]
-    steps = min(schedule.steps, max_iterations, _STEPS_FOR_EACH_LATENT * k)
-    return AnnealingPlan(schedule._replace(steps=steps), caution, _SPREAD * (number >= len(SCHEDULES)), number == 0)
+    steps = min(schedule.steps, rule.max_iterations, _STEPS_FOR_EACH_LATENT * k)
+    return AnnealingPlan(schedule._replace(steps=steps), number == 0, caution, _SPREAD * (number >= len(SCHEDULES)))
+
+
+def latent_noise(decoder: Decoder, steps: int) -> Tensor:
+    """(steps, k) standard normal numbers. Each start gives them signs of its own."""
+    return Keys.of(0, device=decoder.device).split("latent noise").normal(steps, decoder.k)[0]
 
 
 def measurement_counts(target: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from gcs_ray.solvers.engines.descent import AnnealedStart, Descent, Start, State
 EXACT_FIT = {torch.float64: 3e-7, torch.float32: 1e-5}
 # Two starts have found the same minimum if their losses differ by less than this share of `rules.progress_scale`.
 SAME_MINIMUM = 2e-3
-# A start that is still creeping along after this many iterations is better ended, if annealed ones are to follow.
+# A start with Jacobians that is still creeping after this many iterations ends, if annealed ones are to follow.
 _ITERATIONS_BEFORE_ANNEALING = 30
 
 
@@ -72,10 +72,11 @@ def _attempts(policy: rules.Restarts, decoder: Decoder, problem: Problem, rule: 
     to_come, annealed = kinds.count("annealed"), 0
     for kind in kinds:
         if kind == "annealed":
-            yield Attempt(most, annealing=annealing_plan(annealed, decoder.k, most))
+            assert isinstance(rule, rules.LevenbergMarquardt)
+            yield Attempt(most, annealing=annealing_plan(annealed, decoder.k, rule))
             annealed += 1
         else:
-            is_brief = not annealed and to_come > 1
+            is_brief = rules.takes_jacobians(rule) and not annealed and to_come > 1
             yield Attempt(min(most, _ITERATIONS_BEFORE_ANNEALING) if is_brief else most, kind == "opposite")
 
 

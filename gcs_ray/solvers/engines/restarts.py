@@ -59,26 +59,33 @@ class _Search:
         z = self._course.opposite(self.tally, trials, z) if attempt.is_opposite else z
         self._enter(trials, self._engine.descend(trials, z, most=attempt.most), not attempt.is_opposite)
 
-    def _start_annealed(self, trials: Tensor, number: int, plan: AnnealingPlan, whitens: bool) -> None:
-        problem, best = cast(Fit, self._problem.select(trials)), self.tally["z"][trials]
-        scales = latent_scales(self._decoder, problem)
+    def _finish(self, trials: Tensor, first: Descent, plan: AnnealingPlan) -> None:
+        """Descend on the true problem from where another has led. Under noise, their minima differ a little."""
+        self.traces.append(None if first.trace is None else first.trace[:-1])
+        result = self._engine.descend(trials, first.z)
+        self._enter(trials, result._replace(iterations=first.iterations + result.iterations), plan.is_first)
+
+    def _start_with_noise(self, trials: Tensor, number: int, plan: AnnealingPlan) -> None:
+        engine = engine_for(self._decoder, self._problem, cast(rules.NoisyDescent, plan.schedule), self._traced)
+        self._finish(trials, engine.descend(trials, plan.spread * self._random_latents(trials, number)), plan)
+
+    def _start_blurred(self, trials: Tensor, number: int, plan: AnnealingPlan, whitens: bool) -> None:
+        problem, schedule = cast(Fit, self._problem.select(trials)), cast(rules.Annealing, plan.schedule)
+        scales, best = latent_scales(self._decoder, problem), self.tally["z"][trials]
         centres = self._random_latents(trials, number) * scales[:, None] * plan.spread
         best = best.where(best.isfinite(), centres)
-        z, annealed = best if plan.schedule.reheating else centres, AnnealedStart(plan.schedule, centres, scales)
-        if whitens:
-            noise = plan.caution * self.tally["loss"][trials].minimum(problem.loss_at_zero)
-            decoder = self._decoder.for_trials(trials)
-            problem = whitening.whitened(decoder, problem, best, noise, scales)
-            with iterates.only_trials(trials):
-                engine = engine_for(decoder, problem, self._rule, self._traced)
-                first = engine.descend(torch.arange(len(trials), device=trials.device), z, annealed)
-            self.traces.append(None if first.trace is None else first.trace[:-1])
-            # Under noise, the whitened problem has its minimum a little to the side.
-            result = self._engine.descend(trials, first.z)
-            result = result._replace(iterations=first.iterations + result.iterations)
-        else:
-            result = self._engine.descend(trials, z, annealed)
-        self._enter(trials, result, plan.is_first)
+        z, annealed = best if schedule.reheating else centres, AnnealedStart(schedule, centres, scales)
+        if not whitens:
+            self._enter(trials, self._engine.descend(trials, z, annealed), plan.is_first)
+            return
+        decoder = self._decoder.for_trials(trials)
+        noise = plan.caution * self.tally["loss"][trials].minimum(problem.loss_at_zero)
+        engine = engine_for(
+            decoder, whitening.whitened(decoder, problem, best, noise, scales), self._rule, self._traced
+        )
+        with iterates.only_trials(trials):
+            first = engine.descend(torch.arange(len(trials), device=trials.device), z, annealed)
+        self._finish(trials, first, plan)
 
     def _take(self, trials: Tensor, number: int, attempt: Attempt) -> None:
         """One start of each of these trials."""
@@ -91,12 +98,17 @@ class _Search:
             if len(far := trials[~is_near]):
                 self._start_plainly(far, number, attempt)
             trials = trials[is_near]
+        if not len(trials):
+            return
+        if isinstance(plan.schedule, rules.NoisyDescent):
+            self._start_with_noise(trials, number, plan)
+            return
         whitens = whitening.is_worthwhile(self._decoder, problem, trials) & (not self._rule.penalty)
         if len(others := trials[~whitens]):
-            self._start_annealed(others, number, plan, whitens=False)
+            self._start_blurred(others, number, plan, whitens=False)
         size = whitened_at_once(self._decoder.info, problem.operator.m, on_gpu=trials.device.type != "cpu")
         for group in filter(len, trials[whitens].split(size)):
-            self._start_annealed(group, number, plan, whitens=True)
+            self._start_blurred(group, number, plan, whitens=True)
 
     def run(self) -> None:
         """In rounds: all trials take a first start, then those that need it a second, and so on.

@@ -56,7 +56,27 @@ class LevenbergMarquardt(NamedTuple):
         return not self.secant
 
 
-Rule = Adam | Negation | LevenbergMarquardt
+class NoisyDescent(NamedTuple):
+    """Annealing for any module: descend with noise in the latent, which blurs the loss, and let the noise fade.
+
+    As in `Annealing`, the prior N(0, I) is weighted by the misfit. Each step has momentum and a length of about `rate`
+    for each latent entry. Both `noise`, its standard deviation, and `rate` are those of the first step.
+    """
+
+    max_iterations: int
+    penalty: float
+    noise: float
+    rate: float
+
+    def suits_compiled(self, info: PriorInfo) -> bool:
+        return False
+
+
+Rule = Adam | Negation | LevenbergMarquardt | NoisyDescent
+
+
+def takes_jacobians(rule: Rule) -> bool:
+    return isinstance(rule, LevenbergMarquardt) and not rule.secant
 
 
 class Restarts(NamedTuple):

@@ -109,8 +109,7 @@ class SlotEngine:
             self._rule.max_iterations > 1
             and (path := fast_path_of(self._decoder, objective.problem, self._rule, course)).is_usable
         ):
-            takes_jacobians = isinstance(self._rule, rules.LevenbergMarquardt) and not self._rule.secant
-            count = min(count, slot_count(self._decoder.info, takes_jacobians))
+            count = min(count, slot_count(self._decoder.info, rules.takes_jacobians(self._rule)))
             run_unseen(slots := self._slots(objective, course, count), path)
         else:
             # Each operation is launched by itself, which costs the same for many slots as for few.

@@ -15,7 +15,7 @@ from gcs_ray.core.problem import Fit
 from gcs_ray.core.solver import NAN, RUNNING
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import inverse, rules
-from gcs_ray.solvers.engines.annealing import measurement_counts, prior_variances
+from gcs_ray.solvers.engines.annealing import latent_noise, measurement_counts, prior_variances
 from gcs_ray.solvers.engines.derivatives import Objective
 from gcs_ray.solvers.engines.descent import Start, State, choose
 from gcs_ray.solvers.engines.inverse import dot
@@ -60,6 +60,28 @@ class _NegationSteps(NamedTuple):
         z = choose(objective.loss(-z) < objective.loss(z), -z, z)
         new, gradient = _differentiated(objective, z, self.rule.tolerance)
         return new | {"candidate": rules.descent_step(z, gradient, self.rule.step)}
+
+
+class _NoisySteps(NamedTuple):
+    """`noise` has a row for each iteration."""
+
+    rule: rules.NoisyDescent
+    noise: Tensor
+
+    def begin(self, start: Start) -> State:
+        return {"signs": start.z.sign(), "mean": torch.zeros_like(start.z), "square": torch.zeros_like(start.z[:, :1])}
+
+    def iterate(self, objective: Objective, old: State) -> State:
+        assert isinstance(objective.problem, Fit)
+        z, done = old["candidate"], old["iteration"][:, None].double()
+        left = 1 - done / self.rule.max_iterations
+        loss, gradient = objective.gradient(z + self.rule.noise * left * old["signs"] * self.noise[old["iteration"]])
+        gradient = gradient + (loss / measurement_counts(real_view(objective.problem.target)))[:, None] * z
+        mean = 0.8 * old["mean"] + 0.2 * gradient
+        square = 0.95 * old["square"] + 0.05 * gradient.square().mean(1, keepdim=True)
+        move = self.rule.rate * (0.1 + left) * mean / ((square / (1 - 0.95 ** (done + 1))).sqrt() + 1e-300)
+        new = {"z": z, "loss": loss, "status": NAN * ~loss.isfinite()}
+        return new | {"candidate": z - move, "mean": mean, "square": square}
 
 
 def _unjudged(z: Tensor, damping: float) -> State:
@@ -186,6 +208,8 @@ def steps_of(rule: rules.Rule, decoder: Decoder, annealing: rules.Annealing | No
         return _AdamSteps(rule)
     if isinstance(rule, rules.Negation):
         return _NegationSteps(rule)
+    if isinstance(rule, rules.NoisyDescent):
+        return _NoisySteps(rule, decoder.remember(latent_noise, rule.max_iterations + 1))
     if rule.secant:
         return _SecantSteps(rule)
     blurred = [index for index, (*_, name) in enumerate(decoder.layers.layers()) if annealing and name.endswith("relu")]

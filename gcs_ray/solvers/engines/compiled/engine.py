@@ -42,6 +42,7 @@ def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | No
 
 class CompiledEngine:
     def __init__(self, decoder: Decoder, problem: Fit, rule: rules.Rule, traced: bool = False) -> None:
+        assert not isinstance(rule, rules.NoisyDescent)
         self._decoder, self._k, self._rule, self._traced = decoder, decoder.k, rule, traced
         self._network = network = decoder.remember(lay_out)
         operator, layers, own = problem.operator, network.layers, aligned(1)
