@@ -1,6 +1,6 @@
 """Both solvers beside their peers, on inputs that nothing was tuned to.
 
-python benchmarks/breadth.py [lm] [adam] [--only TEXT]
+python benchmarks/breadth.py [lm] [adam] [--only TEXT] [--seed N]
 
 A noiseless trial is recovered when its rre is below 1e-5, and a noisy one when its error is within a fifth of the
 least that any solver reached on it. Only the best peer is shown: the one that recovers most signals a second.
@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 import peers
-from timing import Contestant, one_core, ours, print_header, print_row, race
+from timing import Contestant, one_core, ours, print_header, print_row, race, seconds_in_a_sweep
 from workloads import DCT3, GAUSSIAN, Workload, workload
 
 import gcs_ray
@@ -23,7 +23,17 @@ from gcs_ray.core.problem import Fit
 DCT = {"kind": "subsampled", "basis": "dct"}
 
 
-def cases(only: str) -> Iterator[tuple[str, Workload, bool]]:
+def drawn_shapes(seed: int) -> Iterator[tuple[str, tuple[object, ...]]]:
+    """ReLU stacks of random sizes, with DCT rows and with dense matrices in turn."""
+    rng = np.random.default_rng(seed)
+    for measurement, name in 2 * [(DCT, "DCT rows"), (GAUSSIAN, "dense")]:
+        k, final = int(rng.integers(4, 65)), str(rng.choice(["relu", "linear"]))
+        widths = [k, *np.sort(rng.integers(6 * k, 6 * k + 900, rng.integers(2, 5))).tolist()]
+        network = random_decoder(widths, final=final, seed=rng)
+        yield f"drawn: {'-'.join(map(str, widths))}, {final} end, {name}", (network, measurement, 5 * k, 30)
+
+
+def cases(only: str, seed: int = 0) -> Iterator[tuple[str, Workload, bool]]:
     """Each case's name and workload, and whether it is noisy."""
     low, sigmoid = gcs_ray.pretrained("mnist-low-coherence"), gcs_ray.pretrained("mnist-sigmoid")
     image = random_decoder([16, 256, 1024], signal_shape=(32, 32), seed=3)
@@ -51,7 +61,7 @@ def cases(only: str) -> Iterator[tuple[str, Workload, bool]]:
         "10-250-1700, Wigner": (spiked, {"kind": "wigner", "noise": 1.0}, 1700, 4),
         "10-250-1700, Wishart": (spiked, {"kind": "wishart"}, 500, 4),
     }
-    for name, (module, measurement, m, count) in table.items():
+    for name, (module, measurement, m, count) in (table | dict(drawn_shapes(seed))).items():
         if only in name:
             noisy = "noise" in measurement or measurement["kind"] in ("one_bit", "wigner", "wishart")
             yield name, workload(module, measurement, [m], count), noisy
@@ -68,20 +78,27 @@ def rivals(work: Workload) -> dict[str, Contestant]:
     return found
 
 
-def levenberg_marquardt(only: str) -> None:
-    print_header("time a trial, recovered", "gcs-ray lm", "best peer", "", "recovered a second, ratio")
-    for name, work, noisy in cases(only):
+def levenberg_marquardt(only: str, seed: int) -> None:
+    print_header("time a trial, recovered", "gcs-ray lm", "best peer", "", "recovered a second, ratio", "in a sweep")
+    for name, work, noisy in cases(only, seed):
         results = race(work, {"gcs-ray": ours, **rivals(work)}, enough=1.0)
         bar = 1.2 * np.min([result.errors for result in results.values()], axis=0) if noisy else 1e-5
         own = results.pop("gcs-ray")
         best = max(results, key=lambda peer: results[peer].rate(bar))
         ratio = own.rate(bar) / results[best].rate(bar) if results[best].rate(bar) else np.inf
-        print_row(name, own.cell(bar), best, results[best].cell(bar), f"{ratio:.1f}")
+        print_row(
+            name,
+            own.cell(bar),
+            best,
+            results[best].cell(bar),
+            f"{ratio:.1f}",
+            f"{ratio * own.seconds / seconds_in_a_sweep(work):.1f}",
+        )
 
 
-def adam(only: str) -> None:
+def adam(only: str, seed: int) -> None:
     print_header("up to 1,000 steps: time a trial, recovered", "gcs-ray adam", "hand-batched PyTorch", "speed-up")
-    for name, work, _ in cases(only):
+    for name, work, _ in cases(only, seed):
         contestants = {
             "gcs-ray": partial(ours, solver="adam", max_iterations=1000),
             "peer": partial(peers.hand_batched_adam, steps=1000),
@@ -94,8 +111,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["lm", "adam"])
     parser.add_argument("--only", default="")
+    parser.add_argument("--seed", type=int, default=0, help="for the shapes that are drawn")
     arguments = parser.parse_args()
     one_core()
     for part in arguments.parts:
-        {"lm": levenberg_marquardt, "adam": adam}[part](arguments.only)
+        {"lm": levenberg_marquardt, "adam": adam}[part](arguments.only, arguments.seed)
         print()

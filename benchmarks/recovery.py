@@ -31,7 +31,15 @@ def cases(only: str, seed: int) -> Iterator[tuple[str, Workload]]:
         "20-100-200-300-400-600, m = 40": (five, GAUSSIAN, 40, 50),
         "24-150-310-530, biases, m = 36": (biased, GAUSSIAN, 36, 50),
         "10-500-1000, phase, m = 40": (random_decoder([10, 500, 1000]), {"kind": "phase"}, 40, 50),
-        "MNIST GAN, 64-256-256-784, m = 300": (models.digit_gan(), GAUSSIAN, 300, 20),
+        "MNIST GAN, 64-256-256-784, m = 300": (models.digit_gan(), GAUSSIAN, 300, 40),
+        "MNIST GAN, 100-128-256-512-784, leaky, m = 300": (
+            models.digit_gan((100, 128, 256, 512, 784), 0.2),
+            GAUSSIAN,
+            300,
+            20,
+        ),
+        "untrained DCGAN, k = 32, m = 44": (models.untrained_dcgan(32, [32, 16, 8, 1]), GAUSSIAN, 44, 40),
+        "trained DCGAN, k = 100, m = 115": (models.digit_dcgan(), GAUSSIAN, 115, 16),
         "mnist-sigmoid, real digits, m = 100": (gcs_ray.pretrained("mnist-sigmoid"), GAUSSIAN, 100, 48, 1 - digits),
     }
     for name, (module, measurement, m, count, *images) in table.items():

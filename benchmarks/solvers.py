@@ -7,7 +7,7 @@ import sys
 from functools import partial
 
 import peers
-from timing import one_core, ours, print_header, print_row, race
+from timing import one_core, ours, print_header, print_row, race, seconds_in_a_sweep
 from workloads import DCT3, workload
 
 import gcs_ray
@@ -24,10 +24,13 @@ def levenberg_marquardt() -> None:
         "optimistix QR": peers.optimistix_lm,
         "optimistix Cholesky": partial(peers.optimistix_lm, normal_equations=True),
     }
-    print_header("time a trial, recovered", *contestants, "recovered a second, over the best peer's")
+    print_header("time a trial, recovered", *contestants, "recovered a second, over the best peer's", "in a sweep")
     for name in NETWORKS:
-        own, *others = race(workload(gcs_ray.pretrained(name), DCT3, MS, 40), contestants).values()
-        print_row(name, *(one.cell() for one in (own, *others)), f"{own.rate() / max(o.rate() for o in others):.1f}")
+        work = workload(gcs_ray.pretrained(name), DCT3, MS, 40)
+        own, *others = race(work, contestants).values()
+        ratio = own.rate() / max(other.rate() for other in others)
+        in_a_sweep = ratio * own.seconds / seconds_in_a_sweep(work)
+        print_row(name, *(one.cell() for one in (own, *others)), f"{ratio:.1f}", f"{in_a_sweep:.1f}")
 
 
 def adam() -> None:

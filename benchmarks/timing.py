@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,6 +15,11 @@ import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.recovery.recover import solver_of
+from gcs_ray.sweep.execute.pool import timed
+from gcs_ray.sweep.execute.worker import Worker
+from gcs_ray.sweep.spec.curve import Batch
+from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.spec.reading import parse_spec
 from gcs_ray.sweep.store.record import processor, versions
 
 Contestant = Callable[[Workload], np.ndarray]
@@ -57,6 +63,18 @@ def ours(work: Workload, solver: str = "lm", decoder: Decoder | None = None, **o
             solve = solver_of(solver, options).prepare(decoder)
             found.append(solve(cell, Keys.of(0, 0, range(len(cell)))).z.numpy())
     return np.concatenate(found)
+
+
+def seconds_in_a_sweep(work: Workload) -> float:
+    """A worker's best time of two for the same trials: drawn, measured, solved, scored and made into rows.
+
+    It has built its network before, as it has for all but the first batch of a sweep.
+    """
+    (curve,) = make_plan(parse_spec(work.spec, Path.cwd())).curves
+    batch = Batch(0, *np.divmod(np.arange(len(work.truth)), work.spec["trials"]))
+    worker = Worker([curve], "cpu")
+    worker.run(batch[:1])
+    return min(timed(worker, batch)[1] for _ in range(2))
 
 
 def race(

@@ -22,13 +22,17 @@ GAUSSIAN = {"kind": "gaussian"}
 
 @dataclass(frozen=True)
 class Workload:
-    """`cells` holds a batch for each m. `starts` are those that `gcs_ray.recover` takes first, for peers to share."""
+    """`cells` holds a batch for each m. `starts` are those that `gcs_ray.recover` takes first, for peers to share.
+
+    `spec` is that of a sweep with the same instances, if its signals are generated ones.
+    """
 
     module: nn.Module
     decoder: Decoder
     cells: list[Problem]
     truth: np.ndarray
     starts: np.ndarray
+    spec: dict[str, Any]
 
     def errors(self, latents: np.ndarray) -> np.ndarray:
         estimate = generate(self.decoder, torch.tensor(latents).double().reshape(len(self.truth), -1)).numpy()
@@ -58,4 +62,6 @@ def workload(
         replace(cell, noise_only=False) if images is not None and isinstance(cell, Fit) else cell for cell in cells
     ]
     starts = random_starts(Keys.of(0, 0, range(count)), decoder.k).repeat(len(ms), 1)
-    return Workload(module, decoder, cells, torch.cat(truths).numpy(), starts.numpy())
+    spec = {"seed": seed, "trials": count, "m": list(ms), "networks": [{"kind": "module", "module": module}]}
+    spec["measurements"] = [measurement]
+    return Workload(module, decoder, cells, torch.cat(truths).numpy(), starts.numpy(), spec)

@@ -1,5 +1,7 @@
 """Check an installation: run every solver on every device, compare each GPU with the CPU, and time them."""
 
+from __future__ import annotations
+
 import platform
 import time
 from collections.abc import Iterator, Mapping
@@ -8,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from gcs_ray.core import devices
+from gcs_ray.core.lazy import torch
 from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.ray_session import usable_cpus
 from gcs_ray.sweep.execute.schedule import LARGEST_BATCH
@@ -26,8 +27,9 @@ _COMPARED_TRIALS = 8
 _TIMED_SECONDS = 0.25
 
 
-def convolutional_decoder() -> nn.Module:
+def convolutional_decoder() -> torch.nn.Module:
     """It runs in float32, where a GPU that rounded to TF32 would miss every recovery."""
+    nn = torch.nn
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return nn.Sequential(nn.ConvTranspose2d(8, 16, 4), nn.Softplus(), nn.ConvTranspose2d(16, 1, 4, 4))

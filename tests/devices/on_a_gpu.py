@@ -61,6 +61,7 @@ def assert_agree(spec, trials=3):
 def test_every_kind_agrees_with_the_cpu(section, table, spec, capfd):
     # After a few iterations the two are at the same point. After many, rounding may have led them to different minima.
     brief = {"solvers": [{"kind": "lm", "restarts": 1, "max_iterations": 4}]}
+    brief = {"solvers": [{"kind": "daps", "steps": 4}]} if table["kind"] in ("mixture", "diffusion") else brief
     table = table | {"max_iterations": 40} if table["kind"] in ("adam", "negation") else table
     assert_agree(_SURROUNDINGS | brief | spec | {f"{section}s": [table]})
     assert "fast path" not in capfd.readouterr().err
@@ -68,6 +69,12 @@ def test_every_kind_agrees_with_the_cpu(section, table, spec, capfd):
 
 def test_stacked_networks_agree_with_the_cpu():
     assert_agree(SMALL | {"m": 30, "networks": [SMALL["networks"][0] | {"redraw": True}]}, trials=8)
+
+
+def test_noise_in_the_latent_agrees_with_the_cpu(capfd):
+    solver = {"kind": "lm", "curvature": "secant", "restarts": 2, "max_iterations": 8}
+    assert (assert_agree(SMALL | {"solvers": [solver]})[1]["starts"] == 3).all()
+    assert "fast path" not in capfd.readouterr().err
 
 
 def test_refilled_slots_give_what_the_cpu_gives(monkeypatch):

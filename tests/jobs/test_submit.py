@@ -213,6 +213,6 @@ def test_refusals_on_the_way_to_a_cluster(spec, monkeypatch):
 def test_gpu_workers_are_counted_and_given_memory(spec, share, workers):
     script = submit(spec, *SLURM, "--gpus-per-node", 2, "--gpus", share, "--dry-run")
     assert f"--cpus-per-task={workers}\n" in script and f"--mem={2 + 8 * workers}G\n" in script
-    manifest = submit(spec, *KUBERAY, "--gpus-per-node", 2, "--gpus", share, "--dry-run")
+    manifest = submit(spec, *KUBERAY, *S3, "--gpus-per-node", 2, "--gpus", share, "--dry-run")
     assert f"memory: {2 + 8 * workers}Gi" in manifest
     assert "--mem=" not in submit(spec, *SLURM, "--gpus-per-node", 2, "--sbatch=--mem-per-gpu=20G", "--dry-run")
