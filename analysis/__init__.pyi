@@ -9,5 +9,6 @@ from .stats.adaptive import adaptive_trials as adaptive_trials
 from .stats.diagnosis import diagnose as diagnose
 from .stats.methods import methods_table as methods_table
 from .stats.paired import compare as compare
+from .stats.slopes import slopes as slopes
 from .stats.summary import summarise as summarise
 from .stats.summary import transitions as transitions

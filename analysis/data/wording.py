@@ -33,7 +33,7 @@ def column_name(column: str, labels: Labels) -> str:
 
 
 def value_name(value: object, labels: Labels) -> str:
-    return labels.get(value, value) if isinstance(value, str) else shown(value)
+    return labels.get(shown(value), shown(value))
 
 
 def row_names(keys: pd.DataFrame, labels: Labels, fit: Callable[[str], str] = str) -> list[str]:

@@ -1,11 +1,13 @@
 """A score or the success rate against one axis, with its spread and the trials themselves."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
 from gcs_analysis.data.axes import Groups, group, levels, part_of
@@ -19,6 +21,7 @@ from gcs_analysis.plots.style import legend_of, literal, scale_of, series_styles
 from gcs_analysis.stats import laws
 from gcs_analysis.stats.estimates import score_columns, success_columns
 from gcs_analysis.stats.scoring import Criterion, caveats, trial_counts, values_of
+from gcs_analysis.stats.slopes import slope_columns
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.schema import NO_NETWORK
@@ -54,6 +57,13 @@ def _floors(numbers: pd.DataFrame, layout: Layout, figure: Figure) -> tuple[np.n
     return floor, [literal(f"{title}: {name}" if name else title) for name in names]
 
 
+def _name_slopes(ax: Axes, slopes: pd.Series, styles: list[dict[str, Any]]) -> None:
+    """Within the panel, since a line's slope differs from panel to panel. `slopes` are by line."""
+    lines, texts = [Line2D([], [], **styles[index]) for index in slopes.index], [f"{one:.2f}" for one in slopes]
+    options: dict[str, Any] = {"title": "slope", "fontsize": "x-small", "title_fontsize": "x-small", "ncols": 2}
+    ax.add_artist(Legend(ax, lines, texts, loc="upper right", **options))
+
+
 def _description(layout: Layout, figure: Figure, numbers: pd.DataFrame, name: str) -> str:
     lines = f", with a line for each {subjects(layout.hue, figure)}" * bool(layout.hue)
     counts = trial_counts(list(numbers["trials"]))
@@ -65,6 +75,7 @@ def _description(layout: Layout, figure: Figure, numbers: pd.DataFrame, name: st
         points = f"Each point is the geometric mean of {counts}, within one geometric SD; dots are single trials."
     floor = " The representation error is that of the nearest signal in the network's range, given the whole image."
     law = " The thin line with ticks is what theory predicts."
+    points += " Each slope is of the logarithms, by least squares over the whole line." * figure.slope
     opening = f"The {name} against {column_name(layout.x, figure.labels)}{lines}."
     return f"{opening} {points}{floor * ('floor' in numbers)}{law * bool(figure.law)}"
 
@@ -101,6 +112,10 @@ def curves(layout: Layout, figure: Figure) -> Content:
         numbers["law"] = predicted.to_numpy()
 
     scale, column = scale_of(numbers, layout.x, figure.labels)
+    if figure.slope:
+        curve = levels(numbers, layout.columns[:-1])[1]
+        fits = slope_columns(trials, groups, curve, layout.x, score).drop(columns="trials")
+        numbers, scale = numbers.join(fits.iloc[curve].set_axis(numbers.index)), replace(scale, logarithmic=True)
     hues, hue = levels(numbers, layout.hue)
     x = scale.places[column]
     if not scale.numeric:
@@ -137,6 +152,8 @@ def curves(layout: Layout, figure: Figure) -> Content:
                 ax.plot(x[at], numbers["law"][at], color=ink, **_LAW_STYLE)
         for index in np.unique(floor[in_panel & (floor >= 0)]):
             paint_floor(ax, np.flatnonzero(in_panel & (floor == index)), floor_styles[index])
+        if figure.slope:
+            _name_slopes(ax, numbers["slope"][in_panel].groupby(hue[in_panel]).first().dropna(), styles)
         if (at := np.flatnonzero(in_panel & broken)).size:
             ax.plot(x[at], np.ones(len(at)), clip_on=False, transform=ax.get_xaxis_transform(), **cross)
         if figure.law == "unique_preimage" and layout.x == "network_expansion":

@@ -22,7 +22,7 @@ from gcs_ray.core.schema import HISTORY, HISTORY_CLOCKS
 from gcs_ray.core.scores import SCORES, STATS_PREFIX
 from gcs_ray.core.style import Style
 
-_ROLES = {"name", "kind", "x", "y", "hue", "row", "col", "law", "title"}
+_ROLES = {"name", "kind", "x", "y", "hue", "row", "col", "law", "slope", "title"}
 _FEWEST_PHASE_ROWS = 4
 
 

@@ -12,6 +12,7 @@ from gcs_analysis.data.sweeps import spec_style, spec_success
 from gcs_analysis.stats.diagnosis import diagnose
 from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
+from gcs_analysis.stats.slopes import slopes
 from gcs_analysis.stats.summary import summarise, transitions
 from gcs_ray.core.errors import InputError
 
@@ -19,6 +20,7 @@ _TABLES: dict[str, Callable[..., pd.DataFrame]] = {
     "summary": summarise,
     "transitions": transitions,
     "methods": methods_table,
+    "slopes": slopes,
     "compare": compare,
     "failures": diagnose,
 }

@@ -52,6 +52,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 @click.option("--row", metavar="COLUMN", help="One row of panels for each value.")
 @click.option("--col", metavar="COLUMN", help="One column of panels for each value.")
 @click.option("--law", type=click.Choice(["noise", "one_bit", "unique_preimage"]), help="Theory beside curves.")
+@click.option("--slope", is_flag=True, default=None, help="Fit each curve's slope, on logarithmic axes.")
 @click.option("--title", help="Text above the figure.")
 @click.option("--name", help="The stem of the files.  [default: plot]")
 @where_option

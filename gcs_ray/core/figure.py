@@ -23,8 +23,9 @@ class Figure(SuccessRule, Style):
 
     `where` keeps the rows whose column has the value, or one of the listed values; `pool` names axes
     to average over on purpose. `threshold` and `on` say what success is. `law` draws theory
-    beside curves, and sets their y. `floor` draws the representation error where the trials have one. `differences`
-    puts each image's error beside it, by default where exact recovery is not to be had. The other fields are Style's.
+    beside curves, and sets their y. `slope` fits a power law to each curve. `floor` draws the representation error
+    where the trials have one. `differences` puts each image's error beside it, by default where exact recovery is not
+    to be had. The other fields are Style's.
     """
 
     name: str = Field(default="figure", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)
@@ -40,6 +41,7 @@ class Figure(SuccessRule, Style):
     caption: str | None = None
     x_label: str | None = None
     y_label: str | None = None
+    slope: bool = False
     floor: bool = True
     differences: bool | None = None
     law: Literal["noise", "one_bit", "unique_preimage"] | None = None
@@ -62,6 +64,8 @@ class Figure(SuccessRule, Style):
 
     @model_validator(mode="after")
     def _roles_suit_the_kind(self) -> Self:
+        if self.slope and (self.kind != "curves" or self.score == "success"):
+            raise ValueError("slope belongs to curves of an error, such as rre or mse")
         if self.kind == "convergence":
             if self.law or self.x not in (None, *HISTORY_CLOCKS) or self.score not in HISTORY_SCORES:
                 clocks, scores = " or ".join(HISTORY_CLOCKS), ", ".join(HISTORY_SCORES)

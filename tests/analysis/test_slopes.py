@@ -1,9 +1,14 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
+from gcs_analysis import Figure, draw, load
 from gcs_analysis.stats.slopes import slopes
 from gcs_ray import InputError
+from gcs_ray.cli import main
 
 
 def frame_of(rng, exponents, trials=20):
@@ -27,3 +32,16 @@ def test_what_has_no_slope():
     assert slopes(frame[frame.m == 10]).slope.isna().all()
     with pytest.raises(InputError, match="logarithmic"):
         slopes(frame, score="psnr")
+
+
+def test_the_table_and_the_figure_show_each_curves_slope(sweep):
+    for solver, exponent in (("lm", -0.5), ("adam", -1.0)):
+        for m in (10, 20, 30):
+            sweep.cell(m, [m**exponent, 2 * m**exponent], solver=solver)
+    out = sweep.write()
+    printed = CliRunner().invoke(main, ["table", str(out), "--slopes", "--format", "csv"]).stdout
+    assert list(pd.read_csv(io.StringIO(printed)).slope) == pytest.approx([-0.5, -1])
+    drawing = draw(load(out), Figure(slope=True))
+    (ax,) = drawing.canvas.axes
+    assert list(drawing.numbers.slope) == pytest.approx([-0.5] * 3 + [-1] * 3) and ax.get_xscale() == "log"
+    assert [text.get_text() for text in ax.artists[0].get_texts()] == ["-0.50", "-1.00"]
