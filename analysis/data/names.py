@@ -50,7 +50,7 @@ def readable(values: Mapping[str, object], references: Mapping[str, str]) -> dic
 
     `references` has the file or object behind each digest.
     """
-    names = _names_of_digests({digest for text in values for digest in _DIGEST.findall(text)}, references)
+    names = _names_of_digests([digest for text in values for digest in _DIGEST.findall(text)], references)
     texts = {text: _DIGEST.sub(lambda match: names[match[0]], _plain(value)) for text, value in values.items()}
     uses = Counter(texts.values())
     return {text: name if uses[name] == 1 else text for text, name in texts.items()}
