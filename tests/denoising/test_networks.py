@@ -2,7 +2,9 @@
 
 import json
 import pickle
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +105,19 @@ def test_a_sweep_and_the_command(sweep):
     result = sweep.command("recover", *words, "--set", "steps=2", "--out", sweep.folder / "x.npz")
     assert result.exit_code == 0, result.output
     np.testing.assert_allclose(np.load(sweep.folder / "x.npz")["x"], IMAGES, atol=1e-6)
+
+
+def test_the_manuals_how_to_runs(sweep, monkeypatch):
+    """With a small model in the place of the hub's."""
+    monkeypatch.chdir(sweep.folder)
+    page = (Path(__file__).parents[2] / "docs/denoising.md").read_text("utf-8")
+    code, spec = (re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1] for language in ("python", "toml"))
+    exec(code, {})
+    save_pipeline(sweep.folder / "tiny")
+    spec = spec.replace(f'"{CIFAR}"', '"tiny"\nshape = [3, 32, 32]').replace('"dps"', '"dps"\nsteps = 2')
+    sweep.spec.write_text(spec.replace("m = [600]", "m = [60]"))
+    sweep.run()
+    assert sweep.rows().groupby("solver").psnr.count().to_dict() == {"dps": 3, "lasso": 3}
 
 
 def test_an_autoencoder_is_a_decoder(tmp_path, trials):

@@ -51,8 +51,12 @@ KINDS = [
     ),
     ("network", {"kind": "blend", "low": "mnist-low-coherence", "high": "mnist-sigmoid", "beta": 0.5}, {}),
     ("network", {"kind": "module", "factory": tanh_network}, {}),
-    ("network", MIXTURE[0], {}),
-    ("network", {"kind": "diffusion", "module": shrinking_denoiser, "shape": [8, 8]}, {}),
+    ("network", MIXTURE[0], {"solvers": [{"kind": "dps", "steps": 4}]}),
+    (
+        "network",
+        {"kind": "diffusion", "module": shrinking_denoiser, "shape": [8, 8]},
+        {"solvers": [{"kind": "dps", "steps": 4}]},
+    ),
     *(
         ("measurement", {"noise": [0, 0.1]} | table, {"m": [9, 24]})
         for table in [
