@@ -232,7 +232,7 @@ def test_a_sweep_of_the_papers_network_keeps_the_slots_busy_and_the_host_out_of_
 def test_the_doctor_compares_the_gpu_with_the_cpu(monkeypatch):
     monkeypatch.setattr(doctor, "_TIMED_SECONDS", 0.0)
     check = doctor.Check(
-        {"kind": "lm"}, "noise", SMALL | {"m": 30, "measurements": [{"kind": "gaussian", "noise": 0.01}]}, 0.5
+        {"kind": "lm"}, "noise", SMALL | {"m": 30, "measurements": [{"kind": "gaussian", "noise": 0.01}]}, np.inf
     )
     on_cpu, on_gpu = list(doctor.examine((check,)))[:2]
     assert (

@@ -7,6 +7,7 @@ from scipy.integrate import quad
 
 import gcs_ray
 from gcs_ray import Fit, Keys
+from gcs_ray.core.solver import MAX_ITERATIONS
 from gcs_ray.operators import sampling
 from gcs_ray.solvers.engines import annealing, rules, whitening
 from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
@@ -173,3 +174,14 @@ def test_noise_in_the_latent_recovers_more_under_a_convolutional_decoder():
         return ((found - truth).norm(dim=1) < 1e-5 * truth.norm(dim=1)).double().mean()
 
     assert recovered() >= recovered(anneal=False) + 0.25
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+def test_a_start_that_was_ended_early_and_wins_is_completed(instances, precision, monkeypatch):
+    decoder, problem, *_ = instances([6, 60, 70, 96], "linear", False, "dct", count=12, noise=0.05)
+    solve = LmSolver(kind="lm").prepare(gcs_ray.prepare(decoder.module, precision=precision))
+    whole = solve(problem, Keys.of(0, 0, range(12)))
+    monkeypatch.setattr("gcs_ray.solvers.engines.course._ITERATIONS_BEFORE_ANNEALING", 3)
+    cut = solve(problem, Keys.of(0, 0, range(12)))
+    assert (cut.stats["starts"] == 1).any() and (cut.status != MAX_ITERATIONS).all()
+    torch.testing.assert_close(problem.loss(cut.x), problem.loss(whole.x), rtol=1e-2, atol=0)

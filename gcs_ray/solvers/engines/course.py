@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.solver import CONVERGED, NAN, STALLED
+from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, NAN, STALLED
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import rules
 from gcs_ray.solvers.engines.annealing import AnnealingPlan, annealing_plan
@@ -93,6 +93,7 @@ class Restarting:
         self.attempts = tuple(_attempts(policy, decoder, problem, rule))
         self.plain_starts = [*(bool(attempt.annealing) for attempt in self.attempts), True].index(True)
         self._policy, self._k, self._loss_at_zero = policy, decoder.k, problem.loss_at_zero
+        self._max_iterations = rule.max_iterations
         # For each trial: the loss that is low enough to end it, and whether agreement or the budget may end it too.
         self._low_enough = EXACT_FIT[decoder.dtype] ** 2 * self._loss_at_zero
         self._may_give_up = torch.full_like(self._low_enough, policy.agree > 0, dtype=torch.bool)
@@ -102,7 +103,7 @@ class Restarting:
 
     def new_tally(self) -> State:
         tally = _blank_results(self._loss_at_zero, self._k)
-        tally["is_done"] = torch.zeros_like(tally["loss"], dtype=torch.bool)
+        tally |= {name: torch.zeros_like(tally["loss"], dtype=torch.bool) for name in ("is_done", "was_cut_short")}
         return tally | {name: torch.zeros_like(tally["iterations"]) for name in ("starts", "agreeing")}
 
     def opposite(self, tally: State, trials: Tensor, otherwise: Tensor) -> Tensor:
@@ -117,7 +118,8 @@ class Restarting:
         loss, best = result.loss.where(usable, torch.inf), old["loss"]
         margin = SAME_MINIMUM * rules.progress_scale(loss.where(usable, 0), self._loss_at_zero[trials])
         agrees = usable & (loss - margin <= best) & is_second_opinion
-        found = {"z": result.z, "loss": loss, "status": result.status}
+        was_cut_short = (result.status == MAX_ITERATIONS) & (result.iterations < self._max_iterations)
+        found = {"z": result.z, "loss": loss, "status": result.status, "was_cut_short": was_cut_short}
         new = {name: choose(loss < best, value, old[name]) for name, value in found.items()}
         new["agreeing"] = torch.where(loss + margin < best, 1, old["agreeing"] + agrees)
         new["iterations"], new["starts"] = old["iterations"] + result.iterations, old["starts"] + 1

@@ -23,7 +23,8 @@ from gcs_ray.solvers.engines.slots import IDLE, Slots, step_in_place
 
 Step = Callable[[Slots], None]
 
-SECONDS_BEFORE_FUSING = 10.0
+# Compiling takes about a minute the first time, which a short sweep would never win back.
+SECONDS_BEFORE_FUSING = 30.0
 _CHECKED_STEPS = 16
 # Losses must agree to this share of the loss at zero, by the precision that the decoder runs in.
 _LOSS_TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4}
@@ -43,6 +44,9 @@ def _compiled_step() -> Step:
 
 def fused_step(slots: Slots) -> None:
     """`step_in_place`, compiled. It is compiled once for each rule and architecture, of which a sweep may have many."""
+    if len(slots) == 1:  # torch would compile once more for this size.
+        step_in_place(slots)
+        return
     with attribute(torch.compiler.config, "recompile_limit", 256):
         _compiled_step()(slots)
 
@@ -90,7 +94,7 @@ def check(slots: Slots, stepper: Callable[[Slots], Callable[[], None]]) -> None:
     step, tolerance = stepper(fast), _LOSS_TOLERANCE[slots.objective.decoder.dtype]
     # Starts are cut short, so that results are entered and slots are refilled during the check.
     places = torch.arange(len(slots), device=plain.given_out.device)
-    plain.state["last"].copy_(plain.state["iteration"] + 2 + places % (_CHECKED_STEPS // 2))
+    plain.state["last"].clamp_(max=plain.state["iteration"] + 2 + places % (_CHECKED_STEPS // 2))
     for _ in range(_CHECKED_STEPS):
         for source, target in ((plain.state, fast.state), (plain.tally, fast.tally)):
             for name, values in source.items():

@@ -125,6 +125,14 @@ class _Search:
             if not len(trials := trials[~self.tally["is_done"][trials]]):
                 break
             self._take(trials, number, attempt)
+        if (left := self._rule.max_iterations - self._course.attempts[0].most) > 0:
+            self._complete(self.tally["was_cut_short"][:-1].nonzero()[:, 0], left)
+
+    def _complete(self, trials: Tensor, most: int) -> None:
+        """Go on with the starts that were ended early in favour of annealed ones, and have won all the same."""
+        if len(trials):
+            self._enter(trials, self._engine.descend(trials, self.tally["z"][trials], most=most), False)
+            self.tally["starts"][trials] -= 1
 
 
 def descend_with_restarts(
