@@ -78,7 +78,7 @@ class _ImageDecoder(nn.Module):
         self.scale, self.shift = autoencoder.config.scaling_factor, autoencoder.config.shift_factor or 0.0
         self.layers: Any = nn.Sequential(*filter(None, [autoencoder.post_quant_conv, autoencoder.decoder]))
 
-    def stages(self) -> list[nn.Module]:
+    def layers_to_split_at(self) -> list[nn.Module]:
         """The parts whose inputs are whole hidden layers, unlike those of a convolution inside a residual block."""
         decoder = self.layers[-1]
         return [decoder.conv_in, decoder.mid_block, *decoder.up_blocks, decoder.conv_norm_out]

@@ -27,10 +27,10 @@ def _before(layers: list[nn.Module], hook: Callable[[nn.Module, tuple[Any, ...]]
 
 
 def _layers(decoder: Any) -> list[nn.Module]:
-    """Those that run once and depend on the latent, in order. A module may name them, by a method `stages`."""
+    """Those that run once and depend on the latent, in order. A module may name them, by `layers_to_split_at()`."""
     module, called = decoder.module, []
-    if hasattr(module, "stages") and callable(module.stages) and not isinstance(module.stages, nn.Module):
-        return list(module.stages())
+    if hasattr(module, "layers_to_split_at"):
+        return list(module.layers_to_split_at())
 
     def note(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
         if inputs and inputs[0].requires_grad and len(inputs[0]) == 2:
