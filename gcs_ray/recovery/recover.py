@@ -71,7 +71,7 @@ def _numbers(value: object, name: str) -> Tensor:
         tensor = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64).resolve_conj()
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
-    if not tensor.isfinite().all():
+    if not np.isfinite(tensor.numpy(force=True)).all():
         raise InputError(f"{name} holds NaN or infinite values")
     return tensor
 

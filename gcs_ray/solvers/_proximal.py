@@ -33,6 +33,8 @@ _STEP_MARGIN, _STEP_GROWTH = 0.8, 1.1
 _FADING = 0.85
 # Smaller signals gain nothing from single precision, whose rounding of a gradient is about this share of A* b.
 _SMALLEST_SINGLE, _SINGLE_ROUNDING = 1024, 1e-7
+# At the end, the squared norm of the sum of the two terms' gradients is at most this share of the penalty's.
+_MOST_IMBALANCE = 3e-3
 # The default alpha, as a share of the largest entry of A* b.
 _RELATIVE_ALPHA = 0.002
 
@@ -71,12 +73,14 @@ class Penalty:
         squared_norm: At least |K|^2.
         dual_steps: How many are taken in an iteration.
         group: K x is this many equal parts, whose entries at one place count by their Euclidean length.
+        is_orthonormal: Whether K is a basis, so that one dual step is exact.
     """
 
     transform: Operator
     squared_norm: float = 1.0
     dual_steps: int = 1
     group: int = 1
+    is_orthonormal: bool = False
 
     def _grouped(self, values: Tensor) -> Tensor:
         return values.reshape(len(values), values.shape[1] * self.group, -1)
@@ -121,7 +125,6 @@ class _State(NamedTuple):
     """Of the trials that are still running.
 
     Attributes:
-        least_step: 1 / |A|^2, where that is known, and otherwise 0.
         weight: What stands for alpha in this iteration. It falls to alpha.
         descent: Minus the misfit's gradient at x.
         age: Sets the momentum.
@@ -132,7 +135,6 @@ class _State(NamedTuple):
     back: Tensor
     energy: Tensor
     alpha: Tensor
-    least_step: Tensor
     step: Tensor
     weight: Tensor
     x: Tensor
@@ -146,21 +148,24 @@ class _State(NamedTuple):
     pull: Tensor
 
 
-def _first_state(objective: Objective, gram: Callable[[Tensor], Tensor]) -> _State:
+def _first_state(objective: Objective, gram: Callable[[Tensor], Tensor], keys: Keys) -> tuple[_State, bool]:
+    """Also whether the step is to follow the curvature. A dual that lags behind needs a constant one."""
     back, alpha, penalty = _planes(objective.back), objective.alpha[:, None, None], objective.penalty
     x, terms, zeros = torch.zeros_like(back), penalty.terms(back), torch.zeros_like(alpha)
-    if (bound := objective.operator.squared_norm_bound()) is None:
-        step = (_dots(back, back) / _dots(back, _planes(gram(objective.back)))).nan_to_num(1)
-        least_step, weight = zeros, terms.amax(2, keepdim=True)
-    else:
-        step = least_step = zeros + torch.where(bound > 0, 1 / bound, 1)[:, None, None]
-        weight = alpha
-    constants = torch.arange(len(x), device=x.device), back, objective.energy[:, None, None], alpha, least_step
+    bound = objective.operator.squared_norm_bound()
+    # MRI has such a bound. It measures an image's largest coefficients, and gains little from either aid.
+    weight, adapts = (terms.amax(2, keepdim=True), penalty.is_orthonormal) if bound is None else (alpha, False)
+    if adapts:
+        bound = _dots(back, _planes(gram(objective.back))) / _dots(back, back)
+    elif bound is None:
+        bound = largest_eigenvalue(gram, keys.split("power method").normal(back.shape[2]).to(objective.back.dtype))
+    step = zeros + torch.where(bound > 0, 1 / bound, 1).reshape(-1, 1, 1)
+    constants = torch.arange(len(x), device=x.device), back, objective.energy[:, None, None], alpha
     dual = x.new_zeros(*x.shape[:2], penalty.transform.m)
-    return _State(*constants, step, weight, x, back, 0 * terms, x, back, zeros, zeros, dual, x)
+    return _State(*constants, step, weight, x, back, 0 * terms, x, back, zeros, zeros, dual, x), adapts
 
 
-def _advanced(now: _State, gram: Callable[[Tensor], Tensor], penalty: Penalty, fading: float) -> _State:
+def _advanced(now: _State, gram: Callable[[Tensor], Tensor], penalty: Penalty, fading: float, adapts: bool) -> _State:
     weight, reach = now.alpha.maximum(fading * now.weight), 1 + now.age / (now.age + 3)
     ahead, descent_ahead = now.last_x.lerp(now.x, reach), now.last_descent.lerp(now.descent, reach)
     point = torch.addcmul(ahead, descent_ahead, now.step)
@@ -170,13 +175,14 @@ def _advanced(now: _State, gram: Callable[[Tensor], Tensor], penalty: Penalty, f
     # Summing differences keeps a small gain from being lost in the rounding of the whole objective.
     gain = _dots(x - now.x, descent + now.descent) / 2 + weight * (now.terms - terms).sum(2, keepdim=True)
     age = torch.where(gain >= 0, now.age + 1, now.age / 2)
-    # The step follows the curvature along the last move, which for a sparse signal is far below |A|^2.
-    move = x - ahead
-    allowed = (_STEP_MARGIN * _dots(move, move) / _dots(move, descent_ahead - descent).abs()).nan_to_num(torch.inf)
-    step = allowed.clamp(now.step / 100, _STEP_GROWTH * now.step).maximum(now.least_step)
-    ratio = step / now.step
-    moving = x, descent, terms, now.x, now.descent, age, now.gain + gain
-    return _State(*now[:5], step, weight, *moving, dual * ratio, pull * ratio)
+    step = now.step
+    if adapts:
+        # Along the moves of a sparse signal, the curvature is far below |A|^2.
+        move = x - ahead
+        allowed = _STEP_MARGIN * _dots(move, move) / _dots(move, descent_ahead - descent).abs()
+        step = allowed.nan_to_num(torch.inf).clamp(step / 100, _STEP_GROWTH * step)
+        dual, pull = dual * (step / now.step), pull * (step / now.step)
+    return _State(*now[:4], step, weight, x, descent, terms, now.x, now.descent, age, now.gain + gain, dual, pull)
 
 
 def _has_converged(now: _State, tolerance: float) -> Tensor:
@@ -184,14 +190,19 @@ def _has_converged(now: _State, tolerance: float) -> Tensor:
     is_level = now.gain.abs() <= tolerance * (misfit + now.alpha * now.terms.sum(2, keepdim=True))
     # A tiny alpha makes for small gains long before the end, so the two terms' gradients must also nearly cancel.
     left = now.step * now.descent - now.pull
-    is_balanced = _dots(left, left) <= 10 * tolerance * _dots(now.pull, now.pull)
+    is_balanced = _dots(left, left) <= min(10 * tolerance, _MOST_IMBALANCE) * _dots(now.pull, now.pull)
     return (is_level & is_balanced & (now.weight == now.alpha)).flatten()
 
 
 def fista(
-    objective: Objective, max_iterations: int, tolerance: float, shown: Callable[[Tensor, Tensor], Tensor]
+    objective: Objective,
+    max_iterations: int,
+    tolerance: float,
+    keys: Keys,
+    shown: Callable[[Tensor, Tensor], Tensor],
+    start: Tensor | None = None,
 ) -> Estimate:
-    """Solve in the precision of `objective`, from zero.
+    """Solve in the precision of `objective`, from zero or from the signals `start` (B, n).
 
     A trial ends when the last fifth of its iterations has changed the objective by less than the share `tolerance`.
     `shown` turns iterates, with their trials' places in the batch, into the signals for a history.
@@ -199,11 +210,15 @@ def fista(
     # Even a short run spends most of its iterations on alpha itself.
     operator, next_check, fading = objective.operator, 10, min(_FADING, 1e-6 ** (2 / max_iterations))
     gram = operator.gram()
-    now = _first_state(objective, gram)
+    now, adapts = _first_state(objective, gram, keys)
+    if start is not None:
+        x, descent = _planes(start), _planes(objective.back - gram(start))
+        at_start = {"x": x, "last_x": x, "descent": descent, "last_descent": descent}
+        now = now._replace(**at_start, terms=objective.penalty.terms(x), weight=now.alpha)
     found, iterations = now.x.clone(), torch.full_like(now.trials, max_iterations)
     status = torch.full_like(now.trials, MAX_ITERATIONS)
     for iteration in range(1, max_iterations + 1):
-        now = _advanced(now, gram, objective.penalty, fading)
+        now = _advanced(now, gram, objective.penalty, fading, adapts)
         iterates.report_iterate(lambda now=now: shown(_signals(now.x), now.trials), now.trials)
         if iteration < next_check:
             continue
@@ -226,7 +241,11 @@ class ProximalSolver(Baseline):
 
     alpha: PositiveFloat | None = None
     max_iterations: Iterations = 1000
-    tolerance: Annotated[float, Field(ge=0, lt=1)] = 3e-4
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-3
+
+    def iterate(self, objective: Objective, keys: Keys, shown: Callable[[Tensor, Tensor], Tensor]) -> Estimate:
+        """A subclass may know a faster way than `fista` for some operators."""
+        return fista(objective, self.max_iterations, self.tolerance, keys, shown)
 
     def minimise(self, operator: Operator, target: Tensor, penalty: Penalty, keys: Keys, offset: float = 0) -> Estimate:
         """The signals `offset` + x. Each trial is solved in single precision if that can reach the tolerance."""
@@ -250,7 +269,7 @@ class ProximalSolver(Baseline):
             own = (whole if len(some) == len(back) else whole.select(some)).to(back.device, dtype)
             own = replace(own, penalty=replace(penalty, transform=penalty.transform.to(back.device, dtype)))
             with iterates.only_trials(some):
-                found = fista(own, self.max_iterations, self.tolerance, shown)
+                found = self.iterate(own, keys.select(some), shown)
             assert found.status is not None
             x[some], status[some], iterations[some] = found.x.to(x.dtype), found.status, found.stats["iterations"]
         return Estimate(offset + x * scale[:, None], None, status, {"iterations": iterations})

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import PositiveInt, model_validator
 
@@ -18,7 +19,11 @@ from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.bases import BASIS_NAMES, basis_on_device, check_basis
 from gcs_ray.operators.wavelets import WAVELET_NAMES, Extension, Wavelets, settled
-from gcs_ray.solvers._proximal import Penalty, ProximalSolver
+from gcs_ray.solvers._proximal import Objective, Penalty, ProximalSolver, fista
+from gcs_ray.solvers._working_sets import fista_on_working_sets, suits_working_sets
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def _read_basis(reader: Reader, given: object) -> Input | str:
@@ -43,7 +48,7 @@ class LassoSolver(ProximalSolver):
     @classmethod
     def _with_defaults_of_its_basis(cls, table: dict[str, object]) -> dict[str, object]:
         is_wavelet = isinstance(basis := table.get("basis"), str) and basis in WAVELET_NAMES
-        return table if is_wavelet else {"alpha": 0.1, "tolerance": 1e-4, **table}
+        return {"tolerance": 3e-4, **table} if is_wavelet else {"alpha": 0.1, "tolerance": 1e-4, **table}
 
     @model_validator(mode="after")
     def _options_suit_basis(self) -> Self:
@@ -63,6 +68,10 @@ class LassoSolver(ProximalSolver):
         if not self._wavelets(info.shape):
             check_basis(self.basis, info.shape)
 
+    def iterate(self, objective: Objective, keys: Keys, shown: Callable[[Tensor, Tensor], Tensor]) -> Estimate:
+        method = fista_on_working_sets if suits_working_sets(objective, self.max_iterations) else fista
+        return method(objective, self.max_iterations, self.tolerance, keys, shown)
+
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
         fit = problem.as_linear("the Lasso")
         target = fit.target
@@ -70,4 +79,5 @@ class LassoSolver(ProximalSolver):
         if self.offset:
             level = torch.full((len(fit), prior.n), self.offset, dtype=prior.info.domain.dtype, device=prior.device)
             target = target - fit.operator.forward(level)
-        return self.minimise(fit.operator, target, Penalty(transform), keys, self.offset)
+        penalty = Penalty(transform, is_orthonormal=getattr(transform, "extension", None) != "zero")
+        return self.minimise(fit.operator, target, penalty, keys, self.offset)

@@ -92,6 +92,7 @@ KINDS = [
     ("solver", {"kind": "adam"}, {}),
     ("solver", {"kind": "negation"}, {}),
     ("solver", {"kind": "lasso", "basis": ["pixel", "dct", "db2"], "alpha": 0.01}, {}),
+    ("solver", {"kind": "lasso"}, {"networks": [{"kind": "random", "widths": [3, 1024]}], "m": [8]}),
     ("solver", {"kind": "layerwise"}, {"measurements": [{"kind": "identity"}]}),
     ("solver", {"kind": "custom", "function": back_projection, "returns": "signal"}, {}),
     ("metric", {"kind": "ssim"}, {}),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import pywt
 import scipy.fft
+import scipy.optimize
 import sigpy.mri
 import torch
 from skimage.restoration import denoise_tv_chambolle
@@ -140,7 +141,7 @@ def test_a_small_alpha_recovers_blocks_exactly():
     operator = operators.subsampled(
         "dft-2d", (32, 32), Keys.of(0).subset(200, of=1024)[0].index_fill(0, torch.tensor(0), 0)
     )
-    found = solve(operator, operator.forward(x.reshape(1, -1)), "tv", alpha=1e-5, max_iterations=5000)
+    found = solve(operator, operator.forward(x.reshape(1, -1)), "tv", alpha=1e-5, max_iterations=600)
     assert (found.x - x.flatten()).norm() < 1e-4 * x.norm()
 
 
@@ -165,3 +166,17 @@ def test_a_history_ends_at_the_result(trials):
 def test_refusals(scan, options, message):
     with pytest.raises(InputError, match=message):
         solve(*scan[:2], "lasso", **options)
+
+
+def test_a_wide_matrix_with_a_small_alpha_gives_basis_pursuit():
+    matrix = np.random.default_rng(0).normal(size=(40, 1200)) / 40**0.5
+    b = matrix @ images((30, 40)).numpy()[0]
+    least = scipy.optimize.linprog(np.ones(2400), A_eq=np.hstack([matrix, -matrix]), b_eq=b).fun
+    x = solve(operators.Dense(Domain((1200,)), torch.tensor(matrix)), b, "lasso", alpha=1e-3).x[0].numpy()
+    assert abs(x).sum() == pytest.approx(least, rel=5e-3) and np.linalg.norm(matrix @ x - b) < 1e-3 * np.linalg.norm(b)
+
+
+def test_tv_converges_where_no_coil_sees_part_of_the_image(scan):
+    x = images((34, 46), is_complex=True)
+    operator = operators.mri(np.arange(46) % 2 == 0, scan[-1] * (x != 0).reshape(34, 46).numpy(), centred=False)
+    assert solve(operator, operator.forward(x), "tv", alpha=0.01, max_iterations=300).status.item() == CONVERGED
