@@ -241,11 +241,19 @@ class ProximalSolver(Baseline):
 
     alpha: PositiveFloat | None = None
     max_iterations: Iterations = 1000
-    tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-3
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    def usual_tolerance(self) -> float:
+        return 1e-3
+
+    @property
+    def accuracy(self) -> float:
+        """The tolerance in force."""
+        return self.usual_tolerance() if self.tolerance is None else self.tolerance
 
     def iterate(self, objective: Objective, keys: Keys, shown: Callable[[Tensor, Tensor], Tensor]) -> Estimate:
         """A subclass may know a faster way than `fista` for some operators."""
-        return fista(objective, self.max_iterations, self.tolerance, keys, shown)
+        return fista(objective, self.max_iterations, self.accuracy, keys, shown)
 
     def minimise(self, operator: Operator, target: Tensor, penalty: Penalty, keys: Keys, offset: float = 0) -> Estimate:
         """The signals `offset` + x. Each trial is solved in single precision if that can reach the tolerance."""
@@ -257,7 +265,7 @@ class ProximalSolver(Baseline):
         alpha = torch.full_like(scale, _RELATIVE_ALPHA) if self.alpha is None else self.alpha / scale
         whole = Objective(operator, back / scale[:, None], squared_norms(target / scale[:, None]), alpha, penalty)
         rounding = _SINGLE_ROUNDING * (squared_norms(whole.back) / back.shape[1]).sqrt()
-        is_single = (self.tolerance**0.5 * alpha > 10 * rounding) & (back.shape[1] >= _SMALLEST_SINGLE)
+        is_single = (self.accuracy**0.5 * alpha > 10 * rounding) & (back.shape[1] >= _SMALLEST_SINGLE)
         x, status, iterations = torch.empty_like(back), torch.empty_like(keys.trial), torch.empty_like(keys.trial)
         for dtype, chosen in ((torch.float32, is_single), (torch.float64, ~is_single)):
             if not len(some := chosen.nonzero()[:, 0]):

@@ -46,9 +46,9 @@ class LassoSolver(ProximalSolver):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_defaults_of_its_basis(cls, table: dict[str, object]) -> dict[str, object]:
+    def _with_alpha_of_bora_et_al(cls, table: dict[str, object]) -> dict[str, object]:
         is_wavelet = isinstance(basis := table.get("basis"), str) and basis in WAVELET_NAMES
-        return {"tolerance": 3e-4, **table} if is_wavelet else {"alpha": 0.1, "tolerance": 1e-4, **table}
+        return table if is_wavelet else {"alpha": 0.1, **table}
 
     @model_validator(mode="after")
     def _options_suit_basis(self) -> Self:
@@ -57,6 +57,9 @@ class LassoSolver(ProximalSolver):
         if self.basis.startswith("dft") if isinstance(self.basis, str) else self.basis.value.dtype.kind == "c":
             raise InputError("the Lasso needs a real basis")
         return self
+
+    def usual_tolerance(self) -> float:
+        return 3e-4 if self.basis in WAVELET_NAMES else 1e-4
 
     def _wavelets(self, shape: tuple[int, ...]) -> Wavelets | None:
         if not (isinstance(self.basis, str) and self.basis in WAVELET_NAMES):
@@ -70,7 +73,7 @@ class LassoSolver(ProximalSolver):
 
     def iterate(self, objective: Objective, keys: Keys, shown: Callable[[Tensor, Tensor], Tensor]) -> Estimate:
         method = fista_on_working_sets if suits_working_sets(objective, self.max_iterations) else fista
-        return method(objective, self.max_iterations, self.tolerance, keys, shown)
+        return method(objective, self.max_iterations, self.accuracy, keys, shown)
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
         fit = problem.as_linear("the Lasso")

@@ -125,3 +125,8 @@ def test_a_sweep_without_networks_resumes_and_takes_one_later(sweep):
     sweep.write(**spec).run()
     after = sweep.rows()
     assert len(after) == 3 * len(before) and after[after.network == "none"].run.tolist() == before.run.tolist()
+
+
+def test_the_lassos_options_are_those_of_the_first_release():
+    expected = {"kind": "lasso", "alpha": 0.1, "basis": "pixel", "offset": 0.0, "max_iterations": 1000}
+    assert plan().curves[1].solver.options == expected
