@@ -115,28 +115,23 @@ def agreement(count=200):
         print_row(name, *(f"{1e3 * gap:.1f}" for gap in gaps), f"{seconds / their_seconds:.2f}")
 
 
-def race(tasks, weights, tuning_steps):
-    print_header("Measurements", "Our default", "deepinv's DPS", "Its best weight", "Our time over its")
+def race(tasks, weights, tuning_steps, our_options=({},)):
+    print_header("Measurements", "Sampler", "PSNR", "Seconds an image", "Time over deepinv's")
     for name, task in tasks.items():
         task.ours(steps=2)
-        x, seconds = timed(task.ours)
+        rows = {f"Ours, {options or 'default'}": timed(task.ours, **options) for options in our_options}
         scores = {weight: task.psnr(task.their_dps(weight, tuning_steps)) for weight in weights}
         weight = max(scores, key=scores.get)
-        their, their_seconds = timed(task.their_dps, weight)
-        cells = (
-            f"{task.psnr(found):.1f} dB, {took / len(x):.3g} s"
-            for found, took in ((x, seconds), (their, their_seconds))
-        )
-        print_row(name, *cells, weight, f"{seconds / their_seconds:.2f}")
-        print(f"    tuning, with {tuning_steps} steps: {scores}", file=sys.stderr)
+        _, their_seconds = rows[f"deepinv's DPS, weight {weight:g}"] = timed(task.their_dps, weight)
+        for sampler, (x, seconds) in rows.items():
+            print_row(name, sampler, f"{task.psnr(x):.1f}", f"{seconds / len(x):.3g}", f"{seconds / their_seconds:.2f}")
+        print(f"    PSNR by weight, with {tuning_steps} steps: {scores}", file=sys.stderr)
 
 
 def on_digits():
-    prior = gcs_ray.load_prior("mixture")
-    tasks = {
-        f"{kind}, m = {m}": Task(prior, digits(16), kind, m, 0.01) for kind, m in (("Gaussian", 100), ("pixels", 200))
-    }
-    race(tasks, (10.0, 30.0, 100.0, 300.0, 1000.0), 1000)
+    prior, settings = gcs_ray.load_prior("mixture"), (("Gaussian", 100), ("pixels", 200))
+    tasks = {f"{kind}, m = {m}": Task(prior, digits(16), kind, m, 0.01) for kind, m in settings}
+    race(tasks, (1.0, 100.0, 300.0, 1000.0, 3000.0), 1000, ({}, {"steps": 20, "draws": 8}))
 
 
 def on_cifar():
