@@ -243,6 +243,11 @@ class ProximalSolver(Baseline):
     max_iterations: Iterations = 1000
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
 
+    @property
+    def given_alpha(self) -> float | None:
+        """None if it is to follow the measurements."""
+        return self.alpha
+
     def usual_tolerance(self) -> float:
         return 1e-3
 
@@ -262,7 +267,7 @@ class ProximalSolver(Baseline):
         # Scaled to about 1, the squares of data in any units are within the range of single precision.
         scale = back.abs().amax(1)
         scale = torch.where(scale > 0, scale, 1)
-        alpha = torch.full_like(scale, _RELATIVE_ALPHA) if self.alpha is None else self.alpha / scale
+        alpha = self.given_alpha / scale if self.given_alpha else torch.full_like(scale, _RELATIVE_ALPHA)
         whole = Objective(operator, back / scale[:, None], squared_norms(target / scale[:, None]), alpha, penalty)
         rounding = _SINGLE_ROUNDING * (squared_norms(whole.back) / back.shape[1]).sqrt()
         is_single = (self.accuracy**0.5 * alpha > 10 * rounding) & (back.shape[1] >= _SMALLEST_SINGLE)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 from pydantic import PositiveInt, model_validator
 
 from gcs_ray.core.draws import Keys
+from gcs_ray.core.entry import Options
 from gcs_ray.core.errors import InputError, suggest
 from gcs_ray.core.inputs import Input, Reader, array_input, read_by
 from gcs_ray.core.lazy import torch
@@ -24,6 +25,8 @@ from gcs_ray.solvers._working_sets import fista_on_working_sets, suits_working_s
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_ALPHA_OF_BORA_ET_AL = 0.1
 
 
 def _read_basis(reader: Reader, given: object) -> Input | str:
@@ -44,11 +47,13 @@ class LassoSolver(ProximalSolver):
     levels: PositiveInt | None = None
     extension: Extension | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_alpha_of_bora_et_al(cls, table: dict[str, object]) -> dict[str, object]:
-        is_wavelet = isinstance(basis := table.get("basis"), str) and basis in WAVELET_NAMES
-        return table if is_wavelet else {"alpha": 0.1, **table}
+    @property
+    def given_alpha(self) -> float | None:
+        return self.alpha or (None if self.basis in WAVELET_NAMES else _ALPHA_OF_BORA_ET_AL)
+
+    def _content(self, digest: Callable[[Input], str]) -> Options:
+        # That default is stored as its number.
+        return super()._content(digest) | ({"alpha": self.given_alpha} if self.given_alpha else {})
 
     @model_validator(mode="after")
     def _options_suit_basis(self) -> Self:
