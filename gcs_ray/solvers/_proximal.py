@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 _POWER_ITERATIONS = 15
 # A step is this share of what the last curvature allows, and at most this many times the last step.
 _STEP_MARGIN, _STEP_GROWTH = 0.8, 1.1
-# Starting from a large alpha keeps the iterates sparse. It falls by this factor in each iteration.
-_FADING = 0.85
+# Starting from a large alpha keeps the iterates sparse. In each iteration it falls by the first factor, and by the
+# second once it is a small share of A* b, where the iterates follow it slowly.
+_FADING, _SLOW_FADING, _SLOW_BELOW = 0.85, 0.98, 0.003
 # Smaller signals gain nothing from single precision, whose rounding of a gradient is about this share of A* b.
 _SMALLEST_SINGLE, _SINGLE_ROUNDING = 1024, 1e-7
 # At the end, the squared norm of the sum of the two terms' gradients is at most this share of the penalty's.
@@ -153,8 +154,11 @@ def _first_state(objective: Objective, gram: Callable[[Tensor], Tensor], keys: K
     back, alpha, penalty = _planes(objective.back), objective.alpha[:, None, None], objective.penalty
     x, terms, zeros = torch.zeros_like(back), penalty.terms(back), torch.zeros_like(alpha)
     bound = objective.operator.squared_norm_bound()
-    # MRI has such a bound. It measures an image's largest coefficients, and gains little from either aid.
-    weight, adapts = (terms.amax(2, keepdim=True), penalty.is_orthonormal) if bound is None else (alpha, False)
+    # MRI has such a bound. It measures an image's largest coefficients, so a large alpha or step would gain little.
+    weight, adapts = (
+        (terms.amax(2, keepdim=True), penalty.is_orthonormal) if bound is None else (zeros + _SLOW_BELOW, False)
+    )
+    weight = weight.maximum(alpha)
     if adapts:
         bound = _dots(back, _planes(gram(objective.back))) / _dots(back, back)
     elif bound is None:
@@ -165,7 +169,8 @@ def _first_state(objective: Objective, gram: Callable[[Tensor], Tensor], keys: K
     return _State(*constants, step, weight, x, back, 0 * terms, x, back, zeros, zeros, dual, x), adapts
 
 
-def _advanced(now: _State, gram: Callable[[Tensor], Tensor], penalty: Penalty, fading: float, adapts: bool) -> _State:
+def _advanced(now: _State, gram: Callable[[Tensor], Tensor], penalty: Penalty, hurry: float, adapts: bool) -> _State:
+    fading = torch.where(now.weight > _SLOW_BELOW, _FADING, _SLOW_FADING).minimum((now.alpha / now.weight) ** hurry)
     weight, reach = now.alpha.maximum(fading * now.weight), 1 + now.age / (now.age + 3)
     ahead, descent_ahead = now.last_x.lerp(now.x, reach), now.last_descent.lerp(now.descent, reach)
     point = torch.addcmul(ahead, descent_ahead, now.step)
@@ -207,8 +212,7 @@ def fista(
     A trial ends when the last fifth of its iterations has changed the objective by less than the share `tolerance`.
     `shown` turns iterates, with their trials' places in the batch, into the signals for a history.
     """
-    # Even a short run spends most of its iterations on alpha itself.
-    operator, next_check, fading = objective.operator, 10, min(_FADING, 1e-6 ** (2 / max_iterations))
+    operator, next_check = objective.operator, 10
     gram = operator.gram()
     now, adapts = _first_state(objective, gram, keys)
     if start is not None:
@@ -218,7 +222,9 @@ def fista(
     found, iterations = now.x.clone(), torch.full_like(now.trials, max_iterations)
     status = torch.full_like(now.trials, MAX_ITERATIONS)
     for iteration in range(1, max_iterations + 1):
-        now = _advanced(now, gram, objective.penalty, fading, adapts)
+        # However short the run, its second half is spent on alpha itself.
+        hurry = 1 / max(max_iterations // 2 - iteration + 1, 1)
+        now = _advanced(now, gram, objective.penalty, hurry, adapts)
         iterates.report_iterate(lambda now=now: shown(_signals(now.x), now.trials), now.trials)
         if iteration < next_check:
             continue

@@ -141,7 +141,7 @@ def test_a_small_alpha_recovers_blocks_exactly():
     operator = operators.subsampled(
         "dft-2d", (32, 32), Keys.of(0).subset(200, of=1024)[0].index_fill(0, torch.tensor(0), 0)
     )
-    found = solve(operator, operator.forward(x.reshape(1, -1)), "tv", alpha=1e-5, max_iterations=5000)
+    found = solve(operator, operator.forward(x.reshape(1, -1)), "tv", alpha=1e-5)
     assert (found.x - x.flatten()).norm() < 1e-4 * x.norm()
 
 
