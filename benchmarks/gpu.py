@@ -10,6 +10,7 @@ Without a GPU it runs a batch of the paper's sweep on the tests' stand-in device
 """
 
 import argparse
+import ctypes
 import importlib.util
 import os
 import subprocess
@@ -37,6 +38,7 @@ networks = [{{ kind = "pretrained", id = ["mnist-low-coherence", "mnist-high-coh
 measurements = [{{ kind = "subsampled", basis = "dct3" }}]
 """
 CELLS = 22
+_MALLOC_TRIM_THRESHOLD, _MALLOC_MMAP_MAX = -1, -4
 COMMAND = sys.executable, "-m", "gcs_ray"
 
 
@@ -46,6 +48,9 @@ def count_on_the_stand_in(trials: int) -> None:
 
     print("There is no GPU here, so these are counts on a stand-in, and no times of one.\n")
     torch.set_num_threads(1)
+    # Freed memory is kept, as a GPU's is, so that giving it back to the system does not count as the host's work.
+    for option, value in ((_MALLOC_MMAP_MAX, 0), (_MALLOC_TRIM_THRESHOLD, -1)):
+        ctypes.CDLL(None).mallopt(option, value)
     stand_in.install()
     columns = [census.census(network, {"kind": "lm"}, trials // 11) for network in NETWORKS]
     print_header("", *NETWORKS)

@@ -8,7 +8,7 @@ CPU_BYTES, CPU_TRIALS = 64 * 2**20, 64
 # A solver that takes trials one by one gains nothing from more than will stay in the processor's cache.
 CACHE_BYTES, CACHE_TRIALS = 8 * 2**20, 8192
 # The derivatives of all slots on a GPU. They are enough to fill it, and far fewer than the trials of a batch.
-SLOT_BYTES, MOST_SLOTS = 2**29, 4096
+SLOT_BYTES, MOST_SLOTS = 2**28, 4096
 
 
 def _jacobian_bytes(info: PriorInfo) -> int:
@@ -34,7 +34,8 @@ def slot_count(info: PriorInfo, takes_jacobians: bool) -> int:
 
 def whitened_at_once(info: PriorInfo, m: int, on_gpu: bool) -> int:
     """How many trials take an annealed start together. On a CPU it is one, so that none affects another's rounding."""
-    return max(1, 4 * SLOT_BYTES // (32 * (m + info.widths[-2]) * max(m, info.n))) if on_gpu else 1
+    hidden, outputs = info.widths[-2], m if info.final == "linear" else 2 * info.n
+    return max(1, 8 * SLOT_BYTES // (16 * (hidden * outputs + m * info.n + 2 * m * m))) if on_gpu else 1
 
 
 def trials_at_once(info: PriorInfo, measurement_bytes: int, one_by_one: bool = False, gpu_bytes: float = 0) -> int:

@@ -23,7 +23,7 @@ from gcs_ray.solvers.engines import fast_path
 
 NAME = "standin"
 aten = torch.ops.aten
-# "launches" of operations and graphs, "waits" for the device, "bytes uploaded", "replays", "rounded to TF32", and the
+# "launches" of operations and graphs, "waits" for the device, "bytes uploaded", "rounded to TF32", and the
 # "seconds" spent in here.
 counts = Counter()
 
@@ -94,6 +94,16 @@ def _compute(operation, args, kwargs):
     return operation(*args, **kwargs)
 
 
+def _launch():
+    counts["launches"] += 1
+    counts["queued"] = 1
+
+
+def _wait(device=None):
+    """A device with nothing in its queue is not waited for."""
+    counts["waits"] += counts.pop("queued", 0)
+
+
 def _traffic(operation, args, on_host, target):
     """Applies CUDA's rules. Returns whether the host waits, and the bytes that it uploads."""
     kind, sized = operation.overloadpacket, [tensor for tensor in on_host if tensor.ndim]
@@ -122,7 +132,11 @@ def _dispatch(operation, args, kwargs):
     waits, uploaded = _traffic(operation, args, on_host, target)
     if _recording and (waits or uploaded):
         raise RuntimeError(f"CUDA error: operation not permitted when stream is capturing ({operation})")
-    counts.update({"launches": int(not operation.is_view), "waits": int(waits), "bytes uploaded": uploaded})
+    counts["bytes uploaded"] += uploaded
+    if waits:
+        _wait()
+    elif not operation.is_view:
+        _launch()
 
     own_args, own_kwargs = tree_map_only(OnDevice, lambda tensor: tensor.values_on_host, (args, kwargs))
     own_kwargs |= {"device": torch.device("cpu")} if target else {}
@@ -181,12 +195,13 @@ class _Graph(list):
                 for output, result in zip(tree_leaves(outputs), tree_leaves(results), strict=outputs is not None):
                     if output is not None:
                         output.copy_(result)
-        counts.update({"launches": 1, "replays": 1, "seconds": time.process_time() - began})
+        _launch()
+        counts["seconds"] += time.process_time() - began
 
 
 @contextlib.contextmanager
 def _record(graph, **_):
-    counts["waits"] += 1
+    _wait()
     _recording.append(graph)
     try:
         yield
@@ -204,7 +219,7 @@ def install(memory=80 * 2**30):
         "get_device_name": lambda device=None: "Stand-in",
         "get_device_properties": lambda device=None: SimpleNamespace(total_memory=memory),
         "max_memory_allocated": lambda device=None: 0,
-        "synchronize": lambda device=None: counts.update(["waits"]),
+        "synchronize": _wait,
         "empty_cache": lambda: None,
         "Stream": lambda device: SimpleNamespace(device=device, wait_stream=lambda other: None),
         "current_stream": lambda device: SimpleNamespace(wait_stream=lambda other: None),

@@ -12,7 +12,7 @@ from gcs_ray.core.sizing import whitened_at_once
 from gcs_ray.core.solver import Estimate
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import rules, whitening
-from gcs_ray.solvers.engines.annealing import AnnealingPlan, latent_scales
+from gcs_ray.solvers.engines.annealing import AnnealingPlan, latent_scales, measurement_counts
 from gcs_ray.solvers.engines.choice import engine_for, generate
 from gcs_ray.solvers.engines.course import Attempt, DrawnAhead, Restarting
 from gcs_ray.solvers.engines.descent import AnnealedStart, Descent, choose
@@ -59,15 +59,20 @@ class _Search:
         z = self._course.opposite(self.tally, trials, z) if attempt.is_opposite else z
         self._enter(trials, self._engine.descend(trials, z, most=attempt.most), not attempt.is_opposite)
 
-    def _finish(self, trials: Tensor, first: Descent, plan: AnnealingPlan) -> None:
-        """Descend on the true problem from where another has led. Under noise, their minima differ a little."""
-        self.traces.append(None if first.trace is None else first.trace[:-1])
-        result = self._engine.descend(trials, first.z)
-        self._enter(trials, result._replace(iterations=first.iterations + result.iterations), plan.is_first)
+    def _finish(self, trials: Tensor, first: Descent, unfinished: Tensor, plan: AnnealingPlan) -> None:
+        """Enter the results of another problem or rule, once the `unfinished` ones have descended on the true one."""
+        if len(unfinished):
+            then = self._engine.descend(trials[unfinished], first.z[unfinished])
+            first.z[unfinished], first.loss[unfinished], first.status[unfinished] = then.z, then.loss, then.status
+            first.iterations[unfinished] += then.iterations
+            if first.trace is not None and then.trace is not None:
+                first = first._replace(trace=torch.cat([first.trace[:-1], then.trace]))
+        self._enter(trials, first, plan.is_first)
 
     def _start_with_noise(self, trials: Tensor, number: int, plan: AnnealingPlan) -> None:
         engine = engine_for(self._decoder, self._problem, cast(rules.NoisyDescent, plan.schedule), self._traced)
-        self._finish(trials, engine.descend(trials, plan.spread * self._random_latents(trials, number)), plan)
+        first = engine.descend(trials, plan.spread * self._random_latents(trials, number))
+        self._finish(trials, first, torch.arange(len(trials), device=trials.device), plan)
 
     def _start_blurred(self, trials: Tensor, number: int, plan: AnnealingPlan, whitens: bool) -> None:
         problem, schedule = cast(Fit, self._problem.select(trials)), cast(rules.Annealing, plan.schedule)
@@ -85,7 +90,10 @@ class _Search:
         )
         with iterates.only_trials(trials):
             first = engine.descend(torch.arange(len(trials), device=trials.device), z, annealed)
-        self._finish(trials, first, plan)
+        # Under noise, the whitened problem has its minimum a little to the side.
+        loss, tolerance = problem.loss(generate(decoder, first.z)), cast(rules.LevenbergMarquardt, self._rule).tolerance
+        is_exact = loss <= tolerance**2 * problem.loss_at_zero
+        self._finish(trials, first._replace(loss=loss), (~is_exact).nonzero()[:, 0], plan)
 
     def _take(self, trials: Tensor, number: int, attempt: Attempt) -> None:
         """One start of each of these trials."""
@@ -106,8 +114,10 @@ class _Search:
         whitens = whitening.is_worthwhile(self._decoder, problem, trials) & (not self._rule.penalty)
         if len(others := trials[~whitens]):
             self._start_blurred(others, number, plan, whitens=False)
-        size = whitened_at_once(self._decoder.info, problem.operator.m, on_gpu=trials.device.type != "cpu")
-        for group in filter(len, trials[whitens].split(size)):
+        if not len(trials := trials[whitens]):
+            return
+        m = int(measurement_counts(problem.target[trials]).max())
+        for group in trials.split(whitened_at_once(self._decoder.info, m, on_gpu=trials.device.type != "cpu")):
             self._start_blurred(group, number, plan, whitens=True)
 
     def run(self) -> None:

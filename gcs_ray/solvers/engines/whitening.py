@@ -38,13 +38,15 @@ def _last_layer(decoder: Decoder, shared: Operator | None) -> Tensor:
     return shared.forward(rows) if shared else rows
 
 
-def _responses(decoder: Decoder, operator: Operator, z: Tensor) -> Tensor:
-    """The change in the measurements for each hidden unit, near the latents z: (B, width, m)."""
+def _responses(decoder: Decoder, operator: Operator, z: Tensor, m: int) -> Tensor:
+    """The change in the measurements for each hidden unit, near the latents z: (B, width, m or more)."""
     if decoder.info.final != "linear":
         slopes = decoder.layers.slope(decoder.info.final, decoder(z))
         return operator.forward(decoder.remember(_last_layer, None) * slopes[:, None])
     own, shared = operator.factors()
     rows = decoder.remember(_last_layer, shared).expand(len(z), -1, -1)
+    if isinstance(own, Rows):
+        own = Rows(own.domain, own.rows[..., :m], own.scale[..., :m])
     return own.forward(rows) if own else rows
 
 
@@ -67,9 +69,9 @@ def whitened(decoder: Decoder, problem: Fit, z: Tensor, noise: Tensor, scales: T
     Directions in which the decoder moves the measurements by less than `noise`, a squared norm, are not raised further.
     """
     counts = measurement_counts(problem.target)
-    # The zeros that pad a batch are left out where they would change the rounding.
-    m = int(counts.max()) if z.device.type == "cpu" else problem.operator.m
-    responses = (_responses(decoder, problem.operator, z)[..., :m] * scales[:, None, None]).contiguous()
+    # The zeros that pad a batch would take room, and change the rounding.
+    m = int(counts.max())
+    responses = (_responses(decoder, problem.operator, z, m)[..., :m] * scales[:, None, None]).contiguous()
     spread = responses.mT @ responses.conj()
     diagonal = spread.diagonal(dim1=1, dim2=2)
     diagonal += (noise / counts + 1e-13 * diagonal.real.sum(1) + 1e-300)[:, None]
