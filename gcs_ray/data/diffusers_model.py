@@ -20,7 +20,7 @@ HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:/(?P<part>\w[\w.-]
 def require_diffusers() -> None:
     """Raise InputError unless diffusers is installed, and with it the hub's client. Neither is imported."""
     if util.find_spec("diffusers") is None:
-        raise InputError("it needs diffusers, here and on every worker: pip install 'gcs-ray[diffusion]'")
+        raise InputError("it needs the extra gcs-ray[diffusion], here and on every worker: pip install diffusers")
 
 
 def _read_json(path: Path) -> dict[str, Any]:

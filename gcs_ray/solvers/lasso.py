@@ -38,11 +38,15 @@ def _read_basis(reader: Reader, given: object) -> Input | str:
     return array_input(reader, given)
 
 
+# The type of an option that names a basis or a wavelet, or gives a matrix.
+SparseBasis = Annotated[Input | str, read_by(_read_basis)]
+
+
 class LassoSolver(ProximalSolver):
     # Revision 1 was scikit-learn's coordinate descent, and revision 2 ended by the duality gap.
     revision: ClassVar[int] = 3
 
-    basis: Annotated[Input | str, read_by(_read_basis)] = "pixel"
+    basis: SparseBasis = "pixel"
     offset: float = 0.0
     levels: PositiveInt | None = None
     extension: Extension | None = None

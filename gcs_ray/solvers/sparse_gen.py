@@ -6,14 +6,13 @@ the fit's residual, the noise and the number of measurements.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
 
 from gcs_ray.core import iterates
 from gcs_ray.core.batches import real_view, squared_norms
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.inputs import Input, read_by
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.operator import Domain, Operator
@@ -25,7 +24,7 @@ from gcs_ray.solvers._beyond import BeyondRangeSolver, Descent, gradients
 from gcs_ray.solvers._iterative import Iterations
 from gcs_ray.solvers._proximal import largest_eigenvalue, shrink
 from gcs_ray.solvers._sampler import require_fit
-from gcs_ray.solvers.lasso import _read_basis
+from gcs_ray.solvers.lasso import SparseBasis
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,7 +46,7 @@ def _default_alpha(fit: Fit, residual: Tensor, gradient: Tensor) -> Tensor:
 
 class SparseGenSolver(BeyondRangeSolver):
     alpha: PositiveFloat | None = None
-    basis: Annotated[Input | str, read_by(_read_basis)] = "pixel"
+    basis: SparseBasis = "pixel"
     steps: Iterations = 200
 
     def _wavelets(self, shape: tuple[int, ...]) -> Operator | None:
