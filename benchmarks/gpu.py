@@ -52,8 +52,9 @@ def count_on_the_stand_in(trials: int) -> None:
     for option, value in ((_MALLOC_MMAP_MAX, 0), (_MALLOC_TRIM_THRESHOLD, -1)):
         ctypes.CDLL(None).mallopt(option, value)
     stand_in.install()
-    columns = [census.census(network, {"kind": "lm"}, trials // 11) for network in NETWORKS]
-    print_header("", *NETWORKS)
+    low, high = (census.census(network, {"kind": "lm"}, trials // 11) for network in NETWORKS)
+    columns = [census.figures(counts) for counts in (low, high, low + high)]
+    print_header("", *NETWORKS, "both")
     for name in columns[0]:
         print_row(name, *(f"{column[name]:,.5g}" for column in columns))
 
@@ -102,13 +103,13 @@ def time_the_command(device: str, trials: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--trials", type=int, default=20_000, help="in a batch; the sweep has 50 times as many")
+    parser.add_argument("--trials", type=int, default=33_000, help="in a batch; the sweep has 30 times as many")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else None)
     arguments = parser.parse_args()
     if arguments.device:
         subprocess.run([*COMMAND, "doctor"], check=True)
         race_the_peers(arguments.device, arguments.trials)
         print()
-        time_the_command(arguments.device, 50 * arguments.trials)
+        time_the_command(arguments.device, 30 * arguments.trials)
     else:
         count_on_the_stand_in(arguments.trials)

@@ -25,7 +25,7 @@ from gcs_ray.testing import _SURROUNDINGS
 
 from ..kinds.test_contract import KINDS
 from . import stand_in
-from .census import census
+from .census import census, figures
 
 IS_REAL = torch.cuda.is_available()
 if not IS_REAL:
@@ -224,7 +224,7 @@ def test_replay_uses_the_kind_of_device_that_made_the_row(gpus, tmp_path, monkey
 def test_a_sweep_of_the_papers_network_keeps_the_slots_busy_and_the_host_out_of_it(monkeypatch):
     # Fewer slots and trials than on a GPU, so that a CPU can do the arithmetic.
     monkeypatch.setattr(slot_engine, "slot_count", lambda *_: 16)
-    counts = census("mnist-low-coherence", {"kind": "lm"}, 200)
+    counts = figures(census("mnist-low-coherence", {"kind": "lm"}, 200))
     assert counts["share recovered"] > 0.995 and counts["share of slots busy"] > 0.9
     assert counts["steps for each wait"] >= 16 and counts["bytes uploaded a trial"] < 1000
 
