@@ -185,3 +185,9 @@ def test_a_start_that_was_ended_early_and_wins_is_completed(instances, precision
     cut = solve(problem, Keys.of(0, 0, range(12)))
     assert (cut.stats["starts"] == 1).any() and (cut.status != MAX_ITERATIONS).all()
     torch.testing.assert_close(problem.loss(cut.x), problem.loss(whole.x), rtol=1e-2, atol=0)
+
+
+@pytest.mark.parametrize(("m", "expected"), [(100, True), (1024, False)])
+def test_measurements_are_whitened_only_where_that_is_cheap_beside_the_jacobians(m, expected):
+    decoder, problem, _ = gaussian_trials(gcs_ray.random_decoder([16, 256, 1024]), m, 1)
+    assert whitening.is_worthwhile(decoder, problem, torch.arange(1)).tolist() == [expected]

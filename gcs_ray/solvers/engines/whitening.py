@@ -18,8 +18,8 @@ from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines.annealing import measurement_counts, prior_variances
 
-# Past this many measurements, the m x m matrix costs more than it saves.
-_MOST_MEASUREMENTS = 1024
+# The m x m matrix may have this many rows, and take as much arithmetic to make and apply as this many Jacobians.
+_MOST_MEASUREMENTS, _MOST_JACOBIANS = 1024, 16
 # Under a network with fewer weights, an annealed start takes less time than setting up its own problem would.
 _FEWEST_WEIGHTS = 2**15
 
@@ -27,7 +27,9 @@ _FEWEST_WEIGHTS = 2**15
 def is_worthwhile(decoder: Decoder, problem: Fit, trials: Tensor) -> Tensor:
     """For each of these trials of the batch. Magnitudes cannot be mixed."""
     suits = decoder.info.weight_count >= _FEWEST_WEIGHTS and not problem.magnitude
-    return (measurement_counts(problem.target[trials]) <= _MOST_MEASUREMENTS) & suits
+    m = measurement_counts(problem.target[trials])
+    is_cheap = m * m * (m + decoder.n) <= _MOST_JACOBIANS * decoder.k * decoder.info.weight_count
+    return (m <= _MOST_MEASUREMENTS) & is_cheap & suits
 
 
 def _last_layer(decoder: Decoder, shared: Operator | None) -> Tensor:
