@@ -96,7 +96,7 @@ def time_the_command(device: str, trials: int) -> None:
         for name in ("first run", "second run"):
             options = "--local", "--out", name, "--gpus", "0" if device == "cpu" else "1"
             began = time.perf_counter()
-            subprocess.run([*COMMAND, "run", "sweep.toml", *options], cwd=folder, check=True)
+            subprocess.run([*COMMAND, "run", "sweep.toml", *options], cwd=folder, stdout=subprocess.DEVNULL, check=True)
             count = trials // CELLS * CELLS
             print_row(name, f"{count:,}", f"{60 * count / (time.perf_counter() - began):,.0f}")
 
