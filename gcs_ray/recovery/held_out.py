@@ -15,8 +15,8 @@ from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.recovery.determined import sample_signals
+from gcs_ray.solvers.engines.derivatives import in_float32
 
 _PROBES = 8
 
@@ -28,11 +28,6 @@ class HeldOut(NamedTuple):
     is_useless: Tensor
 
 
-def _in_single_precision(decoder: Decoder) -> MLP:
-    assert isinstance(decoder.module, MLP)
-    return decoder.module.frozen(decoder.device, torch.float32)
-
-
 def _typical_signal_and_probes(decoder: Decoder) -> tuple[Tensor, Tensor]:
     probes = Keys.of(0, device=decoder.device).split("gain").normal(_PROBES, decoder.n)[0]
     return sample_signals(decoder, 2 * _PROBES).mean(0), probes
@@ -41,7 +36,7 @@ def _typical_signal_and_probes(decoder: Decoder) -> tuple[Tensor, Tensor]:
 def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, residual: Tensor) -> Tensor:
     """Near the fit, a measurement that is left out is missed by its residual over one minus its leverage."""
     assert found.z is not None
-    tangents = decoder.remember(_in_single_precision).with_tangents(found.z.float())[1]
+    tangents = decoder.remember(in_float32).with_tangents(found.z.float())[1]
     jacobian = problem.to(decoder.device, torch.float32).jacobian(found.x.float(), tangents).double()
     gram = jacobian @ jacobian.mT
     diagonal = gram.diagonal(dim1=1, dim2=2)
