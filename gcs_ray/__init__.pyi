@@ -5,6 +5,7 @@ from .core.draws import Keys as Keys
 from .core.errors import InputError as InputError
 from .core.errors import UnfinishedError as UnfinishedError
 from .core.iterates import report_iterate as report_iterate
+from .core.iterates import report_recorded as report_recorded
 from .core.measurement import Measurement as Measurement
 from .core.metric import Metric as Metric
 from .core.prior import Network as Network
@@ -21,12 +22,16 @@ from .measurements._linear import LinearMeasurement as LinearMeasurement
 from .operators.rows import subsampled as subsampled
 from .priors._decoder_network import DecoderNetwork as DecoderNetwork
 from .priors._denoiser import Denoiser as Denoiser
+from .priors.networks.decoder import Decoder as Decoder
 from .priors.networks.decoder import prepare as prepare
 from .priors.networks.mlp import MLP as MLP
 from .priors.networks.mlp import random_decoder as random_decoder
 from .priors.pretrained import pretrained as pretrained
 from .recovery.kspace import recover_kspace as recover_kspace
+from .recovery.recover import Recovery as Recovery
 from .recovery.recover import load_prior as load_prior
 from .recovery.recover import recover as recover
+from .sweep.replay import Replay as Replay
 from .sweep.replay import replay as replay
+from .sweep.run import Summary as Summary
 from .sweep.run import run as run

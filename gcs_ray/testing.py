@@ -14,12 +14,13 @@ from torch import Tensor
 
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import require_choice
+from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.operator import dot_test
 from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.signal import Truth
 from gcs_ray.core.solver import Estimate, checked_estimate
+from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.sweep.execute.trials import recover_trials
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.plan import make_plan
@@ -28,6 +29,7 @@ from gcs_ray.sweep.spec.reading import parse_spec
 __all__ = ["check_kind"]
 
 _TRIALS = 5
+# The rest of the spec around the entry that is checked.
 _SURROUNDINGS: dict[str, Any] = {
     "m": [24],
     "networks": [{"kind": "random", "widths": [3, 20, 64], "shape": [8, 8]}],
@@ -64,6 +66,7 @@ class _Trials:
 
     @cached_property
     def other_signals(self) -> Tensor:
+        """The true signals plus noise of about their own size."""
         return self.truth.x + self.keys.split("probe").normal(self.prior.n) * self.truth.x.abs().mean()
 
     def problem(self, rows: slice = slice(None), m: int | None = None) -> Problem:
@@ -71,6 +74,7 @@ class _Trials:
 
 
 def _repeats_in_any_batch(compute: Callable[[slice], Tensor], tolerance: float) -> Iterator[str]:
+    """The faults in `compute(rows)`, which must give a trial the same result in every call, alone or in a batch."""
     together = compute(slice(None))
     # Code that draws from a global generator gets other numbers from here on.
     random.random(), np.random.random(), torch.rand(1)
@@ -86,8 +90,12 @@ def _check_network(trials: _Trials) -> Iterator[str]:
     prior, stated = trials.prior, trials.curve.info
     if (prior.shape, prior.k, prior.is_complex) != (stated.shape, stated.k, stated.is_complex):
         yield f"`describe` says {stated}, but `build` gives {prior.info}"
+    if isinstance(prior, Denoiser) and not stated.serves("denoiser"):
+        yield '`build` gives a Denoiser, so `describe` must say role="denoiser"'
+        return
     name = "denoise" if stated.serves("denoiser") else "decode"
-    inputs = (trials.other_signals if name == "denoise" else trials.keys.normal(prior.k)).clone().requires_grad_()
+    size, is_complex = (prior.n, prior.is_complex) if name == "denoise" else (prior.k, False)
+    inputs = trials.keys.normal(size, is_complex=is_complex).requires_grad_()
 
     def applied(built: Any, rows: slice = slice(None)) -> Tensor:
         return built.denoise(inputs[rows], built.unit) if name == "denoise" else built.decode(inputs[rows])
@@ -157,9 +165,6 @@ def _check_solver(trials: _Trials) -> Iterator[str]:
         estimate.z is None or not _are_close(prior.decode(estimate.z).to(estimate.x), estimate.x, trials.tolerance)
     ):
         yield "`stays_in_range` is true, but its x is not the signal that its z decodes to"
-    for name, values in {"status": estimate.status, **estimate.stats}.items():
-        if values is not None and values.shape != (_TRIALS,):
-            yield f"its {name} must have shape {(_TRIALS,)}, not {tuple(values.shape)}"
 
     is_exact = prior.device.type == "cpu" and solver.ignores_batch(prior.info, trials.curve.measurement)
     # Iterations magnify the rounding in which two batches may differ.
@@ -205,27 +210,33 @@ _CHECKS = {
 
 
 def check_kind(section: str, table: Mapping[str, Any], *, device: str = "cpu", **spec: Any) -> None:
-    """Run a few small trials with one entry, and check what sweeps rely on.
+    """Run a few small trials with one entry of a spec, and check what sweeps rely on.
 
-    That is: shapes; the same results from the same keys, alone or in a batch; a true adjoint; and that what the class
-    declares, such as `stays_in_range` or `better`, is so.
+    It checks the shapes; that the same keys give the same results, alone or in a batch; that an operator's adjoint is
+    true; that the entry can be sent to a worker; and that what its class declares, such as `better`, is so.
 
     Args:
         section: "network", "measurement", "signal", "solver" or "metric".
-        table: The entry, as in a spec. If it has axes, each variant is checked.
+        table: The entry, as in a spec. If it has axes, which a metric cannot, each variant is checked.
         device: Where to compute.
-        spec: Other parts of the spec, if the entry does not suit the usual ones: Gaussian measurements of 8 x 8 images
-            from a random network. With two values of `m`, joining their batches is checked too.
+        **spec: Other parts of the spec, if the usual ones do not suit the entry. Those are 24 Gaussian measurements of
+            8 x 8 images from a random network. With two values of `m`, joining their batches is checked too.
 
     Raises:
-        AssertionError: With all that is wrong.
+        AssertionError: If the kind breaks its contract. The message lists all that is wrong.
+        InputError: If the entry or the rest of the spec is not valid.
 
-    >>> check_kind("measurement", {"kind": "subsampled", "basis": "dft-2d", "noise": [0, 0.1]}, m=[10, 24])
+    Examples:
+        >>> from gcs_ray.testing import check_kind
+        >>> check_kind("measurement", {"kind": "subsampled", "basis": "dft-2d", "noise": [0, 0.1]}, m=[10, 24])
     """
     require_choice("section", section, _CHECKS)
     plan = make_plan(parse_spec(_SURROUNDINGS | spec | {f"{section}s": [table]}, Path.cwd()))
     for curve in plan.curves:
         trials = _Trials(curve, Keys.of(0, curve.ms[0], range(_TRIALS), device))
-        faults = list(_CHECKS[section](trials)) or list(_check_whole_trials(trials))
+        try:
+            faults = list(_CHECKS[section](trials)) or list(_check_whole_trials(trials))
+        except InputError as refusal:  # A sweep's own checks found the fault first.
+            faults = [str(refusal)]
         if faults:
             raise AssertionError("\n  ".join([f"The {section} {dict(table)} does not keep its contract:", *faults]))

@@ -1,7 +1,7 @@
 """One zip archive with all that a job runs: this package, any plugins, the spec, and every file that it names.
 
-An archive goes past Ray's upload filters, which would leave behind whatever a .gitignore matches. Equal content
-gives equal bytes, so a job that is submitted again reuses its upload.
+When Ray uploads a folder, it leaves out whatever a .gitignore matches, such as weights. An archive is uploaded whole.
+Equal content gives equal bytes, so a job that is submitted again reuses its upload.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from gcs_ray.sweep.spec.packages import entry_points_text, plugin_packages
 from gcs_ray.sweep.spec.snapshot import snapshot
 
 _PACKAGES = "gcs_ray", "gcs_analysis", "gcs_jobs"
-# The job's command, for a scheduler that cannot be trusted to pass it on unchanged.
+# A script with the job's command. KubeRay runs this, since its shells would mangle the command's own words.
 COMMAND_FILE = "run.sh"
 
 
@@ -35,6 +35,7 @@ class Bundle:
 
 
 def _files(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
+    """Each file under a folder, as its name in the archive and its content."""
     for path in sorted(folder.rglob("*")):
         place = path.relative_to(folder)
         if path.is_file() and "__pycache__" not in place.parts:
@@ -45,13 +46,14 @@ def make_bundle(job: Job) -> Bundle:
     version = metadata.version("gcs-ray")
     files = {
         COMMAND_FILE: f"exec {job.command}\n".encode(errors="surrogateescape"),
-        # A run records the versions that it finds on its path.
+        # With this, the run's record shows the version of the gcs-ray in the bundle.
         f"gcs_ray-{version}.dist-info/METADATA": f"Name: gcs-ray\nVersion: {version}\n".encode(),
     }
     for package in _PACKAGES:
         files.update(_files(Path(str(resources.files(package))), f"{package}/"))
     for path in plugin_packages(job.plan.spec):
         files.update(_files(path, f"{path.name}/") if path.is_dir() else {path.name: path.read_bytes()})
+    # The plugins are not installed on the cluster, so this made-up distribution declares their entry points.
     files["gcs_ray_job_kinds-0.dist-info/METADATA"] = b"Name: gcs-ray-job-kinds\nVersion: 0\n"
     files["gcs_ray_job_kinds-0.dist-info/entry_points.txt"] = entry_points_text(job.plan.spec).encode()
     with tempfile.TemporaryDirectory() as folder:

@@ -64,6 +64,7 @@ def _asking_for(resources: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pod(job: Job, bundle: Bundle, kubernetes: Kubernetes, resources: dict[str, Any]) -> dict[str, Any]:
+    """The template of the head's or a worker's pod. Its init container fetches the bundle."""
     container: dict[str, Any] = {"image": kubernetes.image, "volumeMounts": [_MOUNT]}
     if kubernetes.secret:
         container["envFrom"] = [{"secretRef": {"name": kubernetes.secret}}]
@@ -85,7 +86,7 @@ def _pod(job: Job, bundle: Bundle, kubernetes: Kubernetes, resources: dict[str, 
 
 
 def _submitter(kubernetes: Kubernetes) -> dict[str, Any]:
-    """KubeRay's default pod for this has no service account, and so none of its rights to pull the image."""
+    """The pod that submits the job. KubeRay's default one lacks the service account, which the image may need."""
     container = {"name": "ray-job-submitter", "image": kubernetes.image, **_asking_for({"cpu": "1", "memory": "1Gi"})}
     return _with_account({"containers": [container], "restartPolicy": "Never"}, kubernetes)
 
@@ -122,7 +123,7 @@ def make_manifest(job: Job, nodes: Nodes, kubernetes: Kubernetes, retries: int) 
         "kind": "RayJob",
         "metadata": {"generateName": f"{job.name}-", **namespace},
         "spec": {
-            # The operator pastes this into a shell command whose words a second shell reads: it holds no user's text.
+            # KubeRay passes this through two shells without quoting, so it must hold none of the user's text.
             "entrypoint": f"sh {COMMAND_FILE}",
             "runtimeEnvYAML": yaml.safe_dump({"working_dir": f"file://{_ARCHIVE}"}).strip(),
             "backoffLimit": retries,
@@ -132,7 +133,7 @@ def make_manifest(job: Job, nodes: Nodes, kubernetes: Kubernetes, retries: int) 
             "rayClusterSpec": cluster,
         },
     }
-    # The copy through JSON spells out the shared parts, which YAML would write as anchors.
+    # Copying through JSON repeats each shared part in full. YAML would otherwise refer to it by an anchor.
     return yaml.safe_dump(json.loads(json.dumps(manifest)), sort_keys=False, width=1000), bundle
 
 

@@ -1,6 +1,7 @@
 """`python -m gcs_jobs.node`: one node of a Slurm job's own Ray cluster, until it is told to end.
 
-`ray start` has fixed ports, which clash with other jobs on the node, and its head probes cloud metadata addresses.
+It takes the place of `ray start`, whose fixed ports clash with other jobs on the node, and whose head probes cloud
+metadata addresses.
 """
 
 import signal
@@ -17,7 +18,7 @@ from gcs_ray.sweep.execute.ray_session import cluster_node
     "--join", metavar="ADDRESS", help="The head to join. Without it this is the head, and prints its address."
 )
 @click.option("--cpus", type=int, required=True, help="With 0, the node takes no work.")
-@click.option("--gpus", type=int, help="By default, those that are visible.")
+@click.option("--gpus", type=int, help="How many GPUs the node offers. By default, all that are visible.")
 @click.option("--shared-bytes", type=int, default=0, help="The size of the sweep's weights and data.")
 def main(join: str | None, cpus: int, gpus: int | None, shared_bytes: int) -> None:
     def leave(*_: object) -> None:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from gcs_jobs.bundle import make_bundle
 from gcs_jobs.job import Job, is_uri
 from gcs_ray.core.errors import InputError, UnfinishedError
+from gcs_ray.core.lazy import aiohttp, job_submission, ray
 from gcs_ray.core.overrides import environment
 from gcs_ray.core.progress import say
 
@@ -29,7 +30,7 @@ LARGEST_UPLOAD = 100 * 2**20
 
 
 def check_output(job: Job) -> None:
-    """A job's working directory is a cache that Ray evicts, and its temporary folder goes with the cluster."""
+    """Refuse an output that Ray would delete: one in the job's working directory, or in Ray's temporary folder."""
     lasting = job.out.startswith(("/", "~/")) and not f"{posixpath.normpath(job.out)}/".startswith("/tmp/ray/")
     if not (lasting or is_uri(job.out)):
         raise InputError(
@@ -42,25 +43,22 @@ def check_output(job: Job) -> None:
 def _client(address: str) -> Iterator["JobSubmissionClient"]:
     if not address.startswith(("http://", "https://")):
         raise InputError(f"--address {address} must be the URL of Ray's dashboard, as in http://HEAD:8265")
-    import aiohttp
-    from ray.exceptions import AuthenticationError
-    from ray.job_submission import JobSubmissionClient
-
-    for chatty in ("dashboard_sdk", "job.sdk"):
-        logging.getLogger(f"ray.dashboard.modules.{chatty}").setLevel(logging.WARNING)
+    make_client = job_submission.JobSubmissionClient  # Importing it sets the levels of its loggers, so do that first.
+    for module in ("dashboard_sdk", "job.sdk"):
+        logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.WARNING)
     try:
         # The client prefers this variable, and then RAY_ADDRESS, to its own argument.
         with environment({"RAY_API_SERVER_ADDRESS": address}):
-            client = JobSubmissionClient(address)
+            client = make_client(address)
         yield client
-    except AuthenticationError as error:
+    except ray.exceptions.AuthenticationError as error:
         raise InputError(f"Ray at {address} refused the token (set RAY_AUTH_TOKEN): {error}") from error
     except (OSError, RuntimeError, aiohttp.ClientError) as error:
         raise UnfinishedError(f"Ray's Jobs API at {address}: {error}") from error
 
 
 def submit(job: Job, address: str) -> str:
-    """Returns the job's id."""
+    """Upload the bundle and start the job. Returns the job's id."""
     content = make_bundle(job).content
     if len(content) >= LARGEST_UPLOAD:
         raise InputError(
@@ -82,7 +80,7 @@ def _require_job(client: "JobSubmissionClient", job_id: str) -> None:
         raise InputError(f"the cluster at {client.get_address()} has no job {job_id!r}")
 
 
-def _ended(client: "JobSubmissionClient", job_id: str) -> "JobDetails":
+def _wait_for_end(client: "JobSubmissionClient", job_id: str) -> "JobDetails":
     while not (details := client.get_job_info(job_id)).status.is_terminal():
         time.sleep(0.25)
     return details
@@ -99,7 +97,7 @@ def follow(job_id: str, address: str) -> int:
     with _client(address) as client:
         _require_job(client, job_id)
         asyncio.run(_copy_logs(client, job_id))
-        details = _ended(client, job_id)
+        details = _wait_for_end(client, job_id)
     code = details.driver_exit_code
     if code is not None:
         return code if code >= 0 else 128 - code
@@ -110,9 +108,9 @@ def follow(job_id: str, address: str) -> int:
 
 
 def stop(job_id: str, address: str) -> None:
-    """Returns once the job has ended, and so has stored what it had finished."""
+    """Stop a job, and wait until it has ended. By then it has stored the trials that it finished."""
     with _client(address) as client:
         _require_job(client, job_id)
         was_running = client.stop_job(job_id)
-        _ended(client, job_id)
+        _wait_for_end(client, job_id)
     say(f"Stopped {job_id}. Submit it again to go on." if was_running else f"Job {job_id} had ended already.")

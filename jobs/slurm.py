@@ -17,8 +17,10 @@ from gcs_jobs.job import Job, Nodes, is_uri
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.sweep.store.source import output_for
 
-# Slurm may send its warning up to a minute early, and a job needs time of its own to start and make progress.
-NOTICE_SECONDS, LEAST_MINUTES = 60, 4
+# Slurm is asked to warn the job this long before its time limit. It may do so up to a minute earlier still.
+NOTICE_SECONDS = 60
+# The shortest time limit that leaves a job time to start and make progress before that warning.
+LEAST_MINUTES = 4
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,15 @@ class Slurm:
 
 @dataclass(frozen=True)
 class Script:
-    """`text` runs `bundle` from `folder`."""
+    """A script for sbatch. Its `text` expects the `bundle` to be unpacked in `folder`, which lies in `home`."""
 
     text: str
     bundle: Bundle
-    folder: Path
+    home: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.home / self.bundle.place
 
 
 def _check_time(time: str) -> None:
@@ -54,7 +60,7 @@ def _check_time(time: str) -> None:
 
 
 def _directive(option: str) -> str:
-    """sbatch splits these lines itself: it knows quotes and backslashes, expands nothing, and ends at a line break."""
+    """An option, quoted for an #SBATCH line. sbatch, not a shell, reads it: it knows only quotes and backslashes."""
     match = re.fullmatch(r"(--[a-z][a-z-]*)(?:=(.*))?", option)
     if not match or not option.isprintable():
         raise InputError(f"{option!r} cannot be given to sbatch: it must be --NAME or --NAME=VALUE, on one line")
@@ -69,13 +75,11 @@ def make_script(job: Job, nodes: Nodes, slurm: Slurm, retries: int) -> Script:
     if slurm.time is not None:
         _check_time(slurm.time)
     # The nodes cannot run from a bucket, so a sweep that writes to one keeps its bundle in the default folder.
-    home = (
-        Path(output_for(job.plan.spec, f"runs/{job.stem}" if is_uri(job.out) else job.out).location)
-        .expanduser()
-        .absolute()
-    )
+    local_output = output_for(job.plan.spec, f"runs/{job.stem}" if is_uri(job.out) else job.out)
+    home = Path(local_output.location).expanduser().absolute()
     job = job if is_uri(job.out) else replace(job, out=str(home))
-    # A partition's default is meant for work on CPUs. sbatch refuses two ways of asking for memory.
+    # A partition's default memory may be too little for workers on GPUs. But if the user passes any --mem option of
+    # their own, ours must be left out, since sbatch refuses two.
     needs_memory = nodes.memory or (nodes.gpus and not any(word.startswith("--mem") for word in slurm.sbatch))
     options = {
         "job-name": job.name,
@@ -112,11 +116,11 @@ def make_script(job: Job, nodes: Nodes, slurm: Slurm, retries: int) -> Script:
         command=job.command,
         retries=retries,
     )
-    return Script(text, bundle, home / bundle.place)
+    return Script(text, bundle, home)
 
 
 def stage(script: Script) -> None:
-    """The folder appears whole or not at all, so one that exists is complete, and may be in use."""
+    """Unpack the bundle. Its folder appears by a rename, so one that exists is complete, and is left alone."""
     if script.folder.exists():
         return
     try:
@@ -129,7 +133,7 @@ def stage(script: Script) -> None:
 
 
 def submit(script: Script) -> str:
-    """Returns the job's id."""
+    """Give the script to sbatch. Returns the job's id."""
     text = script.text.encode(errors="surrogateescape")
     try:
         done = subprocess.run(["sbatch", "--parsable"], input=text, capture_output=True, check=False)

@@ -1,4 +1,4 @@
-"""Result files into one frame with a row per trial; or into `Trials`, for figures."""
+"""Loading outputs: as a frame with a row for each trial, or as `Trials`, which figures need less memory for."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -19,9 +19,14 @@ Location = str | os.PathLike[str]
 
 PICTURES = ("shape", "x_true", "x_hat")
 _OUTCOME = ("trial", "item", "run", "device", "status", *SCORES, "error")
+# The memory that working on a frame, or on Trials, takes, as a multiple of the size of the rows in Arrow.
+_FRAME_MEMORY, _TRIALS_MEMORY = 3, 1.3
+# Figures pass over the pieces of Trials many times. Each piece costs a fixed time, and memory while it is read.
+_ROWS_IN_A_PIECE = 2**17
 
 
 def open_sweeps(*outs: Location | Sequence[Location]) -> list[Output]:
+    """The outputs at these places, which may be given singly or in lists. One that holds no sweep is refused."""
     places = [place for out in outs for place in ([out] if isinstance(out, str | os.PathLike) else out)]
     if not places:
         raise InputError("name at least one sweep's output: a folder or an s3:// URI")
@@ -40,33 +45,63 @@ def load(
     history: bool = False,
     tuning: bool = False,
 ) -> pd.DataFrame:
-    """The trials of one or more sweeps, each once, with `config` expanded into columns.
+    """Read the results of one or more sweeps, finished or not, into a frame with a row for each trial.
 
-    Added are `cell_id`, `planned` (the trials asked of the cell), `adaptive` and `current` (whether the latest spec
-    asks for the row); and `variant`, if some cells differ in content though nothing else tells them apart.
+    A trial that is stored in several files is read once, and a result replaces an error. A damaged file is named on
+    standard error and skipped. Rows that the latest spec does not ask for are read too; `frame[frame.current]` are
+    those that the commands show.
 
     Args:
-        outs: Folders or S3 URIs.
-        pending: Add one row, with that status, for each planned cell that has no trial yet.
-        latents: Add `z`.
-        images: Add `shape`, `x_true` and `x_hat`.
-        traces: Add `trace`.
-        history: Add `history`.
-        tuning: Load the trials on which options were tuned, in place of those that are reported.
+        *outs: The sweeps' outputs, each a folder or an S3 URI.
+        pending: Add one row, with the status "pending", for each planned cell that has no trial yet.
+        latents: Add the column `z`, the recovered latent, with shape (k,).
+        images: Add `shape`, and the flattened images `x_true` and `x_hat`, for the trials that kept theirs.
+        traces: Add `trace`, the values that the solver recorded as it went.
+        history: Add `history`, the scores of the solver's iterates.
+        tuning: Read the trials on which options were tuned, in place of those that are reported.
+
+    Returns:
+        A frame in order of cell and trial. It has the stored columns, except `config` and `metrics`, and these.
+
+        - `cell_id`: The id of the trial's cell.
+        - `seed`, and a column for each option, such as `solver_restarts`: What `config` holds. An entry of `args`
+          is a column too, such as `solver_lr`.
+        - `tuned_NAME`: The value that tuning chose for the option NAME.
+        - `planned`: The number of trials that the spec asks of the cell.
+        - `adaptive`: Whether an adaptive sweep chose that number.
+        - `current`: Whether the latest spec asks for this row.
+        - `variant`: 1, 2 and so on, only if some cells differ in content and no other column tells them apart.
+
+    Raises:
+        InputError: If a place holds no sweep, or its rows would not fit in memory.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> list(frame["network"].unique())
+        ['low coherence', 'high coherence']
+        >>> gcs_analysis.load("runs/quickstart", latents=True)["z"][0].shape
+        (20,)
     """
-    optional = ["z"] * latents + list(PICTURES) * images + ["trace"] * traces + [HISTORY] * history
-    unwanted = {"z", *PICTURES, "trace", HISTORY} - set(optional)
-    stored = read_rows(open_sweeps(*outs), lambda name: name not in unwanted, pending, tuning=tuning)
+    is_asked = {"z": latents, **dict.fromkeys(PICTURES, images), "trace": traces, HISTORY: history}
+    optional = [name for name, asked in is_asked.items() if asked]
+    stored = read_rows(
+        open_sweeps(*outs),
+        lambda name: is_asked.get(name, True),
+        pending=pending,
+        tuning=tuning,
+        memory_factor=_FRAME_MEMORY,
+    )
     table = pa.concat_tables(stored.pieces, promote_options="default")
     stored.pieces.clear()
     others = sorted(stored.scores.keys() - SCORES.keys())
     table = complete(table, ["trial_id", "cell", *_OUTCOME, *others, *optional, "current"])
     order = np.lexsort((table["trial"].to_numpy(), table["cell"].to_numpy()))
-    # Arrow's copy is given back as pandas' is made, which needs the last reference to it.
+    # Arrow frees each column once pandas has its copy, provided that nothing else refers to the table.
     rows = table.to_pandas(split_blocks=True, self_destruct=True)
     del table
     pa.default_memory_pool().release_unused()
-    # Column by column, so that the whole is never held twice.
+    # The rows are sorted column by column, so that the whole is never held twice.
     columns = {name: rows.pop(name).array.take(order) for name in list(rows)}
     cell, columns["trial"] = np.asarray(columns.pop("cell")), columns["trial"].astype(np.int64)
     described = {name: column.array.take(cell) for name, column in stored.cells.items()}
@@ -85,7 +120,9 @@ def load_all_purposes(out: Location) -> pd.DataFrame:
 
 
 def _left_out(count: int) -> list[str]:
-    return [f"Left out: {count:,} stored rows that the latest spec does not ask for; --all shows them."] * bool(count)
+    if not count:
+        return []
+    return [f"Left out: {count:,} stored rows that the latest spec does not ask for; --all shows them."]
 
 
 def load_shown(outs: Sequence[Location | Sequence[Location]], everything: bool, **options: bool) -> pd.DataFrame:
@@ -99,28 +136,32 @@ def load_shown(outs: Sequence[Location | Sequence[Location]], everything: bool, 
 
 
 def load_trials(outputs: list[Output], columns: Collection[str], everything: bool, tuning: bool = False) -> Trials:
-    """The same rows as `load_shown` has, with only these `columns` and a fraction of the memory."""
-    stored = read_rows(outputs, columns.__contains__, pending=True, working_factor=1.3, tuning=tuning)
-    pieces, total = stored.pieces, sum(map(len, stored.pieces))
-    for index, piece in enumerate(() if everything else pieces):
-        pieces[index] = piece.filter(piece["current"]) if pc.any(pc.invert(piece["current"])).as_py() else piece
+    """The same rows as `load_shown` has, with only these `columns`, in a fraction of the memory."""
+    stored = read_rows(outputs, columns.__contains__, pending=True, tuning=tuning, memory_factor=_TRIALS_MEMORY)
+    total = sum(map(len, stored.pieces))
+    pieces = list(_larger_pieces(stored.pieces, everything))
     pa.default_memory_pool().release_unused()
-    known = {"cell", "trial", "status", "current", *columns} & {
-        "cell",
-        "current",
-        *_OUTCOME,
-        *PICTURES,
-        HISTORY,
-        *stored.scores,
-    }
+    readable = {"cell", "trial", "status", "current"} | set(columns) & {*_OUTCOME, *PICTURES, HISTORY, *stored.scores}
 
     def read(names: list[str]) -> Iterator[pd.DataFrame]:
+        # Whoever asks for images or histories has no use for the rows without them, which are often nearly all.
+        sparse = next((name for name in ("x_hat", HISTORY) if name in names), None)
         for piece in pieces:
-            if "x_hat" in names:  # Only the rows that kept pictures are of use then.
-                piece = piece.filter(complete(piece, ["x_hat"])["x_hat"].is_valid())
-            yield complete(piece, [name for name in names if name in known]).to_pandas()
+            if sparse:
+                piece = piece.filter(complete(piece, [sparse])[sparse].is_valid())
+            yield complete(piece, [name for name in names if name in readable]).to_pandas()
 
     present = np.unique(np.concatenate([pc.unique(piece["cell"]).to_numpy() for piece in pieces]))
     cells = stored.cells.iloc[present]
     cells.attrs["aliases"] = stored.aliases
     return Trials(cells, stored.scores, read, stored.notes + _left_out(total - sum(map(len, pieces))))
+
+
+def _larger_pieces(pieces: list[pa.Table], everything: bool) -> Iterator[pa.Table]:
+    """The current rows, or `everything`, with small pieces joined. `pieces` is emptied on the way, to save memory."""
+    while pieces:
+        taken = [pieces.pop(0)]
+        while pieces and sum(map(len, taken)) + len(pieces[0]) <= _ROWS_IN_A_PIECE:
+            taken.append(pieces.pop(0))
+        piece = pa.concat_tables(taken, promote_options="default")
+        yield piece.filter(piece["current"]) if not everything and not pc.all(piece["current"]).as_py() else piece

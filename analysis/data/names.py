@@ -1,4 +1,4 @@
-"""Names for people, in place of what the results record: digests of files, JSON, and labels that differ by output."""
+"""Readable values, in place of what the results record: digests of files, JSON, and labels that differ by output."""
 
 import json
 import re
@@ -11,7 +11,8 @@ import pandas as pd
 from gcs_ray.core.identity import Identity
 from gcs_ray.core.schema import LABELS
 
-# For each column, other spellings of its values by which trials can still be selected.
+# For each column, a table from another spelling of a value, such as a file's digest, to the value that is shown.
+# `select` accepts either.
 Aliases = dict[str, dict[str, str]]
 _DIGEST = re.compile(r"\b[0-9a-f]{20}\b")
 
@@ -22,7 +23,10 @@ def _tail(reference: str, parts: int) -> str:
 
 
 def _names_of_digests(digests: Iterable[str], references: Mapping[str, str]) -> dict[str, str]:
-    """The shortest that tell them apart: a file's name, then its folders, then a number, oldest first."""
+    """The shortest names that tell the files behind some digests apart.
+
+    A name is the file's own, with any folders that are needed. Versions of one path are numbered, oldest first.
+    """
     order = {digest: place for place, digest in enumerate(references)}
     known = {digest: references.get(digest, "unnamed") for digest in sorted(digests, key=lambda d: order.get(d, -1))}
     places, parts = set(known.values()), 1
@@ -37,6 +41,7 @@ def _names_of_digests(digests: Iterable[str], references: Mapping[str, str]) -> 
 
 
 def _plain(value: object, is_inner: bool = False) -> str:
+    """An option's value without JSON's quotes and braces."""
     if isinstance(value, dict):
         text = ", ".join(f"{name} = {_plain(inner, True)}" for name, inner in value.items())
         return f"({text})" if is_inner or not value else text
@@ -46,9 +51,9 @@ def _plain(value: object, is_inner: bool = False) -> str:
 
 
 def readable(values: Mapping[str, object], references: Mapping[str, str]) -> dict[str, str]:
-    """For the values of one column, each under its stored text: a distinct text without digests or JSON.
+    """For each stored text of one column, a distinct text without digests or JSON.
 
-    `references` has the file or object behind each digest.
+    `values` has the value that each stored text stands for, and `references` the file or object behind each digest.
     """
     names = _names_of_digests([digest for text in values for digest in _DIGEST.findall(text)], references)
     texts = {text: _DIGEST.sub(lambda match: names[match[0]], _plain(value)) for text, value in values.items()}
@@ -57,9 +62,9 @@ def readable(values: Mapping[str, object], references: Mapping[str, str]) -> dic
 
 
 def with_one_label_each(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str], Aliases]:
-    """Where outputs call the same network, measurement, signal or solver by two names, the first output's holds.
+    """Give the first output's label to a network, measurement, signal or solver that two outputs label differently.
 
-    Returns the cells, a note for each such name, and those names as aliases.
+    Returns the cells, a note for each label that was replaced, and those labels as aliases.
     """
     notes: list[str] = []
     aliases: Aliases = {}

@@ -1,17 +1,20 @@
 """Trials as a table of cells, and rows that are read a piece at a time.
 
-What describes a cell is held once, and figures need only sums over rows, so they take little memory beside a frame.
+A frame repeats each cell's description in every row. `Trials` holds it once, and statistics need only sums over the
+pieces, so figures of many rows take little memory.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import cell_of_each_row, cells_of, scores_of, select
+from gcs_analysis.data.axes import cell_of_each_row, cells_of, scores_of
 from gcs_analysis.data.baselines import copies_of_baselines
+from gcs_analysis.data.selection import select
+from gcs_ray.core.errors import require_choice
 from gcs_ray.core.scores import Score
 
 _ALWAYS = ("cell", "trial", "status", "rre")
@@ -19,21 +22,24 @@ _ALWAYS = ("cell", "trial", "status", "rre")
 
 @dataclass(frozen=True)
 class Trials:
-    """`cells` has a row for each cell, and `notes` say what was left out.
+    """The trials of some cells.
 
-    `read` yields the rows in pieces, with those of the given columns that exist. Their "cell" is a label in the index
-    of `cells`, or of a cell that has since been dropped.
+    Attributes:
+        cells: A row for each cell.
+        scores: The scores by name.
+        read: Yields the rows in pieces, with those of the given columns that exist. A row's "cell" is a label in the
+            index of `cells`; or it is that of a cell which has been dropped, and then `pieces` skips the row.
+        notes: What a reader must know, such as which rows were left out.
     """
 
     cells: pd.DataFrame
     scores: Mapping[str, Score]
     read: Callable[[list[str]], Iterator[pd.DataFrame]]
-    notes: Sequence[str] = field(default=())
+    notes: Sequence[str] = ()
 
     @classmethod
-    def of(cls, frame: "pd.DataFrame | Trials") -> "Trials":
-        if isinstance(frame, Trials):
-            return frame
+    def of(cls, frame: pd.DataFrame) -> Self:
+        """The trials in a frame from `load`."""
         cells, cell = cells_of(frame), cell_of_each_row(frame)
 
         def read(columns: list[str]) -> Iterator[pd.DataFrame]:
@@ -42,19 +48,20 @@ class Trials:
         return cls(cells, scores_of(frame), read, frame.attrs.get("notes", ()))
 
     def pieces(self, *columns: str) -> Iterator[pd.DataFrame]:
-        """With "cell" as a position in `cells`; and "trial", "status" and "rre" beside the `columns`."""
+        """The rows of its cells, with the `columns`, "trial", "status", "rre", and "cell" as a position in `cells`."""
         position = pd.Series(np.arange(len(self.cells)), self.cells.index)
+        # The extra place at the end stands for all dropped cells with a higher label.
         places = position.reindex(range(self.cells.index.max() + 2), fill_value=-1).to_numpy()
         for piece in self.read(list(dict.fromkeys([*_ALWAYS, *columns]))):
             piece = piece.assign(cell=places[piece["cell"].to_numpy().clip(max=len(places) - 1)])
             yield piece if (kept := piece["cell"] >= 0).all() else piece[kept]
 
     def in_cells(self, cells: pd.DataFrame) -> Self:
-        """`cells` are some rows of its own."""
+        """Only the trials in `cells`, which are some rows of `self.cells`."""
         return replace(self, cells=cells)
 
     def where(self, conditions: Mapping[str, Any]) -> Self:
-        """As `select` chooses the rows of a frame, with the baselines."""
+        """The trials that `select` would choose from a frame. Choosing among networks keeps the baselines."""
         of_rows = {name: value for name, value in conditions.items() if name not in self.cells}
         of_cells = {name: value for name, value in conditions.items() if name not in of_rows}
         trials = self.in_cells(select(self.cells, of_cells, baselines=True))
@@ -63,13 +70,15 @@ class Trials:
 
         def read(columns: list[str]) -> Iterator[pd.DataFrame]:
             rows = pd.concat(self.read([*columns, *of_rows.keys() - set(columns)]), ignore_index=True)
-            yield select(rows, of_rows, other_columns=list(self.cells))
+            for name in of_rows:
+                require_choice("where", name, {*rows.columns, *self.cells.columns})
+            yield select(rows, of_rows)
 
         present = next(read(["cell"]))["cell"].unique()
         return replace(trials, cells=trials.cells[trials.cells.index.isin(present)], read=read)
 
     def beside_each_network(self, pool: Sequence[str] = ()) -> Self:
-        """With each baseline as if it had been run once for each network. Networks that are pooled get one copy."""
+        """The same trials, with each baseline as if it had been run once for each network that is not pooled."""
         cells, copies = self.cells, copies_of_baselines(self.cells, pool)
         if copies.empty:
             return self

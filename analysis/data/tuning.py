@@ -1,55 +1,81 @@
-"""Tuned curves. The sweep has chosen an option's value for each m, so in the reported trials it is no axis."""
+"""The trials of a tuned sweep. The first trials of a cell may serve for tuning, and the others are reported.
 
+In the table of cells, "tuning" is the number of those first trials, and "tuned" names the columns that were tuned,
+with spaces between them. Tuning chooses an option's value for each m, so among the reported trials it is no axis.
+"""
+
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from gcs_analysis.data.axes import ACCELERATION, shown
+from gcs_analysis.data.axes import amount_axis, shown
 from gcs_ray.core.schema import TUNED_PREFIX
 
 _SOLVER = "solver_"
 
 
-def _chosen(cells: pd.DataFrame, column: str) -> pd.Series:
-    """Which cells are reported with a value of this column that tuning chose."""
-    return _is_tuned(cells, column) & (cells["planned"] > cells["tuning"])
+def keep_tuning_or_reported(
+    cells: pd.DataFrame, pieces: list[pa.Table], tuning: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    """Keep in `pieces` only the rows that served for `tuning`, or else only the others. The list is changed in place.
 
-
-def _is_tuned(cells: pd.DataFrame, column: str) -> pd.Series:
-    return cells["tuned"].map(lambda names: column in names.split()).astype(bool)
+    Returns the cells as they describe those rows, and notes for the reader.
+    """
+    planned, done = cells["tuning"].to_numpy(), 0
+    if tuning or planned.any():
+        for index, piece in enumerate(pieces):
+            served = piece["trial"].to_numpy() < planned[piece["cell"].to_numpy()]
+            pieces[index] = piece.filter(served == tuning)
+            done += served.sum()
+    if tuning:
+        return cells.assign(planned=planned), ["These are the trials on which options were tuned."]
+    notes = _notes(cells)
+    if done < planned.sum():
+        notes.append(f"Unfinished: {planned.sum() - done:,} trials for tuning to go.")
+    return _as_reported(cells), notes
 
 
 def _tuned_columns(cells: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(column for names in cells["tuned"].unique() for column in names.split()))
 
 
-def tuning_notes(cells: pd.DataFrame) -> list[str]:
+def _is_tuned(cells: pd.DataFrame, column: str) -> pd.Series:
+    return cells["tuned"].map(lambda names: column in names.split()).astype(bool)
+
+
+def _is_chosen(cells: pd.DataFrame, column: str) -> pd.Series:
+    """Which cells have the value of this column that tuning chose. Only they get more trials than tuning needs."""
+    return _is_tuned(cells, column) & (cells["planned"] > cells["tuning"])
+
+
+def _notes(cells: pd.DataFrame) -> list[str]:
     """What was tuned, and where a better value may lie beyond those that were tried."""
-    columns = _tuned_columns(cells)
-    names = ", ".join(column.removeprefix(_SOLVER) for column in columns)
-    notes = [f"Tuned on other signals, for each curve and m: {names}."] * bool(columns)
-    for column in (column for column in columns if cells[column].dtype.kind in "iuf"):
+    if not (columns := _tuned_columns(cells)):
+        return []
+    names = [column.removeprefix(_SOLVER) for column in columns]
+    notes = [f"Tuned on other signals, for each curve and m: {', '.join(names)}."]
+    for column, name in zip(columns, names, strict=True):
+        if cells[column].dtype.kind not in "iuf":
+            continue
         tried = cells[column].where(_is_tuned(cells, column)).groupby(cells["solver"], observed=True)
-        # Nothing lies beyond a weight of zero.
-        ends = {"smallest": tried.transform("min").replace(0, float("nan")), "largest": tried.transform("max")}
+        # No smaller value than zero could have been tried.
+        ends = {"smallest": tried.transform("min").replace(0, np.nan), "largest": tried.transform("max")}
         for end, values in ends.items():
-            for solver, own in cells[_chosen(cells, column) & (cells[column] == values)].groupby(
-                "solver", observed=True
-            ):
-                axis = ACCELERATION if ACCELERATION in own and own[ACCELERATION].notna().all() else "m"
-                places = ", ".join(map(shown, sorted(own[axis].unique())))
-                notes.append(
-                    f"The best {column.removeprefix(_SOLVER)} of {solver} is the {end} that was tried, at "
-                    f"{axis.removeprefix('measurement_')} {places}."
-                )
+            at_end = cells[_is_chosen(cells, column) & (cells[column] == values)]
+            for solver, own in at_end.groupby("solver", observed=True):
+                axis = amount_axis(own)
+                places = f"{axis.removeprefix('measurement_')} {', '.join(map(shown, sorted(own[axis].unique())))}"
+                notes.append(f"The best {name} of {solver} is the {end} that was tried, at {places}.")
     return notes
 
 
-def as_reported(cells: pd.DataFrame) -> pd.DataFrame:
-    """With each chosen value moved from `solver_NAME` to `tuned_NAME`, and `planned` without the trials for tuning."""
+def _as_reported(cells: pd.DataFrame) -> pd.DataFrame:
+    """Move each chosen value from `solver_NAME` to `tuned_NAME`, and take the trials for tuning out of `planned`."""
     changed = {"planned": (cells["planned"] - cells["tuning"]).clip(lower=0)}
     for column in _tuned_columns(cells):
-        chosen = _chosen(cells, column)
+        chosen = _is_chosen(cells, column)
         changed[f"{TUNED_PREFIX}{column.removeprefix(_SOLVER)}"] = cells[column].where(chosen)
-        changed |= {
-            name: changed.get(name, cells[name]).mask(chosen) for name in (column, "solver_args") if name in cells
-        }
+        for name in (column, "solver_args"):
+            if name in cells:
+                changed[name] = changed.get(name, cells[name]).mask(chosen)
     return cells.assign(**changed)

@@ -4,24 +4,29 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from gcs_analysis.data.axes import group, levels
+from gcs_analysis.data.axes import Groups, group_cells, levels
+from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import column_name, score_name
-from gcs_analysis.plots.captions import subjects
+from gcs_analysis.plots.captions import lines_clause
 from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.panels import Content
-from gcs_analysis.plots.style import legend_of, literal, series_styles, tidy_log_axis
+from gcs_analysis.plots.scales import tidy_log_axis
+from gcs_analysis.plots.style import legend_of, series_styles
+from gcs_analysis.plots.text import literal
 from gcs_analysis.stats import intervals
-from gcs_analysis.stats.scoring import caveats, floor_of, trial_counts
+from gcs_analysis.stats.notes import caveats, trial_counts
+from gcs_analysis.stats.scoring import floor_of
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.schema import HISTORY
 from gcs_ray.core.scores import SCORES
 
+# The most points that a line has.
 _POINTS = 80
 
 
 def _path(history: np.ndarray, clock: str, score: str, has_restarted: bool) -> np.ndarray:
-    """A trial's times and scores. With restarts, what a solver has to show at any time is its best fit so far."""
+    """One trial's times and scores, with shape (2, T). With restarts, only each best fit so far and the end count."""
     points = np.array([(point[clock], point[score], point["residual"]) for point in history], float)
     if has_restarted:
         is_best = points[:, 2] <= np.fmin.accumulate(points[:, 2])
@@ -30,7 +35,10 @@ def _path(history: np.ndarray, clock: str, score: str, has_restarted: bool) -> n
 
 
 def _mean_path(paths: list[np.ndarray], clock: str, score: str) -> pd.DataFrame:
-    """From when all trials have begun until the last has ended. Each stays at its latest iterate until the next."""
+    """The mean of some trials' scores, from when all have begun until the last has ended.
+
+    Between its iterates, and after its last, a trial keeps the score that it had.
+    """
     times = np.unique(np.concatenate([own for own, _ in paths]))
     times = times[times >= max(own[0] for own, _ in paths)]
     times = times[times > 0] if clock == "seconds" and times[-1] > 0 else times
@@ -49,24 +57,30 @@ def _mean_path(paths: list[np.ndarray], clock: str, score: str) -> pd.DataFrame:
     return pd.DataFrame({clock: times, "trials": count, **columns})
 
 
-def convergence(layout: Layout, figure: Figure) -> Content:
-    clock, score = figure.x or "iterations", figure.score
-    groups = group(layout.trials.cells, layout.columns, figure.pool)
-    histories: dict[int, list[np.ndarray]] = {}
+def _paths(trials: Trials, groups: Groups, clock: str, score: str) -> tuple[dict[int, list[np.ndarray]], bool]:
+    """The paths of each group's trials, and whether any trial was restarted."""
+    paths: dict[int, list[np.ndarray]] = {}
     has_restarts = False
-    for rows in layout.trials.pieces(HISTORY, "starts"):
+    for rows in trials.pieces(HISTORY, "starts"):
         if HISTORY not in rows:
             raise InputError("the frame has no histories: read it with gcs_analysis.load(out, history=True)")
         rows = rows[rows[HISTORY].notna() & (rows["status"] != "nan")]
         restarted = rows["starts"] > 1
         has_restarts |= bool(restarted.any())
-        for point, history, again in zip(groups.of_cell[rows["cell"]], rows[HISTORY], restarted, strict=True):
-            histories.setdefault(point, []).append(_path(history, clock, score, again))
-    if not histories:
+        for group, history, has_restarted in zip(groups.of_cell[rows["cell"]], rows[HISTORY], restarted, strict=True):
+            paths.setdefault(group, []).append(_path(history, clock, score, has_restarted))
+    if not paths:
         raise InputError("no trial kept its iterates: add history = true to the spec, and run it again")
-    paths = [_mean_path(histories[point], clock, score).assign(point=point) for point in sorted(histories)]
-    numbers = pd.concat(paths, ignore_index=True)
-    numbers = pd.concat([groups.keys.iloc[numbers.pop("point")].reset_index(drop=True), numbers], axis=1)
+    return paths, has_restarts
+
+
+def convergence(layout: Layout, figure: Figure) -> Content:
+    clock, score = figure.x or "iterations", figure.score
+    groups = group_cells(layout.trials.cells, layout.columns, figure.pool)
+    paths, has_restarts = _paths(layout.trials, groups, clock, score)
+    means = [_mean_path(paths[group], clock, score).assign(group=group) for group in sorted(paths)]
+    numbers = pd.concat(means, ignore_index=True)
+    numbers = pd.concat([groups.keys.iloc[numbers.pop("group")].reset_index(drop=True), numbers], axis=1)
     is_linear = SCORES[score].scale == "linear"
     mean = "mean" if is_linear else "gmean"
     x, line, low, high = (numbers[name].to_numpy() for name in (clock, mean, f"{mean}_low", f"{mean}_high"))
@@ -90,15 +104,15 @@ def convergence(layout: Layout, figure: Figure) -> Content:
         ax.set_xlabel(literal(column_name(clock, {"seconds": "seconds for one trial", **figure.labels})))
         ax.set_ylabel(literal(name))
 
-    counts = trial_counts([len(own) for own in histories.values()])
-    lines = f", with a line for each {subjects(layout.hue, figure)}" * bool(layout.hue)
-    average = "mean" if is_linear else "geometric mean"
+    counts = trial_counts([len(own) for own in paths.values()])
     caption = (
-        f"The {name} on the way to the result, against {clock}{lines}. Each is the {average} of {counts}, with a 95% "
-        "band. A marker shows where the slowest trial ended, and a thin line carries that result on. A solver that "
-        "reports no iterates starts at its marker."
+        f"The {name} on the way to the result, against {clock}{lines_clause(layout, figure)}. Each is the "
+        f"{'mean' if is_linear else 'geometric mean'} of {counts}, with a 95% band. A marker shows where the slowest "
+        "trial ended, and a thin line carries that result on. A solver that reports no iterates starts at its marker."
     )
-    caption += " A trial with restarts counts with its best fit to the measurements so far." * has_restarts
-    caption += " A batch's time is shared among its trials, and leaves out the scoring." * (clock == "seconds")
+    if has_restarts:
+        caption += " A trial with restarts counts with its best fit to the measurements so far."
+    if clock == "seconds":
+        caption += " A batch's time is shared among its trials, and leaves out the scoring."
     legend = legend_of(hues, styles, figure)
     return Content(numbers, paint, caveats(layout.counted, [score], figure.pool), caption, legend)

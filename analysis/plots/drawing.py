@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
+import matplotlib.figure
 import pandas as pd
 from matplotlib.axes import Axes
 
+from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.plots import panels
 from gcs_analysis.plots.captions import caption_of
@@ -16,13 +18,13 @@ from gcs_analysis.plots.convergence import convergence
 from gcs_analysis.plots.curves import curves
 from gcs_analysis.plots.images import images
 from gcs_analysis.plots.layout import Layout, arrange
-from gcs_analysis.plots.look import is_changed, settings_for
 from gcs_analysis.plots.phase import phase
+from gcs_analysis.plots.settings import is_changed, settings_for
 from gcs_ray.core.errors import require_choice
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.style import Style
 
-__all__ = ["Drawing", "Figure", "draw", "draw_layout"]
+__all__ = ["Drawing", "Figure", "Style", "draw", "draw_layout"]
 
 _KINDS = {"curves": curves, "convergence": convergence, "phase": phase, "images": images}
 # Without dates, the same results give the same bytes.
@@ -31,22 +33,46 @@ _METADATA: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None
 
 @dataclass(frozen=True)
 class Drawing:
-    """
+    """A figure that `draw` has drawn, with the numbers behind it. A notebook shows it as a picture.
+
     Attributes:
-        canvas: The matplotlib figure.
-        numbers: What it shows, as a table.
-        notes: The counts and omissions that are printed under it.
-        caption: Says what it shows, in full sentences.
+        canvas: The matplotlib figure, which you may go on to change.
+        numbers: What it shows, with a row for each point or image. The first columns are the axes that have a role.
+            Curves and phase portraits go on with the counts, rates and means of `summarise`, and any `floor`, `law`
+            and `slope`. A figure of convergence has `iterations` or `seconds`, `trials` and the mean with its
+            interval. A figure of images has `trial_id`, `item`, `status` and the scores.
+        notes: What a reader must know, such as the number of unfinished trials. They are printed under the figure.
+        caption: What it shows, in full sentences, followed by the notes.
+        settings: The matplotlib settings under which it was drawn, and under which `encode` saves it.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> drawing = gcs_analysis.draw(frame, gcs_analysis.Figure(y="success"))
+        >>> drawing.caption.partition(". ")[0]
+        'The share of trials with rre < 1e-05 against m, with a line for each network'
+        >>> drawing.encode("pdf")[:4]
+        b'%PDF'
     """
 
-    canvas: Any
+    canvas: matplotlib.figure.Figure
     numbers: pd.DataFrame
     notes: list[str]
     caption: str = ""
-    settings: Mapping[Any, Any] = field(default_factory=lambda: settings_for(Style()), repr=False)
+    settings: Mapping[Any, object] = field(default_factory=lambda: settings_for(Style()), repr=False)
 
     def encode(self, form: str = "png") -> bytes:
-        """The content of a png, pdf or svg file."""
+        """Save the figure in memory. The same results give the same bytes.
+
+        Args:
+            form: "png", "pdf" or "svg".
+
+        Returns:
+            The content of such a file.
+
+        Raises:
+            InputError: If `form` is none of those.
+        """
         require_choice("format", form, _METADATA)
         file = io.BytesIO()
         with matplotlib.rc_context(dict(self.settings)):
@@ -54,26 +80,48 @@ class Drawing:
             self.canvas.savefig(file, format=form, dpi=dpi, metadata=_METADATA[form])
         return file.getvalue()
 
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows for a cell that ends with the drawing."""
+        return self.encode()
 
-def draw(frame: pd.DataFrame | Trials, figure: Figure | None = None, ax: Axes | None = None) -> Drawing:
-    """Draw `figure`, by default rre against m: on a new grid of panels, or on `ax` if one panel is enough.
+
+def draw(frame: pd.DataFrame, figure: Figure | None = None, ax: Axes | None = None) -> Drawing:
+    """Draw one figure from a frame, without writing any file.
+
+    Args:
+        frame: Trials, as `load` returns them. A figure of images needs `images=True` there, and a figure of
+            convergence `history=True`. A column that you add, with one value for each cell, can be an axis.
+        figure: What to show. Left out, it is `rre` against m.
+        ax: Axes of your own to draw on, if one panel is enough. Left out, a new grid of panels is made.
+
+    Returns:
+        The figure, with its numbers and its caption.
 
     Raises:
-        InputError: If the frame lacks what the figure needs.
+        InputError: If the frame lacks what the figure needs, or `ax` has no room for an axis that varies.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> drawing = gcs_analysis.draw(frame, gcs_analysis.Figure(y="success", hue="network"))
+        >>> drawing.numbers.columns[:3].tolist()
+        ['network', 'm', 'trials']
     """
-    figure = figure or Figure()
-    return draw_layout(arrange(Trials.of(frame), figure, one_panel=ax is not None), figure, ax)
+    trials, figure = Trials.of(frame), figure or Figure()
+    report_unknown_keys(trials, [figure])
+    return draw_layout(arrange(trials, figure, one_panel=ax is not None), figure, ax)
 
 
 def draw_layout(layout: Layout, figure: Figure, ax: Axes | None = None) -> Drawing:
+    """What `draw` does once the axes have their roles."""
     settings = settings_for(figure)
     with matplotlib.rc_context(settings):
         content = _KINDS[figure.kind](layout, figure)
         notes = layout.notes + content.notes
         printed = notes if figure.notes else []
         if ax is None:
-            canvas: Any = panels.on_grid(layout, content, figure, printed)
+            canvas = panels.on_grid(layout, content, figure, printed)
         else:
             panels.on_axes(ax, content, figure, printed)
-            canvas = ax.figure
+            canvas = ax.figure.figure  # The whole figure, also where `ax` lies in a subfigure.
     return Drawing(canvas, content.numbers, notes, caption_of(layout, figure, content.description, notes), settings)

@@ -1,10 +1,14 @@
-"""The representation error, which no solver that stays in a network's range can beat, in the units of a score."""
+"""The floor of a figure of errors: the representation error, in the units of the figure's score.
+
+It is the error of the nearest signal in a network's range, which no solver that stays in the range can beat.
+"""
 
 import numpy as np
 import pandas as pd
 
 from gcs_analysis.data.axes import Groups
 from gcs_analysis.data.trials import Trials
+from gcs_analysis.stats.sums import GroupSums
 
 # Below this the signals lie in the range, and the floor would only stretch the axis.
 _NEGLIGIBLE = 1e-4
@@ -12,17 +16,20 @@ _NEGLIGIBLE = 1e-4
 
 def floor_values(trials: Trials, groups: Groups, score: str, arithmetic: bool) -> np.ndarray:
     """For each group, the mean `score` of the nearest signals in the range; NaN where there is none to show."""
-    totals, counts = np.zeros((2, len(groups.keys))), np.zeros(len(groups.keys))
-    for rows in trials.pieces(score, "representation_rre") if score in ("rre", "mse", "psnr") else ():
+    if score not in ("rre", "mse", "psnr"):
+        return np.full(len(groups.keys), np.nan)
+    sums = GroupSums(len(groups.keys))
+    for rows in trials.pieces(score, "representation_rre"):
         nearest = rows.get("representation_rre", pd.Series(np.nan, rows.index)).to_numpy(float)
+        if np.isnan(nearest).all():
+            continue
         with np.errstate(all="ignore"):
-            # One signal's errors differ only by the length of the difference, so each follows from the ratio of those.
+            # For one signal, each of these scores is a function of rre. So the ratio of two rre converts the others.
             ratio, own = nearest / rows["rre"].to_numpy(float), rows[score].to_numpy(float)
             values = {"rre": nearest, "mse": own * ratio**2, "psnr": own - 20 * np.log10(ratio)}[score]
             values = values if arithmetic else np.log(values)
         known = np.isfinite(values)
-        point = groups.of_cell[rows["cell"]][known]
-        totals += [np.bincount(point, weights[known], len(counts)) for weights in (values, nearest)]
-        counts += np.bincount(point, minlength=len(counts))
-    means, errors = totals / np.where(counts > 0, counts, np.nan)
-    return np.where(errors > _NEGLIGIBLE, means if arithmetic else np.exp(means), np.nan)
+        sums.add(groups.of_cell[rows["cell"]][known], count=known[known], total=values[known], rre=nearest[known])
+    count = np.where(sums["count"] > 0, sums["count"], np.nan)
+    means = sums["total"] / count
+    return np.where(sums["rre"] / count > _NEGLIGIBLE, means if arithmetic else np.exp(means), np.nan)

@@ -1,29 +1,48 @@
 """Give every axis that varies a role in a figure: a coordinate, the lines, or the panels."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import amount_axis, distinct, free_axes, is_baseline, levels, part_of, require_axes, shown
+from gcs_analysis.data.axes import (
+    amount_axis,
+    count_distinct,
+    free_axes,
+    is_baseline,
+    levels,
+    require_axes,
+    section_of,
+    shown,
+)
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import method_axes
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 
-# Unasked, a figure gets no more lines and panels than can be read. Asked, it gets what can be drawn.
-_LINES, _METHODS, _PANELS, _MOST_LINES, _MOST_PANELS = 8, 12, 12, 60, 64
-_BLOCKS, _MOST_PAGES = 4, 20
+# The most lines, methods, panels and blocks of images that a figure gets by default. More would be hard to read.
+_LINES, _METHODS, _PANELS, _BLOCKS = 8, 12, 12, 4
+# The most that it may have if the user asks for them.
+_MOST_LINES, _MOST_PANELS = 60, 64
+_MOST_PAGES = 20
+# The columns that have each of the roles "x", "y", "hue", "row" and "col".
 Roles = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The rows that a figure shows, and their roles.
+    """The trials that a figure shows, and the role of each axis.
 
-    `y` is empty where a score is shown, and so is `x` where it counts iterations or seconds. In `trials` a baseline may
-    stand once for each network; `counted` has each trial once.
+    Attributes:
+        trials: What is drawn. A baseline may be there once for each network.
+        counted: The same trials, each once, for the counts in the notes.
+        x: The horizontal axis; empty in a figure of convergence.
+        y: The vertical axis of a phase portrait, or the axes of the rows of images; otherwise empty.
+        hue: The axes that tell the lines apart.
+        row: The axes that tell the rows of panels apart.
+        col: The axes that tell the columns of panels apart.
+        notes: What had to be left out.
     """
 
     trials: Trials
@@ -37,119 +56,162 @@ class Layout:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.row, *self.col, *self.hue, *self.y, *[self.x] * bool(self.x)]
+        """All axes that have a role, with `x` last."""
+        return [*self.row, *self.col, *self.hue, *self.y, *([self.x] if self.x else [])]
 
     def in_cells(self, cells: pd.DataFrame) -> "Layout":
         counted = self.counted.cells[self.counted.cells["cell_id"].isin(cells["cell_id"])]
         return replace(self, trials=self.trials.in_cells(cells), counted=self.counted.in_cells(counted))
 
 
-def _free(cells: pd.DataFrame, roles: Roles, figure: Figure) -> list[str]:
+def _without_role(cells: pd.DataFrame, roles: Roles, figure: Figure) -> list[str]:
+    """The axes that vary, have no role, and are not pooled."""
     return readable_axes(cells, [*(column for columns in roles.values() for column in columns), *figure.pool])
 
 
+def _shows_networks(roles: Roles, names: Iterable[str]) -> bool:
+    """Whether one of the roles with these names tells networks apart."""
+    return any(section_of(column) == "network" for name in names for column in roles[name])
+
+
+def _asked_roles(cells: pd.DataFrame, figure: Figure) -> Roles:
+    """The axes that the figure itself names."""
+    asked = {"x": None if figure.kind == "convergence" else figure.x, "y": None if figure.has_lines else figure.y}
+    asked |= {"hue": figure.hue, "row": figure.row, "col": figure.col}
+    roles = {role: [column] if column else [] for role, column in asked.items()}
+    for role, columns in (*roles.items(), ("pool", figure.pool)):
+        require_axes(cells, role, columns)
+    return roles
+
+
 def _choose_coordinates(cells: pd.DataFrame, roles: Roles, figure: Figure) -> None:
+    """Fill in "x", and the "y" of a phase portrait. Numbers are preferred, and of those the amount measured."""
     if not roles["x"] and figure.kind != "convergence":
         taken = [figure.y, figure.hue, figure.row, figure.col, *figure.pool]
-        free, amount = _free(cells, roles, figure), amount_axis(cells)
+        free, amount = _without_role(cells, roles, figure), amount_axis(cells)
         unused = [name for name in (amount, "solver", "network") if name not in taken]
-        numbers = [] if figure.kind == "images" and amount in unused else numeric_axes(cells, free)
-        roles["x"] = (numbers or (unused if figure.kind == "images" else free + unused) or ["signal"])[:1]
+        if figure.kind == "images":
+            choices = [amount] if amount in unused else [*numeric_axes(cells, free), *unused]
+        else:
+            choices = [*numeric_axes(cells, free), *free, *unused]
+        roles["x"] = [*choices, "signal"][:1]
     if figure.kind == "phase" and not roles["y"]:
-        free = _free(cells, roles, figure)
+        free = _without_role(cells, roles, figure)
         roles["y"] = (numeric_axes(cells, free) or free)[:1]
         if not roles["y"]:
             raise InputError(f"a phase portrait needs two axes, and only {roles['x'][0]} varies")
 
 
-def _methods(cells: pd.DataFrame, roles: Roles, inner: str, figure: Figure) -> list[str]:
-    """The further axes for the lines, where not every solver meets every network and option, as baselines do not.
+def _more_method_axes(cells: pd.DataFrame, roles: Roles, inner: str, figure: Figure) -> list[str]:
+    """The further axes that the role `inner` needs, so that each method is one line or row.
 
-    Panels for those would each lack some lines.
+    There are some only where not every solver meets every network and option, as a baseline does not. As panels, those
+    axes would leave each panel with some lines missing.
     """
-    chosen, free = roles[inner], method_axes(_free(cells, roles, figure))
+    chosen, free = roles[inner], method_axes(_without_role(cells, roles, figure))
     if chosen != method_axes(chosen):
         return []
-    of_solvers = [axis for axis in free if part_of(axis) == "solver"]
-    in_panels = any(part_of(column) == "network" for role in roles.keys() - {inner} for column in roles[role])
+    of_solvers = [axis for axis in free if section_of(axis) == "solver"]
     # With hue = "solver", a solver that has several networks is wanted in a panel for each.
-    in_panels |= chosen == ["solver"] and distinct(cells, ["solver", "network"]) > distinct(cells, ["solver"])
-    for axes in [of_solvers] if in_panels else [free, of_solvers]:
+    has_several = chosen == ["solver"] and count_distinct(cells, ["solver", "network"]) > count_distinct(cells, chosen)
+    networks_are_apart = has_several or _shows_networks(roles, roles.keys() - {inner})
+    for axes in [of_solvers] if networks_are_apart else [free, of_solvers]:
         columns = [*chosen, *axes]
-        count = distinct(cells, columns)
-        if count <= _METHODS and count < math.prod(distinct(cells, [column]) for column in columns):
+        count = count_distinct(cells, columns)
+        if count <= _METHODS and count < math.prod(count_distinct(cells, [column]) for column in columns):
             return axes
     return []
 
 
-def arrange(trials: Trials, figure: Figure, one_panel: bool = False, overflow: bool = False) -> Layout:
-    """An axis for which there is no room is cut to its first value; or with `overflow`, it gives more panels."""
-    counted = trials.where(figure.where)
-    asked = {"x": None if figure.kind == "convergence" else figure.x, "y": None if figure.has_lines else figure.y}
-    asked |= {"hue": figure.hue, "row": figure.row, "col": figure.col}
-    roles = {role: [column] if column else [] for role, column in asked.items()}
-    for role, columns in (*roles.items(), ("pool", figure.pool)):
-        require_axes(counted.cells, role, columns)
-    trials = counted.beside_each_network(figure.pool)
-    _choose_coordinates(trials.cells, roles, figure)
-
-    inner = "hue" if figure.has_lines else "y" if figure.kind == "images" else None
-    is_chosen = not inner or bool(roles[inner])
-    if inner:
-        if more := _methods(counted.cells, roles, inner, figure):
-            roles[inner] = method_axes(roles[inner] + more)
-        outer = [column for role in roles.keys() - {inner} for column in roles[role]]
-        if "network" in map(part_of, roles[inner]) and "network" not in map(part_of, outer):
-            trials = counted
-
-    cells, notes = trials.cells, []
-    for column in roles["x"] + (roles["y"] if figure.kind == "phase" else []):
+def _with_coordinates(cells: pd.DataFrame, columns: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The cells that have a value in each of the `columns`, and a note about the others."""
+    notes = []
+    for column in columns:
         known = cells[column].notna()
         if not known.any():
             raise InputError(f"no trial has a value of {column}")
         if not known.all():
             notes.append(f"Not shown: {(~known).sum():,} of {len(cells):,} cells, which have no {column}.")
             cells = cells[known]
+    return cells, notes
 
-    inner = None if is_chosen else inner
+
+def _role_for(axis: str, cells: pd.DataFrame, roles: Roles, inner: str | None, figure: Figure) -> str | None:
+    """The role for one more axis: `inner` if that is still empty, or else the panels. None if there is no room."""
+    lines = count_distinct(cells, [*roles[inner], axis]) if inner else math.inf
+    if inner and not roles[inner] and lines <= _LINES:
+        return inner
+    if count_distinct(cells, [*roles["row"], *roles["col"], axis]) <= _panels_on_a_page(figure):
+        return _next_panel_role(roles)
+    # Many lines along a single axis can still be read, since their colours run in order.
+    return inner if lines <= (3 * _LINES if inner == "hue" and not roles["hue"] else _LINES) else None
+
+
+def _next_panel_role(roles: Roles) -> str:
+    return "row" if roles["col"] else "col"
+
+
+def _panels_on_a_page(figure: Figure) -> int:
+    return _BLOCKS if figure.kind == "images" else _PANELS
+
+
+def _require_room(cells: pd.DataFrame, columns: list[str], most: float) -> None:
+    if (count := count_distinct(cells, columns)) > most:
+        raise InputError(f"{' and '.join(columns)}: {count} values, with room for {most}. Choose with where")
+
+
+def arrange(trials: Trials, figure: Figure, one_panel: bool = False, overflow: bool = False) -> Layout:
+    """Give a role to every axis that the figure has not given one.
+
+    An axis for which there is no room is cut to its first value. With `overflow` it gives more panels instead, and with
+    `one_panel` it is refused.
+    """
+    counted = trials.where(figure.where)
+    roles = _asked_roles(counted.cells, figure)
+    trials = counted.beside_each_network(figure.pool)
+    _choose_coordinates(trials.cells, roles, figure)
+
+    # The role of what differs inside one panel: its lines, or its rows of images.
+    inner = "hue" if figure.has_lines else "y" if figure.kind == "images" else None
+    open_inner = inner if inner and not roles[inner] else None  # One that the user has chosen gets no other axes.
+    if inner:
+        if more := _more_method_axes(counted.cells, roles, inner, figure):
+            roles[inner] = method_axes(roles[inner] + more)
+        if _shows_networks(roles, [inner]) and not _shows_networks(roles, roles.keys() - {inner}):
+            trials = counted  # The networks share a panel, where a baseline is needed only once.
+
+    cells, notes = _with_coordinates(trials.cells, roles["x"] + (roles["y"] if figure.kind == "phase" else []))
     compares_methods = figure.kind == "convergence" or is_baseline(counted.cells).any()
-    while axes := _free(cells, roles, figure):
+    while axes := _without_role(cells, roles, figure):
         axis = (method_axes(axes) or axes)[0] if compares_methods else axes[0]
-        panels = distinct(cells, [*roles["row"], *roles["col"], axis])
-        lines = distinct(cells, [*roles[inner], axis]) if inner else np.inf
-        has_panels = panels <= (_BLOCKS if figure.kind == "images" else _PANELS)
-        if inner and lines <= (_MOST_LINES if one_panel else _LINES) and (one_panel or not roles[inner]):
-            roles[inner].append(axis)
-        elif one_panel:
-            raise InputError(f"{axis} varies, and one Axes has no room for it: fix it with where, or pool it")
-        elif not has_panels and inner and lines <= (_LINES if roles[inner] or inner == "y" else 3 * _LINES):
-            roles[inner].append(axis)
-        elif has_panels or overflow:
-            roles["row" if roles["col"] else "col"].append(axis)
+        if one_panel:
+            if not open_inner or count_distinct(cells, [*roles[open_inner], axis]) > _MOST_LINES:
+                raise InputError(f"{axis} varies, and one Axes has no room for it: fix it with where, or pool it")
+            roles[open_inner].append(axis)
+        elif role := _role_for(axis, cells, roles, open_inner, figure):
+            roles[role].append(axis)
+        elif overflow:
+            roles[_next_panel_role(roles)].append(axis)
         else:
             values, place = levels(cells, [axis])
             notes.append(f"Only {axis} = {shown(values[axis][0])} is shown, of {len(values):,} values.")
             cells = cells[place == 0]
 
-    for columns, most in (
-        (roles["row"] + roles["col"], 1 if one_panel else np.inf if overflow else _MOST_PANELS),
-        (roles["hue"], _MOST_LINES),
-    ):
-        if (count := distinct(cells, columns)) > most:
-            raise InputError(f"{' and '.join(columns)}: {count} values, with room for {most}. Choose with where")
-    x = "".join(roles["x"])
+    _require_room(cells, roles["row"] + roles["col"], 1 if one_panel else math.inf if overflow else _MOST_PANELS)
+    _require_room(cells, roles["hue"], _MOST_LINES)
+    x = roles["x"][0] if roles["x"] else ""
     return Layout(trials, counted, x, roles["y"], roles["hue"], roles["row"], roles["col"], notes).in_cells(cells)
 
 
 def pages(trials: Trials, figure: Figure) -> list[Layout]:
     """The figure with all its cells, spread over as many pages as its panels need."""
-    whole, room = arrange(trials, figure, overflow=True), _BLOCKS if figure.kind == "images" else _PANELS
+    whole = arrange(trials, figure, overflow=True)
     panels = whole.row + whole.col
     keys, panel = levels(whole.trials.cells, panels)
-    if (count := math.ceil(len(keys) / room)) == 1:
+    if (count := math.ceil(len(keys) / _panels_on_a_page(figure))) == 1:
         return [whole]
     page, layouts = panel * count // len(keys), []
-    more = f" Only the first {_MOST_PAGES} are drawn; choose among the cells with where." * (count > _MOST_PAGES)
+    more = f" Only the first {_MOST_PAGES} are drawn; choose among the cells with where." if count > _MOST_PAGES else ""
     for number in range(min(count, _MOST_PAGES)):
         notes = [*whole.notes, f"Page {number + 1} of {count:,}.{more}"]
         layouts.append(replace(whole, row=[], col=panels, notes=notes).in_cells(whole.trials.cells[page == number]))
@@ -157,17 +219,17 @@ def pages(trials: Trials, figure: Figure) -> list[Layout]:
 
 
 def readable_axes(cells: pd.DataFrame, given: list[str]) -> list[str]:
-    """The free axes, with a blend known by its coherence where that says as much as its position."""
+    """`free_axes`, with a blend's coherence in place of its position if both have as many values."""
     axes = free_axes(cells, given)
     if "network_position" in axes and cells["coherence"].notna().all() and "coherence" not in given:
         swapped = ["coherence" if axis == "network_position" else axis for axis in axes]
-        if distinct(cells, ["coherence"]) == distinct(cells, ["network_position"]):
+        if count_distinct(cells, ["coherence"]) == count_distinct(cells, ["network_position"]):
             return swapped
     return axes
 
 
 def numeric_axes(cells: pd.DataFrame, axes: list[str]) -> list[str]:
-    """Those that can be a coordinate: m or the acceleration first, then in order of how many values they have."""
+    """The axes that can be a coordinate: m or the acceleration first, and then those with the most values."""
     counters, amount = ("seed", "variant", "signal_index"), amount_axis(cells)
     numbers = [a for a in axes if cells[a].dtype.kind in "iuf" and cells[a].notna().all() and a not in counters]
     return sorted(numbers, key=lambda axis: (axis not in ("m", amount), -cells[axis].nunique()))

@@ -1,5 +1,6 @@
 """A grid of panels with their titles, legend and notes, around what one kind of figure paints."""
 
+import math
 import re
 import textwrap
 from collections.abc import Callable, Sequence
@@ -18,8 +19,8 @@ from matplotlib.legend import Legend
 from gcs_analysis.data.axes import levels
 from gcs_analysis.data.wording import row_names
 from gcs_analysis.plots.layout import Layout
-from gcs_analysis.plots.look import is_changed, points
-from gcs_analysis.plots.style import literal, shortened
+from gcs_analysis.plots.settings import is_changed, points
+from gcs_analysis.plots.text import literal, shortened, wrapped
 from gcs_ray.core.figure import Figure
 
 _NOTE_SIZE, _WIDEST_INCHES = "x-small", 11.5
@@ -31,9 +32,17 @@ _MARKUP = re.compile(r"\\[a-z]+|\\,|[{}$^]")
 
 @dataclass(frozen=True)
 class Content:
-    """`paint` draws the rows of `numbers` that a mask selects. `inches` is the size of one panel.
+    """What one kind of figure puts into the panels.
 
-    `description` opens the caption. Panels share their scales, unless they hold pictures.
+    Attributes:
+        numbers: A row for each point or image.
+        paint: Draws, on one panel, the rows of `numbers` that a mask selects.
+        notes: The sentences under the figure.
+        description: The first sentences of its caption.
+        legend: The text and the sample of each entry.
+        colour_bar: Its label and its colours, if there is one.
+        inches: The width and height of one panel.
+        has_pictures: Whether the panels hold images. Otherwise they share their scales.
     """
 
     numbers: pd.DataFrame
@@ -47,14 +56,16 @@ class Content:
 
 
 def _characters(inches: float, size: str | float) -> int:
+    """About how many characters of this font size fit into a width."""
     return max(int(72 * inches / (_CHARACTER * points(size))), 10)
 
 
 def _wrapped(text: str, inches: float, size: str | float) -> str:
-    return literal(textwrap.fill(text, _characters(inches, size)))
+    return wrapped(text, _characters(inches, size))
 
 
 def _height(lines: float, size: str | float) -> float:
+    """Of some lines of this font size, in inches."""
     return lines * _LINE * points(size) / 72
 
 
@@ -73,13 +84,14 @@ def _colour_bar(canvas: Any, axes: Any, content: Content, inches: float, **optio
 
 
 def on_axes(ax: Axes, content: Content, figure: Figure, notes: list[str]) -> None:
+    """Draw the whole figure on the user's own axes."""
     _paint(ax, content, figure, np.ones(len(content.numbers), dtype=bool))
     if content.has_pictures:
         ax.set_aspect("equal")
     if figure.title:
         ax.set_title(literal(figure.title))
     if content.legend:
-        _name(ax.legend(*_entries(content)), [name for name, _ in content.legend])
+        _set_names(ax.legend(*_entries(content)), [name for name, _ in content.legend])
     _colour_bar(ax.figure, ax, content, ax.bbox.height / ax.figure.dpi)
     if notes:
         text = _wrapped(" ".join(notes), ax.bbox.width / ax.figure.dpi, _NOTE_SIZE)
@@ -89,22 +101,26 @@ def on_axes(ax: Axes, content: Content, figure: Figure, notes: list[str]) -> Non
 
 def _legend_plan(content: Content, width: float) -> tuple[list[str], int, float]:
     """The names of the entries, how many stand side by side, and the height in inches."""
+    if not content.legend:
+        return [], 0, 0.0
     size, handle = rcParams["legend.fontsize"], round((rcParams["legend.handlelength"] + 2) / _CHARACTER)
     room = _characters(width, size)
     names = [
         name if name.startswith("$") else textwrap.fill(name, max(room - handle, 10), break_on_hyphens=False)
         for name, _ in content.legend
     ]
-    longest = max((len(_MARKUP.sub("", line)) for name in names for line in name.split("\n")), default=0) + handle
-    rows = -(-len(names) // max(room // longest, 1))
+    longest = max(len(_MARKUP.sub("", line)) for name in names for line in name.split("\n")) + handle
+    rows = math.ceil(len(names) / max(room // longest, 1))
     lines = rows * 1.2 + sum(name.count("\n") for name in names)
-    return names, -(-len(names) // max(rows, 1)), _height(lines + 0.5, size) * bool(names)
+    return names, math.ceil(len(names) / rows), _height(lines + 0.5, size)
 
 
 def on_grid(layout: Layout, content: Content, figure: Figure, notes: list[str]) -> matplotlib.figure.Figure:
-    size = figure.size or (
-        rcParams["figure.figsize"] if is_changed("figure.figsize") and not content.has_pictures else None
-    )
+    """Draw on a new figure. From the top it has the title, the panels, the legend and the notes."""
+    size = figure.size
+    if not size and is_changed("figure.figsize") and not content.has_pictures:
+        size = rcParams["figure.figsize"]
+    # Larger text needs larger panels. Lengths below are in inches.
     zoom = 1 if content.has_pictures else max(rcParams["font.size"] / 10, 1)
     keys, panel = levels(content.numbers, layout.row + layout.col)
     most = size[0] // 2 if size and not content.has_pictures else _WIDEST_INCHES // content.inches[0]
@@ -121,6 +137,7 @@ def on_grid(layout: Layout, content: Content, figure: Figure, notes: list[str]) 
     height = size[1] if size else plots_height + title_height + legend_height + notes_height
 
     canvas = matplotlib.figure.Figure(figsize=(width, height))
+    # The share of the height that lies under the panels.
     foot = min((legend_height + notes_height) / height, 0.6)
     canvas.set_layout_engine("constrained", rect=(0, foot, 1, 1 - foot - 0.05 / height))
     is_shared = not content.has_pictures
@@ -130,7 +147,7 @@ def on_grid(layout: Layout, content: Content, figure: Figure, notes: list[str]) 
         ax = grid[row[index], col[index]]
         _paint(ax, content, figure, panel == index)
         ax.set_title(_wrapped(name, panel_inches[0], rcParams["axes.titlesize"]))
-        if is_shared:
+        if is_shared:  # Only the outer panels label their axes.
             lowest, leftmost = (row[index] + 1, col[index]) not in taken, (row[index], col[index] - 1) not in taken
             ax.tick_params(labelbottom=lowest, labelleft=leftmost)
             ax.xaxis.label.set_visible(lowest)
@@ -141,13 +158,13 @@ def on_grid(layout: Layout, content: Content, figure: Figure, notes: list[str]) 
         grid[i, j].set_visible(False)
     if title:
         canvas.suptitle(title)
-    tall = max(height * (1 - foot) - title_height - 0.5, 0.5)
-    bar = min(tall, 3.0) if content.has_pictures else tall
-    _colour_bar(canvas, grid, content, bar, shrink=bar / tall, aspect=max(8 * bar, 8), pad=0.15 / width)
+    panels_height = max(height * (1 - foot) - title_height - 0.5, 0.5)
+    bar = min(panels_height, 3.0) if content.has_pictures else panels_height
+    _colour_bar(canvas, grid, content, bar, shrink=bar / panels_height, aspect=max(8 * bar, 8), pad=0.15 / width)
     if content.legend:
         options: dict[str, Any] = {"ncols": across, "frameon": False, "borderaxespad": 0, "columnspacing": 1.2}
         anchor = (0.5, notes_height / height)
-        _name(canvas.legend(*_entries(content), loc="lower center", bbox_to_anchor=anchor, **options), names)
+        _set_names(canvas.legend(*_entries(content), loc="lower center", bbox_to_anchor=anchor, **options), names)
     canvas.text(0.1 / width, 0.05 / height, text, fontsize=_NOTE_SIZE, va="bottom", alpha=0.75)
     if content.has_pictures:
         _fix_places(canvas, list(grid.flat))
@@ -163,12 +180,12 @@ def _fix_places(canvas: Any, axes: list[Axes]) -> None:
 
 
 def _places(keys: pd.DataFrame, layout: Layout, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each panel's row and column. Columns with no rows wrap into even lines."""
+    """Each panel's row and column. If no axis gives rows, the panels wrap into even rows of up to `most`."""
     row, col = levels(keys, layout.row)[1], levels(keys, layout.col)[1]
     if layout.row:
         return row, col
-    lines = 2 if len(keys) == 4 and most > 1 else -(-len(keys) // most)
-    return np.divmod(col, -(-len(keys) // lines))
+    lines = 2 if len(keys) == 4 and most > 1 else math.ceil(len(keys) / most)
+    return np.divmod(col, math.ceil(len(keys) / lines))
 
 
 def _entries(content: Content) -> tuple[list[Artist], list[str]]:
@@ -176,6 +193,6 @@ def _entries(content: Content) -> tuple[list[Artist], list[str]]:
     return [artist for _, artist in content.legend], ["entry"] * len(content.legend)
 
 
-def _name(legend: Legend, names: list[str]) -> None:
+def _set_names(legend: Legend, names: list[str]) -> None:
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)

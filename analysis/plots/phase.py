@@ -11,13 +11,16 @@ from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from gcs_analysis.data.axes import group, levels
+from gcs_analysis.data.axes import group_cells, levels
 from gcs_analysis.plots.captions import subjects
 from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.panels import Content
-from gcs_analysis.plots.style import COLOURS, literal, scale_of
+from gcs_analysis.plots.scales import scale_of
+from gcs_analysis.plots.style import COLOURS
+from gcs_analysis.plots.text import literal
 from gcs_analysis.stats.estimates import success_columns
-from gcs_analysis.stats.scoring import Criterion, caveats, trial_counts
+from gcs_analysis.stats.notes import caveats, trial_counts
+from gcs_analysis.stats.scoring import Criterion
 from gcs_ray.core.figure import Figure
 
 # The hatch keeps a missing cell apart from every shade of success, in grey print too.
@@ -27,7 +30,7 @@ _CONTOUR = COLOURS[1]
 
 
 def phase(layout: Layout, figure: Figure) -> Content:
-    groups = group(layout.trials.cells, layout.columns, figure.pool)
+    groups = group_cells(layout.trials.cells, layout.columns, figure.pool)
     criterion = Criterion.of(layout.trials.scores, figure.threshold, figure.on)
     counts = success_columns(layout.trials, groups, criterion)
     numbers = pd.concat([groups.keys, counts], axis=1)

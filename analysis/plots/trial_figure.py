@@ -5,13 +5,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gcs_analysis.plots.drawing import Drawing
-from gcs_analysis.plots.style import COLOURS, literal
+from gcs_analysis.plots.style import COLOURS
+from gcs_analysis.plots.text import literal
 from gcs_analysis.report.export import render
 from gcs_ray.core.output import FIGURES, Output
 from gcs_ray.core.pictures import as_picture, is_picture
 
 
-def draw_trial(truth: np.ndarray, estimate: np.ndarray, losses: np.ndarray, title: str) -> Drawing:
+def _draw_trial(truth: np.ndarray, estimate: np.ndarray, losses: np.ndarray, title: str) -> Drawing:
     if not is_picture(truth.shape):
         truth, estimate = truth.ravel(), estimate.ravel()
     canvas = Figure(figsize=(11, 3), layout="constrained")
@@ -39,7 +40,7 @@ def draw_trial(truth: np.ndarray, estimate: np.ndarray, losses: np.ndarray, titl
 
 def save_trial(out: str, trial_id: str, truth: np.ndarray, estimate: np.ndarray, losses: np.ndarray, title: str) -> str:
     """Write the figure and its numbers into an output, and return where the picture is."""
-    output, stem, drawing = Output(out), f"{FIGURES}/replay-{trial_id}", draw_trial(truth, estimate, losses, title)
+    output, stem, drawing = Output(out), f"{FIGURES}/replay-{trial_id}", _draw_trial(truth, estimate, losses, title)
     output.write(f"{stem}.png", drawing.encode())
     output.write(f"{stem}.csv", render(drawing.numbers, "csv").encode())
     return output.where(f"{stem}.png")

@@ -18,7 +18,33 @@ _MARKDOWN = re.compile(r"[\\`*\[\]|&$~]|<(?! )|(?<![^\W_])_|_(?![^\W_])")
 
 
 def render(table: pd.DataFrame, form: str = "markdown") -> str:
-    """CSV keeps every digit. The others round, put each interval beside its value, and end with the notes."""
+    """Write a table as Markdown, CSV or LaTeX.
+
+    Markdown and LaTeX round the numbers, put each interval beside its value, leave out the columns that say nothing
+    for this study, and include the table's notes. CSV keeps every digit and column, and has no notes.
+
+    Labels stay text in each format. In CSV, one that starts with `=`, `+`, `-` or `@` gets a leading apostrophe, so
+    that a spreadsheet does not run it. LaTeX needs only the package `booktabs`, and has its notes as comments.
+
+    Args:
+        table: A table from this package, or any frame. `X_low` and `X_high` are taken for the interval of column `X`.
+        form: "markdown", "csv" or "latex".
+
+    Returns:
+        The text, which ends with a newline.
+
+    Raises:
+        InputError: If `form` is none of those.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from gcs_analysis import render
+        >>> table = pd.DataFrame({"m": [20], "success": [0.75], "success_low": [0.6], "success_high": [0.85]})
+        >>> print(render(table), end="")
+        |   m |          success |
+        | --: | ---------------: |
+        |  20 | 0.75 (0.6, 0.85) |
+    """
     writers = {"csv": _csv, "markdown": _markdown, "latex": _latex}
     require_choice("format", form, writers)
     return writers[form](table)
@@ -33,16 +59,21 @@ class Entry:
     is_best: bool = False
 
     def joined(self, mark: str = "{}") -> str:
+        """The value and its interval. `mark` is the format of a value that is the best."""
         return " ".join(filter(None, [mark.format(self.value) if self.is_best else self.value, self.interval]))
 
 
 def for_reading(
     table: pd.DataFrame, text: Callable[[str], str] = str, number: Callable[[str], str] = str
 ) -> tuple[list[str], list[list[Entry]], list[bool]]:
-    """The header, the rows, and which columns hold numbers. Counts of mishaps appear if there were any.
+    """A table as text: its header, its rows, and which of its columns hold numbers.
 
-    Of the table's `attrs`, "hidden" names columns to leave out, "headings" has other names for columns, and "decimals"
-    has the number to print for each value of the column "score".
+    `text` and `number` escape such values for the format at hand. A count such as `errors` is left out if it is always
+    zero. The table's `attrs` may hold:
+
+    - "hidden": Columns to leave out.
+    - "headings": Other names for columns.
+    - "decimals": The number of decimal places for each value of the column "score".
     """
 
     def spelt(value: Any, form: str | None = None) -> str:
@@ -69,23 +100,25 @@ def for_reading(
         ]
 
     ends = {f"{name}_{end}" for name in table for end in ("low", "high", "best")}
-    idle = {
+    all_zero = {
         name for name in ("pending", "errors", "nans", "zeros", "unknown") if name in table and not table[name].any()
     }
-    names = [name for name in table if name not in {*ends, *idle, *table.attrs.get("hidden", ())}]
+    names = [name for name in table if name not in {*ends, *all_zero, *table.attrs.get("hidden", ())}]
     rows = [list(row) for row in zip(*map(entries, names), strict=True)]
     header = [text(" ".join(table.attrs.get("headings", {}).get(name, name).split())) for name in names]
     return header, rows, [table[name].dtype.kind in "iuf" for name in names]
 
 
 def _csv(table: pd.DataFrame) -> str:
-    def defused(value: Any) -> Any:
+    def as_plain_text(value: Any) -> Any:
         # A spreadsheet runs text that starts like a formula; after an apostrophe it shows it.
         formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if formula else value
 
-    text = {name: column.astype(object).map(defused) for name, column in table.items() if column.dtype.kind == "O"}
-    return table.assign(**text).rename(columns=defused).to_csv(index=False, lineterminator="\n")
+    text = {
+        name: column.astype(object).map(as_plain_text) for name, column in table.items() if column.dtype.kind == "O"
+    }
+    return table.assign(**text).rename(columns=as_plain_text).to_csv(index=False, lineterminator="\n")
 
 
 def _markdown(table: pd.DataFrame) -> str:
@@ -101,11 +134,14 @@ def _markdown(table: pd.DataFrame) -> str:
         for row in (header, rule, *rows)
     ]
     notes = "".join(f"\n{escaped(' '.join(note.split()))}" for note in table.attrs.get("notes", []))
-    return "".join(f"| {line} |\n" for line in lines) + notes + "\n" * bool(notes)
+    return "".join(f"| {line} |\n" for line in lines) + (f"{notes}\n" if notes else "")
 
 
 def _latex_in_sections(header: list[str], rows: list[list[Entry]], shared: int) -> list[str]:
-    """Narrow enough for a page. The first `shared` columns head each section, and intervals stand under values."""
+    """The lines of a table of methods, narrow enough for a page.
+
+    The first `shared` columns become the heading of each section, and each interval stands under its value.
+    """
     count = len(header) - shared
     lines = [r"{\setlength{\tabcolsep}{4pt}%", rf"\begin{{tabular}}{{l{'c' * (count - 1)}}}", r"\toprule"]
     lines.append(_latex_row(header[shared:]))

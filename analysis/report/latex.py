@@ -63,10 +63,11 @@ def _character(character: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    """Two hyphens stay two, and are not joined into a dash."""
+    """The text as LaTeX. Two hyphens stay two, and are not joined into a dash."""
     return re.sub("-(?=-)", "-{}", "".join(map(_character, unicodedata.normalize("NFC", text))))
 
 
 def latex_number(text: str) -> str:
+    """A formatted number, such as "1e-05" or "inf", in math mode."""
     text = re.sub(r"e([+-]\d+)", lambda match: rf"\times10^{{{int(match[1])}}}", text)
     return "$" + text.replace("inf", r"\infty") + "$"

@@ -1,7 +1,7 @@
 """One HTML file, with nothing to fetch, that says how a sweep went."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from importlib.resources import files
@@ -12,28 +12,35 @@ import pandas as pd
 import tomli_w
 
 from gcs_analysis.data.axes import scores_of
-from gcs_analysis.data.cells import spec_of
 from gcs_analysis.data.loading import Location, load_shown, open_sweeps
-from gcs_analysis.data.sweeps import adaptive_rule, spec_figures, spec_style, spec_success
+from gcs_analysis.data.spec import adaptive_rule, spec_figures, spec_of, spec_style, spec_success
+from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import listed, score_name
+from gcs_analysis.plots.defaults import default_figures, tuning_figures
 from gcs_analysis.plots.drawing import Drawing
-from gcs_analysis.plots.publish import default_figures, draw_each, tuning_figures
+from gcs_analysis.plots.publish import draw_each
 from gcs_analysis.report.export import Entry, for_reading, render
 from gcs_analysis.report.sections import tables_of
 from gcs_analysis.stats.diagnosis import VERDICTS
-from gcs_analysis.stats.scoring import Criterion, caveats, outcomes
+from gcs_analysis.stats.notes import caveats
+from gcs_analysis.stats.scoring import Criterion, outcomes
 from gcs_analysis.stats.study import Study, study_of
 from gcs_ray.core.output import MANIFEST, REPORT, Output
 from gcs_ray.core.schema import HISTORY
+from gcs_ray.core.style import Style
 
 # A browser is slow with more rows than this; the link under each table has them all.
 _ROWS_SHOWN = 500
 _PIXELS_PER_INCH = 112
+# In the report, a figure's notes are in its caption.
+_NO_NOTES = {"notes": False}
 
 
 @dataclass(frozen=True)
 class _Table:
+    """A table as the template shows it. `total` counts all its rows, and `csv` and `latex` are data URIs."""
+
     name: str
     header: list[str]
     rows: list[list[Entry]]
@@ -47,34 +54,41 @@ class _Table:
 def write_report(
     *outs: Location | Sequence[Location],
     into: Location | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, float | str] | None = None,
     everything: bool = False,
 ) -> str:
-    """Write report.html into the first output, or the folder `into`, and return where it is.
+    """Write one HTML file with a sweep's figures, tables, failures, timing and spec. This is `gcs-ray report`.
 
-    `options` may hold `threshold` and `on`. `everything` also shows rows that the latest spec does not ask for.
+    Args:
+        *outs: The sweeps' outputs, each a folder or an S3 URI. Several are reported together.
+        into: The folder or S3 URI to write `report.html` into. Left out, it is the first output.
+        options: `threshold` and `on`, which say what counts as success. Left out, they are the spec's.
+        everything: Also show the rows that the latest spec does not ask for.
+
+    Returns:
+        The path or URI of the file.
+
+    Raises:
+        InputError: If a place holds no sweep, or an option is wrong.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> gcs_analysis.write_report("runs/quickstart", into="paper")
+        'paper/report.html'
     """
     outputs, options = open_sweeps(*outs), options or {}
     success = spec_success(outputs, options)
     has_histories = any(HISTORY in output.read_record(MANIFEST).get("metrics", {}) for output in outputs)
     frame = load_shown(outs, everything, images=True, history=has_histories)
     criterion, style = Criterion.of(scores_of(frame), **success), spec_style(outputs)
-    state, study, warnings, figures, tuning, tables = outcomes(frame, criterion), Study((), True), [], [], [], {}
+    state, study, warnings, figures, tables = outcomes(frame, criterion), Study((), True), [], [], {}
     if not frame.empty:
         trials = Trials.of(frame)
-        study, warnings, asked = study_of(trials, criterion), caveats(trials), spec_figures(outputs)
-        # Images and iterates that the spec's own figures leave out are shown all the same.
-        unasked = {"images", "convergence"} - {figure.kind for figure in asked}
-        extra = [figure for figure in default_figures(trials, success) if not asked or figure.kind in unasked]
-        options = {**options, "notes": False}  # The captions have them.
-        drawings = [*draw_each(trials, asked, options, style), *draw_each(trials, extra, options, style, in_pages=True)]
-        figures = [_figure(*one, warnings) for one in drawings]
+        study, warnings = study_of(trials, criterion), caveats(trials)
+        figures = [_figure(*one, warnings) for one in _drawings(trials, outputs, options, success, style)]
         made = tables_of(frame, outputs, success, study, style.labels)
         tables = {name: _table(name, table, warnings) for name, table in made.items()}
-    if any(spec_of(output).get("tune") for output in outputs) and len(tried := load_shown(outs, False, tuning=True)):
-        trials = Trials.of(tried)
-        of_tuning = draw_each(trials, tuning_figures(trials, outputs), {"notes": False}, style, in_pages=True)
-        tuning = [_figure(*one, []) for one in of_tuning]
+    tuning = [_figure(*one, []) for one in _tuning_drawings(outs, outputs, style)]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files("gcs_analysis.report").joinpath("page.html.j2").read_text("utf-8"))
     page = template.render(
@@ -99,8 +113,28 @@ def write_report(
     return target.where(REPORT)
 
 
+def _drawings(
+    trials: Trials, outputs: list[Output], options: Mapping[str, Any], success: Mapping[str, Any], style: Style
+) -> Iterator[tuple[str, Drawing]]:
+    """The spec's figures, or else the default ones. Images and histories are shown even if the spec leaves them out."""
+    asked = spec_figures(outputs)
+    report_unknown_keys(trials, [style, *asked])
+    unasked = {"images", "convergence"} - {figure.kind for figure in asked}
+    extra = [figure for figure in default_figures(trials, success) if not asked or figure.kind in unasked]
+    yield from draw_each(trials, asked, {**options, **_NO_NOTES}, style)
+    yield from draw_each(trials, extra, {**options, **_NO_NOTES}, style, in_pages=True)
+
+
+def _tuning_drawings(
+    outs: Sequence[Location | Sequence[Location]], outputs: list[Output], style: Style
+) -> Iterator[tuple[str, Drawing]]:
+    if any(spec_of(output).get("tune") for output in outputs) and len(tried := load_shown(outs, False, tuning=True)):
+        trials = Trials.of(tried)
+        yield from draw_each(trials, tuning_figures(trials, outputs), _NO_NOTES, style, in_pages=True)
+
+
 def _figure(name: str, drawing: Drawing, said: list[str]) -> dict[str, Any]:
-    """Its caption does not repeat what is `said` at the top of the page."""
+    """A figure as the template shows it. Its caption leaves out the notes that are `said` at the top of the page."""
     caption = reduce(lambda text, note: text.replace(f" {note}", ""), said, drawing.caption)
     files = {"png": _uri("image/png", drawing.encode()), "csv": _csv_uri(drawing.numbers)}
     return {"name": name, "caption": caption, "width": round(_PIXELS_PER_INCH * drawing.canvas.get_figwidth()), **files}

@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import amount_axis, cell_of_each_row, cells_of, free_axes, group, scores_of, with_context
-from gcs_analysis.data.sweeps import adaptive_rule
+from gcs_analysis.data.axes import (
+    amount_axis,
+    cell_of_each_row,
+    cells_of,
+    free_axes,
+    group_cells,
+    scores_of,
+    with_context,
+)
+from gcs_analysis.data.spec import adaptive_rule
 from gcs_analysis.data.wording import Labels
 from gcs_analysis.stats.diagnosis import diagnose
 from gcs_analysis.stats.methods import methods_table
@@ -25,6 +33,7 @@ _MOST_COMPARED = 12
 def tables_of(
     frame: pd.DataFrame, outputs: list[Output], success: dict[str, Any], study: Study, labels: Labels
 ) -> dict[str, pd.DataFrame]:
+    """The tables by the names under which the template knows them."""
     cells = cells_of(frame)
     axes, amount = free_axes(cells), amount_axis(cells)
     by_curve, options = [amount] if amount in axes else [], [axis for axis in axes if axis not in LABELS]
@@ -45,7 +54,7 @@ def tables_of(
         tables["comparison"] = comparison
     tuned = [name for name in cells if name.startswith(TUNED_PREFIX)]
     if len(chosen := cells[cells[tuned].notna().any(axis=1)]):
-        tables["tuned"] = with_context(group(chosen, ["solver", amount]), [])
+        tables["tuned"] = with_context(group_cells(chosen, ["solver", amount]), [])
     if len(errors := frame[frame["status"] == "error"]):
         counted = errors.groupby("error", observed=True, dropna=False)["trial_id"].agg(["size", "first"])
         tables["errors"] = (
@@ -55,7 +64,10 @@ def tables_of(
 
 
 def _comparison(frame: pd.DataFrame, success: dict[str, Any], study: Study) -> pd.DataFrame | None:
-    """Of two solvers; or by image quality, of the best with each of the others. None if no trials can be paired."""
+    """The paired comparison of two solvers; None if there is none to make.
+
+    In a study of image quality there may be more, and the best is compared with each of the others.
+    """
     judged = frame[outcomes(frame, Criterion.of(scores_of(frame), **success)).judged]
     solvers, tables = list(judged["solver"].unique()), []
     if study.quality and 2 < len(solvers) <= _MOST_COMPARED:
@@ -69,9 +81,11 @@ def _comparison(frame: pd.DataFrame, success: dict[str, Any], study: Study) -> p
     if not tables:
         return None
     table = pd.concat(tables, ignore_index=True)
+    # The comparisons may have different axes, which all go before the statistics.
     statistics = list(tables[0].columns[tables[0].columns.get_loc("pairs") : -2])
     table = table[["a", "b", *table.columns.drop(["a", "b", *statistics]), *statistics]]
     chosen = [f"a is the solver with the best median {study.quality[0]}."] if len(solvers) > 2 else []
+    # The first note of each says what a and b are, which the columns now do.
     notes = dict.fromkeys(note for one in tables for note in one.attrs["notes"][1:])
     table.attrs = {"hidden": tables[0].attrs["hidden"], "notes": [*chosen, *notes]}
     return table
@@ -79,7 +93,7 @@ def _comparison(frame: pd.DataFrame, success: dict[str, Any], study: Study) -> p
 
 def _by_solver(frame: pd.DataFrame, pool: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
     """A table with each solver's number of trials, and each trial's row in it."""
-    groups = group(cells_of(frame), ["solver"], pool)
+    groups = group_cells(cells_of(frame), ["solver"], pool)
     of_row = groups.of_cell[cell_of_each_row(frame)]
     table = groups.keys.assign(trials=np.bincount(of_row, frame["status"] != "pending").astype(int))
     table.attrs["notes"] = [f"Pooled over {', '.join(pool)}."] if pool else []
@@ -87,6 +101,7 @@ def _by_solver(frame: pd.DataFrame, pool: list[str]) -> tuple[pd.DataFrame, np.n
 
 
 def _endings(frame: pd.DataFrame, pool: list[str]) -> pd.DataFrame:
+    """How many of each solver's trials ended with each status."""
     table, of_row = _by_solver(frame, pool)
     statuses = [status for status in frame["status"].unique() if status != "pending"]
     return table.assign(**{name: np.bincount(of_row, frame["status"] == name).astype(int) for name in statuses})

@@ -12,21 +12,39 @@ from scipy.special import ndtri
 from gcs_analysis.stats.transition import ADAPTIVE_WIDENING, crossing
 from gcs_ray.core.adaptive import Adaptive
 
-# Each round is a barrier, so it must add a fair share; a large one overshoots, or aims at a wrong guess.
+__all__ = ["Adaptive", "adaptive_trials"]
+
+# The factor by which a round multiplies the trials. Workers wait for the end of each round, so it must not be small.
+# A large one overshoots, or spends its trials on a wrong guess.
 _LEAST_GROWTH, _MOST_GROWTH = 1.2, 2.0
-# Steering and stopping by the 95% interval alone would keep its misses, and stop on its lucky draws.
-_CAUTIOUS = 0.995
-# This part of a round is spread evenly, so that the cells at the edge of the interval are not starved.
+# Trials are placed by an interval of this level. A 95% interval that missed the transition would never be corrected,
+# and one that happened to be narrow would end the sweep too soon.
+_STEERING_CONFIDENCE = 0.995
+# This part of a round is spread evenly, so that the cells at the edge of the interval get trials too.
 _EVEN_SHARE = 0.15
-# This many trials, all alike, show a jump in the curve, which only a finer grid can locate.
+# If this many trials beside the transition all end alike, the curve jumps there, and only a finer grid can say where.
 _ENOUGH_FOR_A_JUMP = 60
 
 
 def adaptive_trials(rule: Adaptive, ms: Sequence[int], outcomes: Sequence[np.ndarray], cap: int) -> np.ndarray:
-    """The total number of trials wanted in each cell of one curve, none above `cap`.
+    """Decide how many trials each cell of one curve should have, as an adaptive sweep does between its rounds.
 
-    `outcomes[i]` is the success of trials 0, 1, ... at `ms[i]`. The curve is finished when no cell has
-    fewer outcomes than is wanted.
+    Args:
+        rule: What to locate, and how precisely.
+        ms: The curve's M distinct values of m.
+        outcomes: M boolean arrays. `outcomes[i][t]` says whether trial t at `ms[i]` succeeded.
+        cap: The most trials that any cell may have.
+
+    Returns:
+        The total number of trials wanted in each cell, with shape (M,). The curve is finished when every cell has at
+        least that many outcomes.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gcs_analysis import Adaptive, adaptive_trials
+        >>> nothing_yet = [np.zeros(0, bool)] * 3
+        >>> adaptive_trials(Adaptive(precision=2, start=5), [10, 20, 30], nothing_yet, cap=100).tolist()
+        [5, 5, 5]
     """
     grid = np.asarray(ms, dtype=float)
     stored = np.array([len(cell) for cell in outcomes])
@@ -41,11 +59,13 @@ def adaptive_trials(rule: Adaptive, ms: Sequence[int], outcomes: Sequence[np.nda
 
 
 def _next_round(rule: Adaptive, grid: np.ndarray, wins: np.ndarray, counts: np.ndarray, cap: int) -> np.ndarray:
-    wide = crossing(grid, wins, counts, rule.level, _CAUTIOUS)
+    """Each cell's trials after one more round; `counts` again if the curve is finished."""
+    wide = crossing(grid, wins, counts, rule.level, _STEERING_CONFIDENCE)
     if wide.high <= grid.min() or wide.low >= grid.max():
         return counts
-    shortfall = wide.precision * ADAPTIVE_WIDENING * ndtri(0.975) / ndtri(0.5 + _CAUTIOUS / 2) / rule.precision
-    if shortfall <= 1 and crossing(grid, wins, counts, rule.level, adaptive=True).precision <= rule.precision:
+    # How many times too wide the 95% interval is, judging by the wider one.
+    excess = wide.precision * ADAPTIVE_WIDENING * ndtri(0.975) / ndtri(0.5 + _STEERING_CONFIDENCE / 2) / rule.precision
+    if excess <= 1 and crossing(grid, wins, counts, rule.level, adaptive=True).precision <= rule.precision:
         return counts
     weights = _weights(grid, max(wide.low, grid.min()), min(wide.high, grid.max()))
     alike = (weights > 0) & ((wins == 0) | (wins == counts))
@@ -55,15 +75,15 @@ def _next_round(rule: Adaptive, grid: np.ndarray, wins: np.ndarray, counts: np.n
     if not deciding.any():
         return counts
     shares = (1 - _EVEN_SHARE) * weights[deciding] / weights[deciding].sum() + _EVEN_SHARE / deciding.sum()
-    # The shortfall is not squared: trials that move to the right cells narrow the interval faster than that.
-    total = np.clip(shortfall, _LEAST_GROWTH, _MOST_GROWTH) * counts[deciding].sum()
+    # The square of the excess would be too many, since the new trials also lie nearer to the transition.
+    total = np.clip(excess, _LEAST_GROWTH, _MOST_GROWTH) * counts[deciding].sum()
     following = counts.copy()
     following[deciding] = np.clip(np.ceil(total * shares), counts[deciding], cap)
     return following
 
 
 def _weights(grid: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Each cell's part in interpolating the curve between `low` and `high`."""
+    """Each cell's mean weight in a linear interpolation of the curve between `low` and `high`."""
     ordered = np.sort(grid)
     places = np.union1d(np.linspace(low, high, 64), ordered[(ordered > low) & (ordered < high)])
     return np.array([np.interp(places, ordered, ordered == m).mean() for m in grid])

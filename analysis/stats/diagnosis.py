@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import cell_of_each_row, group, is_baseline, with_context
+from gcs_analysis.data.axes import cell_of_each_row, group_cells, is_baseline, with_context
 from gcs_analysis.data.trials import Trials
-from gcs_analysis.stats.scoring import Criterion, caveats, outcomes
+from gcs_analysis.stats.notes import caveats
+from gcs_analysis.stats.scoring import Criterion, outcomes
 from gcs_ray.core.scores import RELATIVE_ERRORS, SUCCESS_THRESHOLD
 
 VERDICTS = {
@@ -26,7 +27,8 @@ VERDICTS = {
 }
 # Without noise, a relative residual below _FITS is a fit, and a relative error above _FAR is far away.
 _FITS, _FAR = 1e-5, 1e-3
-# With noise, both are judged against its relative size. Weights and penalties move the best fit a little.
+# With noise, a fit may have this multiple of the true signal's residual, since weights and penalties move the best
+# fit a little; and an error is far if it is this multiple of the unavoidable one.
 _RESIDUAL_SLACK, _AMPLIFICATION = 1.1, 3.0
 
 
@@ -34,6 +36,7 @@ def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
     """Each row's place in VERDICTS; -1 for a pending row."""
     state = outcomes(frame, criterion)
     threshold = criterion.threshold if criterion.on in RELATIVE_ERRORS else SUCCESS_THRESHOLD
+    # The error that noise and the distance to the network's range leave to any solver.
     unavoidable = np.hypot(frame["true_residual"].fillna(0), frame["representation_rre"].fillna(0))
     # For a real image the standard is the nearest signal in the range, whose residual may be far above its error.
     standard = frame["representation_residual"].fillna(unavoidable)
@@ -44,6 +47,7 @@ def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
     fits = frame["residual"] <= np.maximum(_RESIDUAL_SLACK * standard, _FITS)
     fits |= has_other_aim & (frame["status"] == "converged")
     far = frame["rre"] > np.maximum(_AMPLIFICATION * unavoidable, _FAR)
+    # The first test that a row passes decides.
     tests = {
         "errors": state.error,
         "nans": state.nan,
@@ -59,9 +63,44 @@ def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
 def diagnose(
     frame: pd.DataFrame, *, threshold: float | None = None, on: str = "rre", pool: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """For each cell, how many trials had each of the VERDICTS."""
+    """Count why trials failed, in each cell. This is `gcs-ray table --failures`.
+
+    A result that fits the measurements worse than the true signal does is the solver's fault. A result that fits
+    them as well, and is still far from the signal, shows that there were too few measurements.
+
+    Args:
+        frame: Trials, as `load` returns them.
+        threshold: A trial succeeds when its score `on` is better than this. Left out, it is 1e-5, which only `rre` and
+            `latent_rre` allow.
+        on: The score that decides success.
+        pool: Axes to average over. Every other axis that varies stays a column of the table.
+
+    Returns:
+        A row for each cell, or for each group of pooled cells. These are its columns.
+
+        - The axes that vary; and `coherence`, `m` and any `tuned_NAME`, where each row has a single value of them.
+        - `trials`: The number of trials that have run. Each is counted in one of the columns below.
+        - `recovered`: It succeeded.
+        - `noise_limited`: It fits as well as the true signal, with an error that noise or the distance to the
+          network's range explains.
+        - `too_few`: It fits as well as the true signal, and yet its error is large.
+        - `stalled`: The solver stopped short of the true signal's fit.
+        - `unknown`: A real image was not projected onto the network's range, so the best fit is not known.
+        - `nans`: The solver diverged.
+        - `errors`: The trial raised an exception.
+
+    Raises:
+        InputError: If a score or an axis is not in the frame, or `threshold` is out of range.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> table = gcs_analysis.diagnose(frame, pool=["network"]).set_index("m")
+        >>> table.loc[15, ["recovered", "too_few", "stalled"]].idxmax()
+        'too_few'
+    """
     trials = Trials.of(frame)
-    groups, criterion = group(trials.cells, pool=pool), Criterion.of(trials.scores, threshold, on)
+    groups, criterion = group_cells(trials.cells, pool=pool), Criterion.of(trials.scores, threshold, on)
     of_row, verdict = groups.of_cell[cell_of_each_row(frame)], verdicts(frame, criterion)
     masks = {"trials": verdict >= 0} | {name: verdict == place for place, name in enumerate(VERDICTS)}
     counts = {name: np.bincount(of_row[mask], minlength=len(groups.keys)) for name, mask in masks.items()}

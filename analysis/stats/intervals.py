@@ -12,9 +12,19 @@ Interval = tuple[np.ndarray, np.ndarray]
 
 
 class Sample(NamedTuple):
-    """`gap` is the failures' mean less the successes'; NaN unless there are both."""
+    """What the intervals of a mean and an SD need to know about each group's values.
 
-    count: np.ndarray  # type: ignore[assignment]
+    Attributes:
+        size: The effective number of values.
+        mean: Their mean.
+        sd: Their standard deviation.
+        skewness: Their skewness.
+        kurtosis: Their kurtosis, which is 3 for a normal distribution.
+        failures: The effective number of them that are in the mode of failures.
+        gap: The failures' mean less that of the recovered trials; NaN unless there are both.
+    """
+
+    size: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
     skewness: np.ndarray
@@ -24,13 +34,13 @@ class Sample(NamedTuple):
 
 
 def _exact_lower_end(events: np.ndarray, trials: np.ndarray, tail: float) -> np.ndarray:
-    """Clopper and Pearson's."""
+    """The lower end of Clopper and Pearson's interval for a share."""
     with np.errstate(all="ignore"):
         return np.where(events > 0, betaincinv(events, trials - events + 1, tail), 0.0)
 
 
 def wilson(successes: np.ndarray, trials: np.ndarray, confidence: float = 0.95) -> Interval:
-    """Wilson's interval. At 95% it can cover as little as 84%, so it is widened to hold the exact 92% interval."""
+    """Wilson's interval for a share. At 95% it can cover only 84%, so it is widened to hold the exact 92% one."""
     z = ndtri(0.5 + confidence / 2)
     n = np.where(trials > 0, trials, np.nan)
 
@@ -66,11 +76,11 @@ def student_p_value(count: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.n
 
 
 def _failure_shares(sample: Sample, confidence: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The share of failures, and its exact interval.
+    """The share of failures, and the ends of its exact interval.
 
-    This is only asked when both modes were seen, so one trial of each says nothing and is not counted.
+    This is used only where both modes were seen. One trial of each is then certain, so it is not counted as evidence.
     """
-    n, failures, tail = sample.count, sample.failures, (1 - confidence) / 2
+    n, failures, tail = sample.size, sample.failures, (1 - confidence) / 2
     return (
         failures / n,
         _exact_lower_end(failures - 1, n - 1, tail),
@@ -79,14 +89,14 @@ def _failure_shares(sample: Sample, confidence: float) -> tuple[np.ndarray, np.n
 
 
 def mean_interval(sample: Sample, confidence: float = 0.95) -> Interval:
-    """Student's, longer on the side of a long tail; and wide enough for any share of failures that is plausible."""
+    """Student's interval, longer on the side of a long tail, and wide enough for any plausible share of failures."""
     count, mean, sd, skewness, _, _, gap = sample
     half = student(count, mean, sd, confidence)[1] - mean
     # The first term of the Cornish-Fisher expansion, doubled because small samples understate their skewness.
     z = ndtri(0.5 + confidence / 2)
     lean = half * 2 * skewness * (2 * z**2 + 1) / (6 * z * np.sqrt(count))
     share, least, most = _failure_shares(sample, confidence)
-    # With two modes, the spread within them and the doubt about their shares add as squares (Zou and Donner).
+    # With two modes, the margins for the spread within them and for their shares add as squares (Zou and Donner).
     within = half * np.sqrt((1 - share * (1 - share) * gap**2 / sd**2).clip(min=0))
     below, above = np.sort([gap * (least - share), gap * (most - share)], axis=0)
     has_both = np.isfinite(gap)
@@ -96,9 +106,9 @@ def mean_interval(sample: Sample, confidence: float = 0.95) -> Interval:
 
 
 def sd_interval(sample: Sample, confidence: float = 0.95) -> Interval:
-    """Bonett's interval, widened; and wide enough for any share of failures that is plausible."""
+    """Bonett's interval, allowing for more kurtosis, and wide enough for any plausible share of failures."""
     z, sd = ndtri(0.5 + confidence / 2), sample.sd
-    n = np.where(sample.count > max(z, 3), sample.count, np.nan)
+    n = np.where(sample.size > max(z, 3), sample.size, np.nan)
     widening = n / (n - z)
     # A small sample understates its kurtosis. The allowance was set by simulation, and fades as the sample grows.
     half = z * widening * np.sqrt((sample.kurtosis + 12 / n - (n - 3) / n) / (n - 1))

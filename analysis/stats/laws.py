@@ -11,12 +11,14 @@ FORMULAS = {
     "one_bit": r"$\sqrt{(k\lambda^2 - 1)\,/\,m}$",
     "unique_preimage": r"$P[\mathrm{Bin}(n, 1/2) \geq k]$",
 }
+# From this expansion on, a wide random ReLU layer almost surely has a unique preimage.
 INJECTIVE_EXPANSION = 2
+# The default of the measurement one_bit.
 _DITHER = 3.0
 
 
 def predict(law: str, cells: pd.DataFrame) -> np.ndarray:
-    """NaN where the law says nothing."""
+    """The law's value for each cell; NaN where it says nothing."""
     m, k, n, noise = (cells[name].to_numpy(dtype=float) for name in ("m", "k", "n", "noise"))
     if law == "noise":
         if not (noise > 0).any():

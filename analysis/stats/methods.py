@@ -5,24 +5,45 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import ACCELERATION, amount_axis, group, levels
+from gcs_analysis.data.axes import ACCELERATION, amount_axis, group_cells, levels
+from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import Labels, column_name, method_axes, row_names, score_name, value_name
 from gcs_analysis.stats.estimates import mean_columns, success_columns
-from gcs_analysis.stats.scoring import Criterion, caveats, require_fraction, trial_counts
+from gcs_analysis.stats.notes import caveats, trial_counts
+from gcs_analysis.stats.scoring import Criterion, require_fraction
 from gcs_analysis.stats.study import DECIMALS, study_of
 from gcs_ray.core.errors import InputError, require_choice
+from gcs_ray.core.style import Style
 
 _MOST_COLUMNS = 200
 
 
 def _is_best(means: pd.Series, contest: np.ndarray, better: str) -> np.ndarray:
-    """Which have the best mean of their contest. A method that stands alone is not marked."""
+    """Which means are the best among those of the same `contest`. One that has no rival is not marked."""
     rivals = means.groupby(contest)
     best: np.ndarray = (
         (means == rivals.transform("min" if better == "lower" else "max")) & (rivals.transform("count") > 1)
     ).to_numpy()
     return best
+
+
+def _headings(values: pd.Series, labels: Labels) -> list[str]:
+    """Such as "m = 50". Values are rounded, unless two would then look alike."""
+    name = column_name(str(values.name), labels)
+    headings = [f"{name} = {value_name(value, labels)}" for value in values]
+    return headings if len(set(headings)) == len(headings) else [f"{name} = {value}" for value in values]
+
+
+def _sections(settings: pd.DataFrame, labels: Labels) -> dict[str, list[str]]:
+    """The columns that name each row's section. They keep their full names if short ones would clash."""
+    titles = [column_name(axis, labels) for axis in settings]
+    if len({*titles, "score", "method"}) < len(titles) + 2:
+        titles = list(settings)
+    return {
+        title: [value_name(value, labels) for value in settings[axis]]
+        for title, axis in zip(titles, settings, strict=True)
+    }
 
 
 def methods_table(
@@ -34,71 +55,85 @@ def methods_table(
     confidence: float = 0.95,
     labels: Labels | None = None,
 ) -> pd.DataFrame:
-    """The mean of each score for each method, which is a solver with its network and options.
+    """Tabulate each method's mean scores as a paper prints them. This is `gcs-ray table --methods`.
+
+    A method is a solver with its network and options. Each score, and each value of any other axis that varies,
+    gives a section of the table. Errors get geometric means, and scores on a linear scale arithmetic ones.
 
     Args:
-        frame: From `load`.
-        scores: By default psnr and ssim where exact recovery is not to be had, and otherwise rre.
-        by: The axis whose values are the columns; by default the acceleration, or else m.
-        pool: Axes to average over. Any other axis that varies gives a section of the table.
-        confidence: The level of the intervals.
-        labels: The text to show for a label, a column or a score.
+        frame: Trials, as `load` returns them.
+        scores: The scores to average. Left out, they are `psnr` and `ssim` in a study of real images or noise, and
+            otherwise `rre`.
+        by: The axis whose values become the table's columns. Left out, it is the acceleration, or else m.
+        pool: Axes to average over.
+        confidence: The level of the intervals, between 0 and 1.
+        labels: The text to show in place of a label, any other value, a column or a score.
 
     Returns:
-        Columns such as "m = 50", each followed by the same with "_low", "_high" and "_best". Within a section and a
-        column, the best mean is marked.
+        A row for each section and method. These are its columns.
+
+        - `score`, and any other axis that varies: The section, as text.
+        - `method`: The method's name.
+        - One for each value of `by`, such as `m = 50`: The mean.
+        - After each of those, such as `m = 50_low` and `m = 50_high`: The ends of its interval.
+        - After those, such as `m = 50_best`: Whether it is the best mean of its section and column.
 
     Raises:
-        InputError: For a score or a column that the frame lacks.
+        InputError: If a score or an axis is not in the frame, or `by` is pooled or has more than 200 values.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> table = gcs_analysis.methods_table(frame, labels={"low coherence": "Ours"})
+        >>> table["method"].tolist()
+        ['Ours', 'high coherence']
+        >>> table.columns[:6].tolist()
+        ['score', 'method', 'm = 15', 'm = 15_low', 'm = 15_high', 'm = 15_best']
     """
     require_fraction("confidence", confidence)
     trials, labels = Trials.of(frame), labels or {}
+    report_unknown_keys(trials, [Style(labels=dict(labels))])
     scores, by = list(dict.fromkeys(scores or study_of(trials).quality or ["rre"])), by or amount_axis(trials.cells)
     for score in scores:
         require_choice("score", score, trials.scores)
     if by in pool:
         raise InputError(f"{by} gives the table's columns, so it cannot be pooled; choose other columns with by")
-    groups, criterion = group(trials.cells, [by], pool), Criterion.of(trials.scores)
+    groups, criterion = group_cells(trials.cells, [by], pool), Criterion.of(trials.scores)
     others = list(groups.keys.columns.drop(by))
     methods = method_axes(others)
     settings = [axis for axis in others if axis not in methods]
-    (lines, line), (values, column) = levels(groups.keys, [*settings, *methods]), levels(groups.keys, [by])
+    # Each group is one entry of the table, in some row and column.
+    (rows, row), (values, column) = levels(groups.keys, [*settings, *methods]), levels(groups.keys, [by])
     if len(values) > _MOST_COLUMNS:
         raise InputError(f"{by} has {len(values):,} values, with room for {_MOST_COLUMNS} columns. Choose with where")
-    headings = [f"{column_name(by, labels)} = {value_name(value, labels)}" for value in values[by]]
-    if len(set(headings)) < len(headings):
-        headings = [f"{column_name(by, labels)} = {value}" for value in values[by]]
-    solvers = groups.cells["solver"].groupby(line[groups.of_cell]).first()
-    names = row_names(lines[methods], labels) if methods else [value_name(solver, labels) for solver in solvers]
-    titles = [column_name(axis, labels) for axis in settings]
-    titles = titles if len({*titles, "score", "method"}) == len(titles) + 2 else settings
-    described = {
-        title: [value_name(value, labels) for value in lines[axis]]
-        for title, axis in zip(titles, settings, strict=True)
-    }
+    headings, contest = _headings(values[by], labels), levels(groups.keys, [*settings, by])[1]
+    solvers = groups.cells["solver"].groupby(row[groups.of_cell]).first()
+    names = row_names(rows[methods], labels) if methods else [value_name(solver, labels) for solver in solvers]
+    described = {**_sections(rows[settings], labels), "method": names}
 
     parts, notes = [], []
     for score in scores:
         means = mean_columns(trials, groups, score, criterion, confidence)
         notes += means.attrs["notes"]
-        means["_best"] = _is_best(means[""], levels(groups.keys, [*settings, by])[1], trials.scores[score].better)
+        means["_best"] = _is_best(means[""], contest, trials.scores[score].better)
         entries: dict[str, pd.Series] = {}
         for place, heading in enumerate(headings):
-            own = means[column == place].set_axis(line[column == place]).reindex(lines.index)
+            own = means[column == place].set_axis(row[column == place]).reindex(rows.index)
             entries |= {f"{heading}{end}": own[end].eq(True) if end == "_best" else own[end] for end in own}
-        parts.append(pd.DataFrame({"score": score_name(score, labels), **described, "method": names, **entries}))
+        parts.append(pd.DataFrame({"score": score_name(score, labels), **described, **entries}))
     table = pd.concat(parts, ignore_index=True)
 
-    counts = success_columns(trials, groups, criterion)["trials"]
-    is_geometric = any(trials.scores[score].scale == "log" for score in scores)
+    mean = f"the mean of {trial_counts(list(success_columns(trials, groups, criterion)['trials']))}"
+    if any(trials.scores[score].scale == "log" for score in scores):
+        mean += ", geometric for errors"
     short = [f"{value_name(value, labels)}\N{MULTIPLICATION SIGN}" for value in values[by]]
     table.attrs = {
         "row_names": "method",
         "decimals": {score_name(score, labels): DECIMALS.get(score) for score in scores},
         "headings": dict(zip(headings, short, strict=True)) if by == ACCELERATION else {},
         "notes": [
-            f"Each entry is the mean of {trial_counts(list(counts))}{', geometric for errors' * is_geometric}, with "
-            f"its {100 * confidence:g}% interval. The best for each {column_name(by, labels)} is marked.",
+            f"Each entry is {mean}, with its {100 * confidence:g}% interval. "
+            f"The best for each {column_name(by, labels)} is marked.",
             *dict.fromkeys(notes),
             *caveats(trials, scores, pool),
         ],

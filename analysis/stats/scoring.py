@@ -1,13 +1,12 @@
 """How one trial counts: as a success or a failure, and with what value on a logarithmic scale."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.trials import Trials
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.parse import parse
 from gcs_ray.core.scores import Score, SuccessRule
@@ -25,6 +24,7 @@ class Criterion:
 
     @classmethod
     def of(cls, scores: Mapping[str, Score], threshold: float | None = None, on: str = "rre") -> Self:
+        """The criterion on one of the `scores`. An unknown score, or a threshold that does not suit it, is refused."""
         require_choice("on", on, scores)
         rule = parse(SuccessRule, {"on": on} | ({} if threshold is None else {"threshold": threshold}))
         return cls(on, rule.threshold, scores[on])
@@ -35,7 +35,15 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """One entry per row. `judged` leaves out pending rows, and results that lack the score in question."""
+    """How some rows ended. Each attribute is a mask, with one entry for each row.
+
+    Attributes:
+        done: The trial has run.
+        error: It raised an exception.
+        nan: Its result is not finite.
+        judged: It counts towards the success rate: it has run, and is not a result that lacks the deciding score.
+        success: It succeeded.
+    """
 
     done: np.ndarray
     error: np.ndarray
@@ -45,6 +53,7 @@ class Outcomes:
 
     @property
     def finished(self) -> np.ndarray:
+        """The trial has a finite result."""
         return self.done & ~self.error & ~self.nan
 
 
@@ -58,6 +67,7 @@ def outcomes(rows: pd.DataFrame, criterion: Criterion) -> Outcomes:
 
 
 def require_judged(criterion: Criterion, finished: int, with_score: int) -> None:
+    """Refuse a criterion whose score none of the finished trials has."""
     if finished and not with_score:
         reason = ": these signals or solvers have no latent" if criterion.on == "latent_rre" else ""
         raise InputError(f"no trial has a {criterion.on}{reason}")
@@ -69,7 +79,7 @@ def floor_of(score: str) -> float:
 
 
 def values_of(rows: pd.DataFrame, name: str, score: Score) -> np.ndarray:
-    """A score for each row: NaN where the trial gave none, and the floor under a logarithm's zeros."""
+    """A score for each row, and NaN where the trial has none. On a logarithmic scale, a zero becomes its floor."""
     values = rows[name].to_numpy(dtype=float)
     values = np.where(np.isfinite(values) & (rows["status"] != "nan").to_numpy(), values, np.nan)
     if score.scale == "linear":
@@ -79,46 +89,6 @@ def values_of(rows: pd.DataFrame, name: str, score: Score) -> np.ndarray:
     return np.where(values == 0, floor_of(name), values)
 
 
-def caveats(trials: Trials, scores: Sequence[str] = ("rre",), pool: Sequence[str] = ()) -> list[str]:
-    """What a reader must know about the trials behind a table or a figure."""
-    done, errors, nans = np.zeros(len(trials.cells)), 0, 0
-    lacking, zeros = dict.fromkeys(scores, 0), dict.fromkeys(scores, 0)
-    for rows in trials.pieces(*scores):
-        state = outcomes(rows, Criterion.of(trials.scores))
-        done += np.bincount(rows["cell"], state.done, len(done))
-        errors, nans = errors + state.error.sum(), nans + state.nan.sum()
-        for name in lacking:
-            lacking[name] += (state.finished & ~np.isfinite(rows[name].to_numpy(dtype=float))).sum()
-            zeros[name] += (rows[name] == 0).sum() * (trials.scores[name].scale == "log")
-    left = (trials.cells["planned"].to_numpy() - done).clip(min=0).astype(int)
-    notes = list(trials.notes)
-    if left.any():
-        notes.append(f"Unfinished: {_trials(left.sum())} to go, in {(left > 0).sum():,} of {len(left):,} cells.")
-    if errors or nans:
-        notes.append(
-            f"{_trials(errors)} ended in an error and {nans:,} in NaN: counted as failures, and left out of means."
-        )
-    for name in lacking:
-        if lacking[name]:
-            notes.append(f"Left out: {_trials(lacking[name])} without a finite {name}.")
-        if zeros[name]:
-            notes.append(f"Exactly zero in {_trials(zeros[name])}: {name} is taken as {floor_of(name):g}.")
-    if trials.cells["adaptive"].any():
-        notes.append("Adaptive sweep: cells differ in their trials, and a single cell's interval is approximate.")
-    if pool:
-        notes.append(f"Pooled over {', '.join(pool)}.")
-    return notes
-
-
 def require_fraction(argument: str, value: float) -> None:
     if not 0 < value < 1:
         raise InputError(f"{argument} = {value} must lie strictly between 0 and 1")
-
-
-def _trials(count: int) -> str:
-    return f"{count:,} trial{'s' * int(count != 1)}"
-
-
-def trial_counts(counts: Sequence[int]) -> str:
-    """As in "20 trials", or "18 to 20 trials" where the counts differ."""
-    return f"{min(counts):,} to " * (min(counts) < max(counts)) + _trials(max(counts))

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from gcs_analysis.data.axes import Groups, group, levels
+from gcs_analysis.data.axes import Groups, group_cells, levels
 from gcs_analysis.data.trials import Trials
-from gcs_analysis.stats.scoring import caveats, require_fraction, values_of
+from gcs_analysis.stats.notes import caveats
+from gcs_analysis.stats.scoring import require_fraction, values_of
 from gcs_ray.core.errors import InputError, require_choice
 
 
@@ -18,7 +19,8 @@ def slope_columns(
     """For each curve: `trials`, `slope`, `slope_low` and `slope_high`. `curve` has the number of each group's curve.
 
     Each trial number that has the score at every point gives one least-squares slope of log score against log `along`.
-    Their mean is the slope of the geometric means, and they are independent even where one image recurs at every m.
+    The mean of those is the slope of the geometric means. They are independent of each other even where one image
+    recurs at every m, which the points of the curve are not.
     """
     if trials.scores[score].scale != "log":
         raise InputError(f"a slope is fitted to a score on a logarithmic scale, such as rre or mse, not to {score}")
@@ -44,17 +46,39 @@ def slope_columns(
 def slopes(
     frame: pd.DataFrame, *, score: str = "rre", along: str = "m", pool: Sequence[str] = (), confidence: float = 0.95
 ) -> pd.DataFrame:
-    """For each curve: the slope of log `score` against log `along`, with an interval.
+    """Fit a power law to each curve, and tabulate its exponent. This is `gcs-ray table --slopes`.
 
-    The fit takes every point of the curve, so select those that lie past the transition to recovery first.
+    The exponent is the least-squares slope of log `score` against log `along`. The fit takes every point of the
+    curve, so first `select` those that lie past the transition to recovery.
+
+    Args:
+        frame: Trials, as `load` returns them.
+        score: A score on a logarithmic scale, such as `rre` or `mse`.
+        along: The column of positive numbers along which the curves run.
+        pool: Axes to average over. Every other axis that varies stays a column of the table.
+        confidence: The level of the intervals, between 0 and 1.
+
+    Returns:
+        A row for each curve. These are its columns.
+
+        - The other axes that vary.
+        - `trials`: How many trial numbers have the score at every point of the curve. Only those are fitted.
+        - `slope`, `slope_low`, `slope_high`: The exponent, and the ends of its interval.
 
     Raises:
-        InputError: If `score` is on a linear scale, or `along` is not a column of positive numbers.
+        InputError: If `score` is on a linear scale, `along` does not hold positive numbers, or either is unknown.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame["rre"] = frame["m"] ** -0.5  # an exact power law
+        >>> gcs_analysis.slopes(frame)["slope"].round(3).tolist()
+        [-0.5, -0.5]
     """
     require_fraction("confidence", confidence)
     trials = Trials.of(frame)
     require_choice("score", score, trials.scores)
-    groups = group(trials.cells, [along], pool)
+    groups = group_cells(trials.cells, [along], pool)
     keys, curve = levels(groups.keys, list(groups.keys.columns.drop(along)))
     table = pd.concat([keys, slope_columns(trials, groups, curve, along, score, confidence)], axis=1)
     table.attrs["notes"] = [

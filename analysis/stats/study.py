@@ -1,4 +1,4 @@
-"""What kind of study some trials are, which decides what figures and tables lead with."""
+"""Whether some trials are a study of exact recovery, or of image quality. That decides what is shown first."""
 
 from dataclasses import dataclass
 
@@ -9,16 +9,18 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats.scoring import Criterion, outcomes
 
 IMAGE_SCORES = ("psnr", "ssim")
-# As papers print them.
+# The decimal places with which papers print them.
 DECIMALS = {"psnr": 2, "ssim": 3}
+# The kinds of signal that lie in their network's range.
 _IN_RANGE = ("latent", "encoded")
 
 
 @dataclass(frozen=True)
 class Study:
-    """
+    """What kind of study some trials are.
+
     Attributes:
-        quality: Where exact recovery is not to be had, those of IMAGE_SCORES that the trials have; otherwise empty.
+        quality: In a study of image quality, those of IMAGE_SCORES that the trials have; otherwise empty.
         counts_success: Whether success rates mean anything: recovery can be exact, or the user has set a threshold.
     """
 
@@ -38,17 +40,17 @@ def is_trivially_exact(cells: pd.DataFrame) -> np.ndarray:
 
 
 def study_of(trials: Trials, criterion: Criterion | None = None) -> Study:
-    """Exact recovery is not to be had if every cell has real images or noise, and no compressed trial achieves it."""
-    cells, usual = trials.cells, Criterion.of(trials.scores)
+    """It is a study of image quality if every cell has real images or noise, and no compressed trial succeeds."""
+    cells, default = trials.cells, Criterion.of(trials.scores)
     if cells.empty:
         return Study((), True)
     is_real, is_trivial = has_real_signals(cells), is_trivially_exact(cells)
     scores, found = [name for name in IMAGE_SCORES if name in trials.scores], set()
     for rows in trials.pieces("true_residual", *scores):
-        cell, state = rows["cell"].to_numpy(), outcomes(rows, usual)
-        is_clean = state.finished & ~is_real[cell] & ~(rows["true_residual"] > 0).to_numpy()
-        if is_clean.any() or (state.success & ~is_trivial[cell]).any():
+        cell, state = rows["cell"].to_numpy(), outcomes(rows, default)
+        can_be_exact = state.finished & ~is_real[cell] & ~(rows["true_residual"] > 0).to_numpy()
+        if can_be_exact.any() or (state.success & ~is_trivial[cell]).any():
             return Study((), True)
         found |= {name for name in scores if name in rows and rows[name].notna().any()}
     quality = tuple(name for name in scores if name in found)
-    return Study(quality, not quality or criterion not in (None, usual))
+    return Study(quality, not quality or criterion not in (None, default))

@@ -1,18 +1,16 @@
-"""The two main tables: errors and success rates per cell, and where each curve reaches a success rate.
-
-A table's `attrs["notes"]` holds the sentences that belong under it.
-"""
+"""The two main tables: each cell's success rate and mean score, and the m at which each curve reaches a rate."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import Groups, group, levels, with_context
+from gcs_analysis.data.axes import Groups, group_cells, levels, with_context
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import listed
 from gcs_analysis.stats.estimates import mean_columns, score_columns, success_columns
-from gcs_analysis.stats.scoring import Criterion, caveats, require_fraction
+from gcs_analysis.stats.notes import caveats
+from gcs_analysis.stats.scoring import Criterion, require_fraction
 from gcs_analysis.stats.study import study_of
 from gcs_analysis.stats.transition import crossing
 from gcs_ray.core.errors import InputError, require_choice
@@ -27,32 +25,62 @@ def summarise(
     pool: Sequence[str] = (),
     confidence: float = 0.95,
 ) -> pd.DataFrame:
-    """For each cell: counts, the success rate, and the geometric mean and SD of `score`, with intervals.
+    """Tabulate each cell's success rate and mean score, with intervals. This is `gcs-ray table`.
 
-    A score on a linear scale, such as psnr, gets an arithmetic mean and SD. A trial succeeds when its score `on` is
-    better than `threshold`, by default rre < 1e-5. Axes named in `pool` are averaged over.
+    Args:
+        frame: Trials, as `load` returns them.
+        score: The score to average. Left out, it is `rre`; and in a study of real images or noise, the means of
+            `psnr` and `ssim` are added.
+        threshold: A trial succeeds when its score `on` is better than this. Left out, it is 1e-5, which only `rre` and
+            `latent_rre` allow.
+        on: The score that decides success.
+        pool: Axes to average over. Every other axis that varies stays a column of the table.
+        confidence: The level of the intervals, between 0 and 1.
 
-    `score` is rre by default. Where exact recovery is not to be had, the means of psnr and ssim then come first, and
-    only CSV shows the other columns.
+    Returns:
+        A row for each cell, or for each group of pooled cells. These are its columns.
+
+        - The axes that vary; and `coherence`, `m` and any `tuned_NAME`, where each row has a single value of them.
+        - `psnr`, `ssim`: Their means, if they were added.
+        - `trials`: The number of trials that count towards the success rate.
+        - `pending`: The number of planned trials that have not run.
+        - `errors`, `nans`: The numbers that raised an exception, and that ended in NaN. Both count as failures.
+        - `successes`, `success`: The number of trials that succeeded, and their share of `trials`.
+        - `zeros`: The number of trials whose `score` is exactly zero.
+        - `gmean`, `gsd`: The geometric mean and geometric standard deviation of `score`. A score on a linear scale,
+          such as `psnr`, has `mean` and `sd` in their place.
+
+        The success rate, each mean and each standard deviation is followed by the ends of its interval, such as
+        `success_low` and `success_high`. They are NaN where the trials do not support an interval.
+
+    Raises:
+        InputError: If a score or an axis is not in the frame, or `threshold` or `confidence` is out of range.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> table = gcs_analysis.summarise(frame).set_index(["network", "m"])
+        >>> print(table.loc[("low coherence", 15), "success"])  # fewer measurements than the latent has entries
+        0.0
     """
     require_fraction("confidence", confidence)
     trials = Trials.of(frame)
     require_choice("score", score or "rre", trials.scores)
-    groups, criterion = group(trials.cells, pool=pool), Criterion.of(trials.scores, threshold, on)
+    groups, criterion = group_cells(trials.cells, pool=pool), Criterion.of(trials.scores, threshold, on)
     study = study_of(trials, criterion)
-    leading, score = study.quality * (score is None), score or "rre"
+    leading, score = (study.quality, "rre") if score is None else ((), score)
     successes = success_columns(trials, groups, criterion, confidence)
     means = score_columns(trials, groups, score, trials.scores[score].scale == "linear", criterion, confidence)
     quality = [mean_columns(trials, groups, name, criterion, confidence).add_prefix(name) for name in leading]
     table = pd.concat([with_context(groups), *quality, successes, means], axis=1)
-    table.attrs["hidden"] = ["successes", "success"] * (not study.counts_success) + ["gmean", "gsd"] * bool(leading)
-    table.attrs["notes"] = [
-        f"Means are of {listed(leading)}." if leading else f"Means and SDs are of {score}.",
-        *[f"Success is {criterion}."] * study.counts_success,
-        f"Intervals are {100 * confidence:g}%.",
-        *means.attrs["notes"],
-        *caveats(trials, [*leading, score, on], pool),
-    ]
+    hidden = ["gmean", "gsd"] if leading else []
+    notes = [f"Means are of {listed(leading)}." if leading else f"Means and SDs are of {score}."]
+    if study.counts_success:
+        notes.append(f"Success is {criterion}.")
+    else:
+        hidden += ["successes", "success"]
+    notes += [f"Intervals are {100 * confidence:g}%.", *means.attrs["notes"]]
+    table.attrs = {"hidden": hidden, "notes": notes + caveats(trials, [*leading, score, on], pool)}
     return table
 
 
@@ -66,26 +94,55 @@ def transitions(
     pool: Sequence[str] = (),
     confidence: float = 0.95,
 ) -> pd.DataFrame:
-    """For each curve: the value of `along` at which success reaches each of `rates`, with an interval.
+    """Tabulate the m at which each curve's success rate reaches given rates. This is `gcs-ray table --transitions`.
 
-    Success must not fall as `along` grows. -inf means at or below the grid's start, inf beyond its end.
+    The estimate assumes that success does not fall as `along` grows.
+
+    Args:
+        frame: Trials, as `load` returns them.
+        rates: The success rates to locate, each between 0 and 1.
+        along: The column of numbers along which the curves run.
+        threshold: A trial succeeds when its score `on` is better than this. Left out, it is 1e-5, which only `rre` and
+            `latent_rre` allow.
+        on: The score that decides success.
+        pool: Axes to average over. Every other axis that varies stays a column of the table.
+        confidence: The level of the intervals, between 0 and 1.
+
+    Returns:
+        A row for each curve and rate. These are its columns.
+
+        - The other axes that vary; and `coherence`, where each curve has a single value of it.
+        - `trials`: The number of trials in the whole curve.
+        - `rate`: The success rate.
+        - `m`, `m_low`, `m_high`: Where the curve reaches that rate, and the ends of the interval. They are named
+          after `along`. -inf means at or below the start of the grid, and inf means beyond its end.
+
+    Raises:
+        InputError: If a score or an axis is not in the frame, `along` does not hold numbers, or a rate is out of range.
+
+    Examples:
+        >>> import gcs_analysis
+        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> table = gcs_analysis.transitions(frame, rates=[0.5])
+        >>> table["m"].between(15, 25).tolist()
+        [True, True]
     """
     require_fraction("confidence", confidence)
     for rate in rates:
         require_fraction("rate", rate)
     trials = Trials.of(frame)
-    groups, criterion = group(trials.cells, [along], pool), Criterion.of(trials.scores, threshold, on)
+    groups, criterion = group_cells(trials.cells, [along], pool), Criterion.of(trials.scores, threshold, on)
     if groups.keys[along].dtype.kind not in "iuf":
         raise InputError(f"along = {along!r} must be a column of numbers")
     counts = success_columns(trials, groups, criterion, confidence)
-    counts = counts.assign(at=groups.keys[along], share=np.array(counts.attrs.pop("share")))
+    counts = counts.assign(at=groups.keys[along], efficiency=np.array(counts.attrs.pop("efficiency")))
     keys, curve = levels(groups.keys, list(groups.keys.columns.drop(along)))
     keys = with_context(Groups(keys, groups.cells, curve[groups.of_cell]), ["coherence"])
     adaptive = groups.cells["adaptive"].groupby(curve[groups.of_cell]).any()
     rows = []
     for index, cells in counts.groupby(curve):
         cells = cells[cells["at"].notna()]
-        wins, count = cells["share"] * cells["successes"], cells["share"] * cells["trials"]
+        wins, count = cells["efficiency"] * cells["successes"], cells["efficiency"] * cells["trials"]
         for rate in rates:
             found = crossing(cells["at"], wins, count, rate, confidence, adaptive[index])
             rows.append((cells["trials"].sum(), rate, found.estimate, found.low, found.high))

@@ -1,4 +1,4 @@
-"""Any of the tables, by name, straight from some sweeps' outputs."""
+"""What `gcs-ray table` prints: any of the tables by name, straight from some sweeps' outputs."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from gcs_analysis.data.axes import select
 from gcs_analysis.data.loading import Location, load_shown, open_sweeps
-from gcs_analysis.data.sweeps import spec_style, spec_success
+from gcs_analysis.data.selection import select
+from gcs_analysis.data.spec import spec_style, spec_success
 from gcs_analysis.stats.diagnosis import diagnose
 from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
@@ -29,17 +29,21 @@ _TABLES: dict[str, Callable[..., pd.DataFrame]] = {
 def table_of(
     outs: Sequence[Location], kind: str, arguments: Sequence[str], options: Mapping[str, Any], everything: bool = False
 ) -> pd.DataFrame:
-    """`arguments` and `options` are those of the table's function; `options` may also hold `where` and `tuning`."""
+    """The table of this `kind`, with the spec's labels and its rule for success.
+
+    `arguments` and `options` are those of the table's function. `options` may also hold `where` and `tuning`.
+    """
     accepted, options, outputs = inspect.signature(_TABLES[kind]).parameters, dict(options), open_sweeps(outs)
+    where, tuning = options.pop("where", {}), options.pop("tuning", False)
     if "score" in accepted and "scores" in options:
         options["score"], *others = options.pop("scores")
         if others:
             raise InputError("only the table of --methods takes more than one --score")
-    if unused := [name for name in options if name not in (*accepted, "where", "tuning")]:
+    if unused := [name for name in options if name not in accepted]:
         raise InputError(f"the {kind} table has no use for {', '.join(unused)}")
     settings = {"labels": spec_style(outputs).labels, **options, **spec_success(outputs, options)}
-    frame = load_shown(outs, everything, tuning=options.get("tuning", False))
-    if frame.empty and options.get("tuning"):
+    frame = load_shown(outs, everything, tuning=tuning)
+    if frame.empty and tuning:
         raise InputError("no options were tuned in this sweep")
-    frame = select(frame, options.get("where", {}), baselines=True)
+    frame = select(frame, where, baselines=True)
     return _TABLES[kind](frame, *arguments, **{name: settings[name] for name in settings if name in accepted})

@@ -27,7 +27,7 @@ ADAPTIVE_WIDENING = 1.1
 
 @dataclass(frozen=True)
 class Crossing:
-    """An infinite value lies off the grid: -inf at or below its first point, inf above its last."""
+    """Where a curve reaches a level, with its interval. -inf is at or below the grid's start, inf beyond its end."""
 
     estimate: float
     low: float
@@ -47,7 +47,11 @@ def crossing(
     confidence: float = 0.95,
     adaptive: bool = False,
 ) -> Crossing:
-    """`ms` are distinct, in any order. Cells without trials are ignored."""
+    """The m at which one curve's success rate reaches `level`.
+
+    `ms`, `successes` and `trials` have an entry for each cell. The `ms` are distinct, in any order, and cells without
+    trials are ignored. With `adaptive`, the interval allows for a sweep that stopped once it was narrow.
+    """
     cells = np.array([ms, successes, trials], dtype=float)
     cells = cells[:, cells[2] > 0]
     grid, wins, counts = cells[:, np.argsort(cells[0])]
@@ -59,14 +63,17 @@ def crossing(
     estimate, (first, last) = _estimate(grid, rates, level)
 
     def margin(m: float) -> float:
+        """Positive inside the interval, and negative outside."""
         return _profile(m, grid, wins, counts, level) - float(cutoff)
 
     def end(inside: float, edge: float, beyond: float) -> float:
+        """The interval's end between `inside` and the grid's `edge`; or `beyond`, if it lies off the grid."""
         if estimate == beyond or margin(edge) >= 0:
             return beyond
         return float(inside if margin(inside) <= 0 else optimize.brentq(margin, inside, edge, xtol=1e-6 * np.ptp(grid)))
 
     low, high = end(first, grid[0], -np.inf), end(last, grid[-1], np.inf)
+    # Where the curve may jump, an end moves out to the next grid point.
     for gap in np.flatnonzero((rates[:-1] == 0) | (rates[1:] == 1)):
         low = float(grid[gap]) if grid[gap] < low < grid[gap + 1] else low
         high = float(grid[gap + 1]) if grid[gap] < high < grid[gap + 1] else high

@@ -1,4 +1,4 @@
-"""The `gcs-ray` command. Its modules only parse: each imports what does the work when it is called."""
+"""The `gcs-ray` command. A subcommand imports what does its work only when it runs, so `--help` stays quick."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from gcs_ray.core.progress import say
 
 
 class _Commands(click.Group):
+    """Turns the errors that users are meant to see into one message and an exit status."""
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -25,12 +27,13 @@ class _Commands(click.Group):
 def main() -> None:
     """Sweeps for compressed sensing with generative priors.
 
-    Exit status: 0 complete, 2 the input is wrong, anything else unfinished.
+    The exit status is 0 when the work is complete, 2 when the input is wrong, and anything else when it is unfinished.
     """
 
 
 main.add_command(run.run)
 main.add_command(run.init)
+main.add_command(run.schema)
 main.add_command(run.status)
 main.add_command(run.replay)
 main.add_command(prune.prune)

@@ -11,10 +11,11 @@ _ROW = "| {:10} | {:34} | {:7} | {:>10} | {:>15} | {:6} |"
 
 @click.command()
 def doctor() -> None:
-    """Check this installation and its devices, and time them. Ray is not needed.
+    """Check this installation and its devices, and time them.
 
-    Every solver runs a small problem on one core of the CPU and on each GPU, which must agree with the CPU. The output
-    is Markdown, for a bug report or a table of benchmarks.
+    Every solver runs a small problem on one core of the CPU and on each GPU, and each GPU must agree with the CPU.
+    Ray is not started. The output is Markdown and lists the versions and devices, for a bug report. The exit status is
+    1 if a check fails.
     """
     from gcs_ray.sweep.doctor import examine, installation
 

@@ -18,7 +18,7 @@ from gcs_ray.signals.phantom import training_phantoms
 def training_signals(
     data: str | None, key: str | None, shape: tuple[int, ...], count: int | None = None
 ) -> tuple[np.ndarray, bool]:
-    """The first `count` signals, with any channels first, and whether they are MNIST's."""
+    """The first `count` signals that --data names, with any channels first; and whether they are MNIST's."""
     if data == "phantom" and not Path(data).exists():
         return training_phantoms(image_sides(shape or (64, 64)), count or 20_000), False
     file, named = split_key(data or "")

@@ -14,6 +14,8 @@ _COUNT = click.IntRange(min=1)
 
 
 def _list_option(flag: str, entry: click.ParamType, text: str) -> Callable[..., Any]:
+    """An option that takes numbers with commas, and gives them sorted and without repeats."""
+
     def split(context: click.Context, option: click.Parameter, value: str | None) -> tuple[Any, ...]:
         parts = () if value is None else value.split(",")
         return tuple(sorted({entry.convert(part, option, context) for part in parts}))
@@ -23,39 +25,55 @@ def _list_option(flag: str, entry: click.ParamType, text: str) -> Callable[..., 
 
 @click.command(epilog=NETWORK_HELP)
 @network_options
-@click.option("--basis", default="dct", help="What coherence is against: a name, or a unitary matrix's file.")
+@click.option(
+    "--basis",
+    default="dct",
+    help="The basis for coherence: a name such as dct3 or dft-2d, or a file that holds a unitary matrix.",
+)
 @click.option(
     "--out",
     default="inspection",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
-    help="The folder for pictures, tables and arrays.",
+    help="The folder for pictures, tables and arrays. They replace those of an earlier run.",
 )
 @click.option(
     "--pairs",
     type=_COUNT,
     show_default="200, fewer for a large decoder",
-    help="Pairs of regions behind the lower bound on coherence.",
+    help="How many pairs of latents to sample for the lower bound on coherence.",
 )
-@click.option("--wdc", is_flag=True, help="Measure the WDC deviation of each ReLU layer.")
+@click.option(
+    "--wdc", is_flag=True, help="Measure how far each ReLU layer is from the Weight Distribution Condition (WDC)."
+)
 @click.option("--landscape", is_flag=True, help="Draw the loss on a plane of latents, with its spurious point.")
-@click.option("--mask", type=_COUNT, metavar="M", help="Export M rows sampled by local coherence, as .npy files.")
-@_list_option("--m", _COUNT, "Plot Gen-RIP, RRIC and Proposition A.7 at these numbers of measurements.")
+@click.option(
+    "--mask",
+    type=_COUNT,
+    metavar="M",
+    help="Draw M rows of the basis by their local coherence, and save them as .npy files.",
+)
+@_list_option("--m", _COUNT, "Plot how much random operators with these numbers of rows distort the decoder's signals.")
 @click.option(
     "--sampler",
     default="uniform",
     type=click.Choice(["uniform", "bernoulli", "gaussian"]),
-    help="The operators for --m: rows of the basis, or Gaussian matrices.",
+    help="The operators for --m: exactly m rows of the basis, m rows on average, or Gaussian matrices.",
 )
 @_list_option(
     "--expansions",
     click.FloatRange(min=0, min_open=True),
-    "Plot the WDC deviation of Gaussian layers at these ratios n / k.",
+    "Plot the WDC deviation of Gaussian layers with these ratios of outputs to inputs.",
 )
-@_list_option("--k", _COUNT, "The k of those layers, if not the network's.")
-@_list_option("--outputs", _COUNT, "Plot the coherence under a Gaussian last layer at these heights n.")
-@click.option("--trials", default=3, type=_COUNT, help="Random draws at each point of a plot.")
-@click.option("--steps", default=50, type=click.IntRange(min=0), help="Steps of ascent for the WDC and RRIC.")
-@click.option("--seed", default=0, type=click.IntRange(min=0), help="Seed of the latents and operators.")
+@_list_option("--k", _COUNT, "The numbers of inputs for --expansions, if not the size of the decoder's latent.")
+@_list_option("--outputs", _COUNT, "Plot the coherence under a Gaussian last layer with these numbers of outputs.")
+@click.option("--trials", default=3, type=_COUNT, help="How many random draws to make at each point of a plot.")
+@click.option(
+    "--steps",
+    default=50,
+    type=click.IntRange(min=0),
+    help="The steps of gradient ascent for --wdc, --expansions and --m.",
+)
+@click.option("--seed", default=0, type=click.IntRange(min=0), help="The seed of the latents and operators.")
 @command_line_spelling()
 def inspect(**options: Any) -> None:
     """Check a decoder, and measure its coherence and other diagnostics.

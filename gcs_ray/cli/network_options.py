@@ -25,6 +25,7 @@ DENOISER_HELP = (
 
 
 def sizes(text: str | None, flag: str) -> tuple[int, ...] | None:
+    """The whole numbers in the text of an option, such as 100,1,1."""
     try:
         return None if text is None else tuple(int(part) for part in text.strip("[]()").replace(",", " ").split())
     except ValueError:
@@ -32,20 +33,62 @@ def sizes(text: str | None, flag: str) -> tuple[int, ...] | None:
 
 
 def network_options(command: Command) -> Command:
-    """Adds the parameters that `load_network` takes."""
+    """Give a command the argument NETWORK and the options that `load_network` takes."""
     for decorate in (
-        click.option("--precision", type=click.Choice(["float32", "float64"]), help="[default: see the manual]"),
-        click.option("--shape", metavar="C,H,W", help="How a flat output forms an image."),
+        click.option(
+            "--precision",
+            type=click.Choice(["float32", "float64"]),
+            show_default="float64 for a fully connected network or float64 weights, otherwise float32",
+            help="The precision in which the network computes.",
+        ),
+        click.option(
+            "--shape",
+            metavar="C,H,W",
+            help="The shape of one signal, such as 3,32,32 for a network with a flat output.",
+        ),
         click.option(
             "--args", metavar="TOML", help="The factory's keyword arguments, as in 'width = 64, tanh = true'."
         ),
-        click.option("--latent-shape", metavar="SIZES", help="As in 100,1,1, where the module does not reveal it."),
-        click.option("--weights-key", help="The part of the weights file to read, where it holds several."),
-        click.option("--weights", metavar="FILE", help="A safetensors file or state dict for the factory's module."),
+        click.option(
+            "--latent-shape",
+            metavar="SIZES",
+            help="The shape of one latent, such as 100,1,1, if the module does not reveal it.",
+        ),
+        click.option("--weights-key", help="The part of the weights file to read, if it holds several that fit."),
+        click.option(
+            "--weights",
+            metavar="FILE",
+            help="A safetensors, .npz or torch.save file to load into the factory's module.",
+        ),
         click.argument("network"),
     ):
         command = decorate(command)
     return command
+
+
+def _source_options(network: str) -> dict[str, Any]:
+    """The kind that NETWORK stands for, with the option that says where the network comes from."""
+    prefix, _, source = network.partition(":")
+    if prefix == "mixture":
+        return {"kind": "mixture", "data": source or None}
+    if prefix == "diffusion":
+        return {"kind": "diffusion", "factory" if _names_code(source) else "id": source}
+    if network.startswith("random:"):
+        return {"kind": "random", "widths": sizes(source, "random:")}
+    return {"kind": "module", "factory": network} if _names_code(network) else {"kind": "pretrained", "id": network}
+
+
+def _names_code(text: str) -> bool:
+    return ":" in text and not Path(text).exists()
+
+
+def _keyword_arguments(text: str) -> dict[str, Any]:
+    """The table in --args, with or without its braces."""
+    try:
+        table: dict[str, Any] = tomllib.loads(f"args = {{{text.strip().removeprefix('{').removesuffix('}')}}}")["args"]
+    except tomllib.TOMLDecodeError:
+        raise InputError(f"--args takes TOML, as in 'width = 64, act = \"relu\"', not {text!r}") from None
+    return table
 
 
 def load_network(
@@ -58,7 +101,7 @@ def load_network(
     precision: str | None = None,
     device: str = "cpu",
 ) -> "Prior":
-    """A random network is the one that a sweep with seed 0 has."""
+    """Build the prior that a command's NETWORK names. Random weights are those of a sweep with seed 0."""
     from gcs_ray.core.draws import Keys
     from gcs_ray.core.parse import parse
     from gcs_ray.core.registry import find_kind
@@ -66,29 +109,16 @@ def load_network(
 
     table: dict[str, Any] = {"weights": weights, "weights_key": weights_key, "precision": precision}
     table |= {"latent_shape": sizes(latent_shape, "--latent-shape"), "shape": sizes(shape, "--shape")}
-    try:
-        table["args"] = args and tomllib.loads(f"args = {{{args.strip().removeprefix('{').removesuffix('}')}}}")["args"]
-    except tomllib.TOMLDecodeError:
-        raise InputError(f"--args takes TOML, as in 'width = 64, act = \"relu\"', not {args!r}") from None
-    kind, _, source = network.partition(":")
-    if kind == "mixture":
-        options = table.pop("args") or {}
-        table |= {"kind": kind, "data": source or None, **options}
-    elif kind == "diffusion":
-        table |= {"kind": kind, "factory" if ":" in source and not Path(source).exists() else "id": source}
-    elif network.startswith("random:"):
-        table |= {"kind": "random", "widths": sizes(network.removeprefix("random:"), "random:")}
-    elif ":" in network and not Path(network).exists():
-        table |= {"kind": "module", "factory": network}
-    else:
-        table |= {"kind": "pretrained", "id": network}
+    table |= {"args": _keyword_arguments(args) if args else None, **_source_options(network)}
+    if table["kind"] == "mixture":  # It has no factory, so --args holds the entry's own options.
+        table |= table.pop("args") or {}
     given = {field: value for field, value in table.items() if value is not None}
 
     def spell(field: str) -> str:
         return "NETWORK" if field in ("id", "factory", "widths", "data") else option(field)
 
     entry: Any = parse(find_kind("network", table["kind"], "NETWORK"), given, spell=spell)
-    if table["kind"] != "module":
+    if table["kind"] != "module":  # `describe` checks the options; for a module it would only build it twice.
         entry.describe()
     prior: Prior = entry.build(Keys.of(0, device=usable_device(device)).split("network"))
     return prior

@@ -4,8 +4,11 @@ from typing import Any
 
 import click
 
+import gcs_analysis
 
-def conditions(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+
+def conditions(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    """The values that the repeated `--where COLUMN=VALUE` gives each column."""
     where: dict[str, list[str]] = {}
     for pair in pairs:
         column, equals, value = pair.partition("=")
@@ -17,44 +20,70 @@ def conditions(_context: click.Context, _option: click.Parameter, pairs: tuple[s
 
 outs_argument = click.argument("outs", metavar="OUT...", nargs=-1, required=True)
 threshold_option = click.option(
-    "--threshold", type=float, help="A trial succeeds if its score is better than this.  [default: the spec's, or 1e-5]"
+    "--threshold",
+    type=float,
+    help="A trial succeeds if its score is better than this: below it for an error, above it for PSNR.  "
+    "[default: that of the spec's adaptive rule or figures, or else 1e-5]",
 )
-on_option = click.option("--on", metavar="COLUMN", help="The score that decides success.  [default: rre]")
+on_option = click.option(
+    "--on", metavar="COLUMN", help="The score that decides success.  [default: the spec's, or else rre]"
+)
 all_option = click.option(
-    "--all", "everything", is_flag=True, help="Also the rows that the latest spec does not ask for."
+    "--all", "everything", is_flag=True, help="Also show the stored rows that the latest spec does not ask for."
 )
 tuning_option = click.option(
-    "--tuning", is_flag=True, default=None, help="The trials on which options were tuned, in place of the others."
+    "--tuning",
+    is_flag=True,
+    default=None,
+    help="Show the trials on which options were tuned, in place of those that are reported.",
 )
 where_option = click.option(
     "--where",
     metavar="COLUMN=VALUE",
     multiple=True,
     callback=conditions,
-    help="Keep only these trials. Repeat it for more values or columns.",
+    help="Keep only the trials with this value. Repeat it for more values or columns.",
 )
-pool_option = click.option("--pool", metavar="COLUMN", multiple=True, help="Average over this axis. Repeatable.")
-into_option = click.option("--into", metavar="DIR_OR_URI", help="Write here, and not into the first OUT.")
+pool_option = click.option(
+    "--pool", metavar="COLUMN", multiple=True, help="Average over this axis. Repeat it for more axes."
+)
+into_option = click.option("--into", metavar="DIR_OR_URI", help="Write into this folder, and not into the first OUT.")
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user typed."""
     return {name: value for name, value in options.items() if value not in (None, (), {})}
 
 
 @click.command()
 @outs_argument
-@click.option("--kind", type=click.Choice(["curves", "convergence", "phase", "images"]), help="[default: curves]")
 @click.option(
-    "--x", metavar="COLUMN", help="The horizontal axis; for convergence, iterations or seconds.  [default: m]"
+    "--kind",
+    type=click.Choice(["curves", "convergence", "phase", "images"]),
+    help="What sort of figure to draw.  [default: curves]",
 )
-@click.option("--y", metavar="COLUMN", help="For curves a score, or success; otherwise the vertical axis.")
-@click.option("--hue", metavar="COLUMN", help="One curve for each value.")
-@click.option("--row", metavar="COLUMN", help="One row of panels for each value.")
-@click.option("--col", metavar="COLUMN", help="One column of panels for each value.")
-@click.option("--law", type=click.Choice(["noise", "one_bit", "unique_preimage"]), help="Theory beside curves.")
-@click.option("--slope", is_flag=True, default=None, help="Fit each curve's slope, on logarithmic axes.")
+@click.option(
+    "--x",
+    metavar="COLUMN",
+    help="The horizontal axis; for convergence, iterations or seconds.  [default: the acceleration, or else m]",
+)
+@click.option(
+    "--y",
+    metavar="COLUMN",
+    help="For curves and convergence, the score to show; curves also take success. For phase and images, the "
+    "vertical axis.  [default: rre, or the next axis that varies]",
+)
+@click.option("--hue", metavar="COLUMN", help="Draw a line for each value of this axis.")
+@click.option("--row", metavar="COLUMN", help="Draw a row of panels for each value of this axis.")
+@click.option("--col", metavar="COLUMN", help="Draw a column of panels for each value of this axis.")
+@click.option(
+    "--law",
+    type=click.Choice(["noise", "one_bit", "unique_preimage"]),
+    help="Draw this prediction of theory beside the curves.",
+)
+@click.option("--slope", is_flag=True, default=None, help="Fit a power law to each curve, and print its exponent.")
 @click.option("--title", help="Text above the figure.")
-@click.option("--name", help="The stem of the files.  [default: plot]")
+@click.option("--name", help="The name of the figure's files, without their endings.  [default: plot]")
 @where_option
 @pool_option
 @threshold_option
@@ -65,25 +94,23 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     type=click.Choice(["png", "pdf", "svg"]),
     multiple=True,
     default=["png"],
-    help="Repeatable.",
+    help="The type of the files. Repeat it for several types.",
 )
 @into_option
-@click.option("--size", type=(float, float), metavar="WIDTH HEIGHT", help="Of each figure, in inches.")
+@click.option("--size", type=(float, float), metavar="WIDTH HEIGHT", help="The size of each figure, in inches.")
 @click.option("--font", help="A font family, such as serif.")
-@click.option("--font-size", type=float, help="In points.")
-@click.option("--notes/--no-notes", default=None, help="Whether notes are printed under the figures.")
+@click.option("--font-size", type=float, help="The size of the axes' labels, in points.")
+@click.option("--notes/--no-notes", default=None, help="Whether to print notes under the figures.")
 @all_option
 @tuning_option
 def plot(outs: tuple[str, ...], formats: tuple[str, ...], into: str | None, everything: bool, **options: Any) -> None:
     """Draw figures into OUT/figures/, each with a CSV of its numbers.
 
-    Draws the spec's figures, or ones that suit the sweep. Any option from --kind to --name asks for
-    one figure of your own instead. Several OUTs are drawn together.
+    OUT is a sweep's folder or S3 URI, and several are drawn together. The figures are the spec's, or ones that suit
+    the sweep if it has none. Any option from --kind to --name asks for one figure of your own instead.
     """
-    from gcs_analysis.plots.publish import draw_all
-
     tuning = bool(options.pop("tuning"))
-    for place in draw_all(
+    for place in gcs_analysis.draw_all(
         *outs, formats=formats, into=into, options=given(options), everything=everything, tuning=tuning
     ):
         click.echo(place)

@@ -14,25 +14,29 @@ from gcs_ray.cli import plot
     metavar="COLUMN=VALUE",
     multiple=True,
     callback=plot.conditions,
-    help="Delete these trials instead, current or not. Repeat it for more values or columns.",
+    help="Choose the rows with this value instead, even if the latest spec asks for them. Repeatable.",
 )
-@click.option("--yes", is_flag=True, help="Delete them. Without this they are only counted.")
+@click.option("--yes", is_flag=True, help="Delete the rows. Without this they are only counted.")
 def prune(out: str, where: dict[str, Any], yes: bool) -> None:
-    """Delete the rows of OUT that its latest spec does not ask for."""
+    """Delete the rows of OUT that its latest spec does not ask for.
+
+    These are the rows of older versions, and of entries, values or trials that have left the spec.
+    """
     import gcs_analysis
     from gcs_analysis.data.loading import load_all_purposes
     from gcs_ray.core.output import Output
-    from gcs_ray.sweep.store.prune import delete_trials
-    from gcs_ray.sweep.store.record import exclusive_use
+    from gcs_ray.sweep.store.lock import exclusive_use
+    from gcs_ray.sweep.store.results import Store
 
-    with exclusive_use(Output(out)):
+    with exclusive_use(output := Output(out)):
         frame = load_all_purposes(out)
         chosen = gcs_analysis.select(frame, where) if where else frame[~frame["current"]]
         count = f"{len(chosen):,} of {len(frame):,} rows"
         if current := int(chosen["current"].sum()):
             count += f", {current:,} of which the latest spec asks for"
         if yes and len(chosen):
-            delete_trials(Output(out), chosen["trial_id"])
-    click.echo(
-        f"Deleted {count}." if yes else f"This would delete {count}.{' Add --yes to do it.' * bool(len(chosen))}"
-    )
+            store = Store(output)
+            store.refresh()
+            store.delete_trials(chosen["trial_id"])
+    hint = " Add --yes to do it." if len(chosen) else ""
+    click.echo(f"Deleted {count}." if yes else f"This would delete {count}.{hint}")

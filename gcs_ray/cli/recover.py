@@ -11,19 +11,21 @@ from gcs_ray.core.errors import InputError, command_line_spelling, option, requi
 
 if TYPE_CHECKING:
     from gcs_ray.core.prior import Prior
-    from gcs_ray.recovery.files import Measured
+    from gcs_ray.recovery.files import MeasurementFiles
 
-_LINES: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE"}
+# What the options that may be repeated, each time with one line of TOML, have in common.
+_ASSIGNMENTS: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE"}
 
 
-def _table(_context: click.Context, _option: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
+def _parse_assignments(_context: click.Context, _option: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError:
         raise click.BadParameter("each must be a line of a spec, such as restarts=3 or 'basis=\"dct\"'") from None
 
 
-def _check(acquisition: dict[str, Any], out: Path) -> None:
+def _check_flags(acquisition: dict[str, Any], out: Path) -> None:
+    """Refuse flags that do not go together, before any file is read."""
     needs = {
         "mask": ("basis", "coils"),
         "centred": ("basis", "coils"),
@@ -39,113 +41,146 @@ def _check(acquisition: dict[str, Any], out: Path) -> None:
         raise click.UsageError(f"--out must name an .npz file, not {out}")
 
 
-def _prior(measured: "Measured", options: dict[str, Any]) -> "Prior | None":
-    """None for k-space without a network, since k-space itself shows the form of the images."""
+def _prior(files: "MeasurementFiles", options: dict[str, Any]) -> "Prior | None":
+    """The prior that NETWORK names. For k-space without a network it is None, since k-space shows the images' shape."""
     from gcs_ray.recovery.recover import absent_prior
 
     if options["network"] != "none":
         return load_network(**options)
-    for name in ("weights", "weights_key", "latent_shape", "args", "precision", *["shape"] * bool(measured.coils)):
+    for name in ("weights", "weights_key", "latent_shape", "args", "precision"):
         if options[name] is not None:
             raise InputError(f"{option(name)} has no meaning without a network")
-    if measured.coils:
+    if files.coils and options["shape"] is not None:
+        raise InputError("--shape has no meaning without a network, since k-space shows the shape of the images")
+    if files.coils:
         return None
-    return absent_prior(None, sizes(options["shape"], "--shape") or measured.shown_shape(), options["device"])
+    return absent_prior(None, sizes(options["shape"], "--shape") or files.signal_shape(), options["device"])
 
 
-@click.command(epilog=f"{NETWORK_HELP} {DENOISER_HELP} It is none for the solvers adjoint, tv and lasso.")
+@click.command(
+    epilog=f"{NETWORK_HELP} {DENOISER_HELP} Give none for a baseline, which needs no network: adjoint, tv or lasso."
+)
 @network_options
 @click.argument("measurements")
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The .npz file to write.")
-@click.option("--overwrite", is_flag=True, help="Replace --out if it exists and is none of the inputs.")
-@click.option("--matrix", metavar="FILE", help="A, of shape (m, n), or (B, m, n) for one A a signal.")
-@click.option("--basis", help="A is rows of this orthonormal basis: pixel, dct-2d, dft-2d..., or a file.")
+@click.option("--overwrite", is_flag=True, help="Replace --out if it exists. An input file is never replaced.")
+@click.option("--matrix", metavar="FILE", help="A is this matrix: (m, n), or (B, m, n) with one for each signal.")
+@click.option(
+    "--basis",
+    metavar="NAME|FILE",
+    help="A is the rows of this orthonormal basis that --mask marks: pixel, dct-2d, dft-2d and so on, or a matrix.",
+)
 @click.option(
     "--coils",
     "--maps",
     metavar="FILE",
     callback=lambda _context, _option, text: int(text) if text and text.isdecimal() else text,
-    help="MEASUREMENTS is k-space, from coils with these sensitivity maps; 1 for one flat coil.",
+    help="MEASUREMENTS is k-space, from coils with these sensitivity maps. Give 1 for a single flat coil.",
 )
 @click.option(
-    "--mask", metavar="FILE", help="Which rows: a mask, or their numbers.  [default: all; for k-space, all but zeros]"
+    "--mask",
+    metavar="FILE",
+    help="The measured rows, for --basis or --coils: a mask, or their numbers. It must have frequency zero where "
+    "MEASUREMENTS has; see --centred.  [default: all rows; for k-space, those that are not zero]",
 )
 @click.option(
-    "--centred/--no-centred", default=None, help="Whether frequency zero is in the middle of mask and spectra."
+    "--centred/--no-centred",
+    default=None,
+    help="Whether the mask and the spectra have frequency zero in the middle, as after fftshift, or in their first "
+    "entry.  [default: with --basis the first entry, but data that look centred are refused; with --coils, where "
+    "the energy is]",
 )
-@click.option("--scale", type=float, show_default="1", help="A factor on those rows.")
-@click.option("--operator", metavar="FILE.py:NAME", help="A is this linear torch function of signals.")
-@click.option("--operator-arg", "operator_args", callback=_table, help="A keyword argument of it.", **_LINES)
-@click.option("--magnitude", is_flag=True, help="The measurements are |A x|.")
+@click.option("--scale", type=float, help="A factor on the rows of --basis.  [default: 1]")
+@click.option("--operator", metavar="FILE.py:NAME", help="A is this linear torch function of signals (B, *shape).")
+@click.option(
+    "--operator-arg",
+    "operator_args",
+    callback=_parse_assignments,
+    help="An argument of --operator, such as sigma=2.0.",
+    **_ASSIGNMENTS,
+)
+@click.option("--magnitude", is_flag=True, help="The measurements are the moduli of A x, as in phase retrieval.")
 @click.option(
     "--noise",
     type=float,
-    help="Expected norm of one signal's noise, by which its fit is judged, or a sampler weighs b.",
+    help="The expected norm of one signal's noise. A fit whose residual is no larger counts as good. Without it, a "
+    "sampler takes the measurements to be exact.",
 )
-@click.option("--solver", help="A kind of solver, as in a spec.  [default: lm; dps for a denoiser; tv for none]")
-@click.option("--set", "settings", callback=_table, help="An option of the solver, such as restarts=3.", **_LINES)
-@click.option("--seed", default=0, help="Seed of the starts or draws.")
-@click.option("--device", default="cpu", help="Where to solve: cpu, cuda, cuda:1...")
+@click.option(
+    "--solver",
+    metavar="KIND",
+    help="A kind of solver, as in a spec.  [default: lm for a decoder, dps for a denoiser, tv without a network]",
+)
+@click.option(
+    "--set",
+    "settings",
+    callback=_parse_assignments,
+    help="An option of the solver, such as restarts=3.",
+    **_ASSIGNMENTS,
+)
+@click.option("--seed", default=0, help="The seed of the solver's random starts or draws.")
+@click.option("--device", default="cpu", help="Where to solve: cpu, cuda, cuda:1 and so on.")
 @command_line_spelling()
 def recover(
     measurements: str, out: Path, overwrite: bool, solver: str | None, settings: dict[str, Any], **options: Any
 ) -> None:
     """Recover signals from your own measurements, under a decoder or a denoising prior, or by a baseline.
 
-    MEASUREMENTS holds b, of shape (m,) or (B, m): a file of arrays (data.mat:name picks one of several), an
-    image, or a folder of images. With --basis it may hold whole images or spectra, masked or not. With --coils
-    it holds k-space, as coils x height x width or with slices before those.
+    It finds x with A x close to b. Say what A is by one of --matrix, --basis, --coils and --operator.
+
+    MEASUREMENTS holds b, of shape (m,) or (B, m): a file of arrays (data.mat:name picks one of several), an image, or a
+    folder of images. With --basis it may hold whole images or spectra, whose unmeasured entries are ignored. With
+    --coils it holds k-space, as coils x height x width or with slices before those. Spectra and masks may have
+    frequency zero in their first entry or in the middle; see --centred.
     """
     names = "matrix", "basis", "coils", "mask", "centred", "scale", "operator", "operator_args"
     given = {name: options.pop(name) for name in names}
     acquisition = {name: value for name, value in given.items() if value not in (None, {})}
-    _check(acquisition, out)
+    _check_flags(acquisition, out)
 
     from gcs_ray.core.parse import parse
     from gcs_ray.core.registry import find_kind
     from gcs_ray.data.destination import require_writable
     from gcs_ray.data.images import is_image
-    from gcs_ray.recovery.files import Measured, describe, write_recovery
+    from gcs_ray.recovery.files import MeasurementFiles, write_recovery
     from gcs_ray.recovery.kspace import recover_kspace
     from gcs_ray.recovery.recover import default_solver
     from gcs_ray.recovery.recover import recover as recover_signals
+    from gcs_ray.recovery.status import describe
 
     source = "images" if Path(measurements).is_dir() or is_image(Path(measurements)) else "measurements"
-    measured = parse(
-        Measured, acquisition | {source: measurements}, spell=lambda f: "MEASUREMENTS" if f == source else option(f)
+    files = parse(
+        MeasurementFiles,
+        acquisition | {source: measurements},
+        spell=lambda name: "MEASUREMENTS" if name == source else option(name),
     )
-    if out.exists() and measured.is_read_from(out):
+    if out.exists() and files.includes(out):
         raise InputError(f"{out} is one of the inputs; choose another --out")
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists; choose another --out, or give --overwrite")
     require_writable(out)
 
     common = {name: options.pop(name) for name in ("magnitude", "noise", "seed")}
-    decoder = _prior(measured, options)
-    solver = solver or (default_solver(decoder) if decoder else "tv")
+    prior = _prior(files, options)
+    solver = solver or default_solver(prior)
     known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "name", "version", "networks"}
     for name in settings:
         require_choice("--set", name, known)
     settings |= common
-    if measured.coils:
-        arrays = (measured.measurements or measured.images, measured.coils, measured.mask)
-        kspace, maps, mask = (getattr(given, "value", given) for given in arrays)
-        settings |= {"mask": mask, "centred": measured.centred, "device": options["device"]}
-        result = recover_kspace(kspace, maps, solver, decoder=decoder, **settings)
+    if files.coils:
+        result = recover_kspace(
+            **files.kspace_arguments(), solver=solver, decoder=prior, device=options["device"], **settings
+        )
         shape = result.x.shape[-2:]
     else:
-        assert decoder
-        operator, readings = measured.readings(decoder.info, settings["magnitude"])
-        results = {
-            reading: recover_signals(decoder, operator, b, solver, **settings) for reading, b in readings.items()
-        }
-        (reading, result), shape = min(results.items(), key=lambda item: item[1].residual.sum()), decoder.shape
-        if reading:
-            click.echo(
-                f"The spectra were taken as {reading}, which fits better than the other convention for centring."
-            )
+        assert prior
+        operator, targets = files.operator_and_targets(prior.info, settings["magnitude"])
+        results = {name: recover_signals(prior, operator, b, solver, **settings) for name, b in targets.items()}
+        convention = min(results, key=lambda name: results[name].residual.sum())
+        result, shape = results[convention], prior.shape
+        if convention:
+            click.echo(f"The spectra were taken as {convention}, which fits better than the other way of centring.")
     write_recovery(result, shape, out)
-    click.echo("\n".join(describe(result)))
-    click.echo(
-        f"x, {'spread, ' * (result.spread is not None)}z, residual, status, iterations and estimated_error are in {out}"
-    )
+    click.echo("\n".join(describe(result.status, result.residual, result.estimated_error)))
+    spread = "" if result.spread is None else "spread, "
+    click.echo(f"x, {spread}z, residual, status, iterations and estimated_error are in {out}")

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import gcs_analysis
 from gcs_ray.cli import plot
 
 
@@ -14,7 +15,8 @@ from gcs_ray.cli import plot
 @plot.into_option
 @plot.all_option
 def report(outs: tuple[str, ...], into: str | None, everything: bool, **options: Any) -> None:
-    """Write OUT/report.html: figures, tables, failures, timing and the spec in one file."""
-    from gcs_analysis.report.page import write_report
+    """Write OUT/report.html: figures, tables, failures, timing and the spec in one file.
 
-    click.echo(write_report(*outs, into=into, options=plot.given(options), everything=everything))
+    OUT is a sweep's folder or S3 URI, and several are reported together.
+    """
+    click.echo(gcs_analysis.write_report(*outs, into=into, options=plot.given(options), everything=everything))

@@ -1,6 +1,6 @@
-"""`gcs-ray run`, `init`, `status` and `replay`."""
+"""`gcs-ray run`, `init`, `schema`, `status` and `replay`."""
 
-import os
+import json
 import signal
 import sys
 from typing import Any, NoReturn
@@ -9,41 +9,64 @@ import click
 
 from gcs_jobs.presets import presets
 from gcs_ray.core.errors import UnfinishedError, require_choice
-from gcs_ray.core.progress import say
+from gcs_ray.core.progress import discard_output, say
 
 
-def _terminated(number: int, _: object) -> NoReturn:
+def _exit_on_signal(number: int, _: object) -> NoReturn:
     raise SystemExit(number)
 
 
 @click.command(epilog=f"Presets: {', '.join(presets())}.")
 @click.argument("spec")
-@click.option("--out", metavar="DIR_OR_URI", help="A folder or an s3:// URI.  [default: runs/SPEC]")
-@click.option("--workers", type=click.IntRange(1), help="How many actors.  [default: one per GPU, or else per CPU]")
-@click.option("--local", is_flag=True, help="Run in this process, without Ray.")
-@click.option("--address", metavar="RAY_ADDRESS", help="Use a running cluster, not an embedded Ray.")
 @click.option(
-    "--gpus", type=click.FloatRange(0, 1), help="Each worker's share of a GPU.  [default: 1 if there are any]"
+    "--out", metavar="DIR_OR_URI", help="The folder or s3:// URI for the results.  [default: runs/NAME, for NAME.toml]"
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1),
+    help="How many Ray actors compute.  [default: one for each GPU, or else for each CPU]",
+)
+@click.option("--local", is_flag=True, help="Compute in this process, as one worker, without Ray.")
+@click.option(
+    "--address",
+    metavar="RAY_ADDRESS",
+    help="A running Ray cluster: auto, HOST:PORT or ray://HOST:PORT.  [default: start a private Ray]",
+)
+@click.option(
+    "--gpus",
+    type=click.FloatRange(0, 1),
+    help="Each worker's share of a GPU; 0 uses only CPUs.  [default: 1 if there are GPUs]",
 )
 @click.option(
     "--wait",
     type=click.FloatRange(0, min_open=True),
     default=300,
-    help="Seconds to wait for a suitable node.",
+    help="Seconds to wait for the cluster to have a node that can hold a worker.",
 )
-@click.option("--update", is_flag=True, help="Accept changed code, weights or options, and compute the new version.")
-@click.option("--dry-run", is_flag=True, help="Say what is left and what it would cost; write nothing.")
-def run(spec: str, out: str | None, dry_run: bool, **resources: Any) -> None:
-    """Start, resume or extend the sweep in SPEC, a TOML file or the name of a preset."""
+@click.option(
+    "--update",
+    is_flag=True,
+    help="Accept changed code, weights or options under a stored label, and compute the new version.",
+)
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Count the trials that are left, and estimate time, memory and disk from a short sample. Write nothing.",
+)
+def run(spec: str, out: str | None, dry_run: bool, **options: Any) -> None:
+    """Start, resume or extend the sweep in SPEC, a TOML file or the name of a preset.
+
+    Only the trials that the output lacks are computed. The figures are drawn at the end.
+    """
     from gcs_ray.sweep import run as sweeps
 
     if dry_run:
-        click.echo(sweeps.dry_run(spec, out, **resources))
+        click.echo(sweeps.dry_run(spec, out, **options))
         return
-    # Ray installs a handler of its own that does the same.
-    signal.signal(signal.SIGTERM, _terminated)
+    # SIGTERM becomes an exception, so finished rows are stored on the way out. Ray later installs a like handler.
+    signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
-        summary = sweeps.run(spec, out, **resources)
+        summary = sweeps.run(spec, out, **options)
     except (KeyboardInterrupt, SystemExit) as stop:
         say("Stopped. What was finished is stored; the same command goes on from there.")
         raise SystemExit(128 + (signal.SIGINT if isinstance(stop, KeyboardInterrupt) else signal.SIGTERM)) from None
@@ -51,8 +74,7 @@ def run(spec: str, out: str | None, dry_run: bool, **resources: Any) -> None:
     try:
         click.echo(drawn if summary.figures else f"Figures are in {summary.out}/figures")
     except BrokenPipeError:
-        # The sweep is no less complete for that. Python would fail once more when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output(sys.stdout)  # The sweep is complete, so a closed pipe must not change the exit status.
     if summary.failed:
         raise UnfinishedError(
             f"{summary.failed:,} trials failed, and will be tried again by the same command. The first:\n\n"
@@ -63,15 +85,30 @@ def run(spec: str, out: str | None, dry_run: bool, **resources: Any) -> None:
 @click.command(epilog=f"Presets: {', '.join(presets())}.")
 @click.argument("preset", default="quickstart")
 def init(preset: str) -> None:
-    """Print a commented spec to start from."""
+    """Print a commented spec to start from: that of PRESET, or of quickstart."""
     require_choice("PRESET", preset, presets())
     click.echo(presets()[preset].read_text(encoding="utf-8"), nl=False)
 
 
 @click.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, with which an editor can check and complete one.
+
+    Save it as spec.schema.json, and make `#:schema ./spec.schema.json` the first line of the spec. The
+    schema includes the kinds of installed plugins.
+    """
+    from gcs_ray.sweep.spec.json_schema import spec_schema
+
+    click.echo(json.dumps(spec_schema(), indent=2))
+
+
+@click.command()
 @click.argument("out")
 def status(out: str) -> None:
-    """Trials done, failed and left in OUT, and the ETA. The sweep may be running elsewhere."""
+    """Show how many trials in OUT are done, failed and left, and the time to go.
+
+    This only reads OUT, so the sweep may be running here or on another machine.
+    """
     from gcs_ray.sweep.store.status import status as read_status
 
     click.echo(read_status(out))
@@ -80,11 +117,11 @@ def status(out: str) -> None:
 @click.command()
 @click.argument("out")
 @click.argument("trial_id")
-@click.option("--spec", help="The spec that made the trial, if its files are no longer where OUT's records say.")
+@click.option("--spec", metavar="SPEC", help="The spec that made the trial, if it has moved without OUT.")
 def replay(out: str, trial_id: str, spec: str | None) -> None:
     """Run one trial of OUT again in this process, and draw its pictures and loss curve.
 
-    This runs any code that the sweep's spec names.
+    TRIAL_ID is a value from the results' column trial_id. This runs any code that the sweep's spec names.
     """
     from gcs_analysis.plots.trial_figure import save_trial
     from gcs_ray.sweep.replay import replay as run_again

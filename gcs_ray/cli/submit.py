@@ -14,23 +14,23 @@ if TYPE_CHECKING:
 
 _COUNT = click.IntRange(1)
 _RESOURCES = "workers", "gpus", "wait"
-_NODES = "nodes", "cpus_per_node", "gpus_per_node", "memory", "retries"
-# The options that mean nothing to some target.
-_OWN = {
+_NODES = "nodes", "cpus_per_node", "gpus_per_node", "memory"
+# For each value of --to, the options that only some targets take.
+_TARGET_OPTIONS = {
     "ray": ("address", "detach", "follow", "stop"),
-    "slurm": (*_NODES, "partition", "account", "time", "setup", "sbatch", "print_only"),
-    "kuberay": (*_NODES, "image", "namespace", "secret", "service_account"),
+    "slurm": (*_NODES, "retries", "partition", "account", "time", "setup", "sbatch", "print_only"),
+    "kuberay": (*_NODES, "retries", "image", "namespace", "secret", "service_account"),
 }
 
 
-def _refuse_strays(context: click.Context, to: str) -> None:
+def _refuse_other_targets_options(context: click.Context, to: str) -> None:
     for option in context.command.params:
-        owners = [target for target, names in _OWN.items() if option.name in names]
+        owners = [target for target, names in _TARGET_OPTIONS.items() if option.name in names]
         if owners and to not in owners and context.get_parameter_source(option.name) == ParameterSource.COMMANDLINE:
             raise click.UsageError(f"{option.opts[0]} goes with --to {' or '.join(owners)}, not with --to {to}")
 
 
-def _again(action: str, job_id: str, address: str) -> str:
+def _command_to(action: str, job_id: str, address: str) -> str:
     return shlex.join(["gcs-ray", "submit", f"--{action}", job_id, "--address", address])
 
 
@@ -40,7 +40,7 @@ def _follow(job_id: str, address: str) -> None:
     try:
         raise SystemExit(ray_jobs.follow(job_id, address))
     except KeyboardInterrupt:
-        click.echo(f"The job goes on. To stop it: {_again('stop', job_id, address)}", err=True)
+        click.echo(f"The job goes on. To stop it: {_command_to('stop', job_id, address)}", err=True)
         raise SystemExit(128 + signal.SIGINT) from None
 
 
@@ -53,7 +53,7 @@ def _to_ray(job: "Job", dry_run: bool, address: str, detach: bool) -> None:
         return
     job_id = ray_jobs.submit(job, address)
     click.echo(job_id)
-    hints = "".join(f"\n  {_again(action, job_id, address)}" for action in ("follow", "stop"))
+    hints = "".join(f"\n  {_command_to(action, job_id, address)}" for action in ("follow", "stop"))
     click.echo(f"Submitted. To follow it or stop it:{hints}", err=True)
     if not detach:
         _follow(job_id, address)
@@ -70,7 +70,7 @@ def _to_slurm(
     script = slurm.make_script(job, Nodes(*nodes), slurm.Slurm(**options), retries)
     if not dry_run:
         slurm.stage(script)
-        note_source(job.plan.spec, Output(script.folder.parents[1]))
+        note_source(job.plan.spec, Output(script.home))
     if dry_run or print_only:
         click.echo(script.text, nl=False)
         return
@@ -92,50 +92,94 @@ def _to_kuberay(job: "Job", dry_run: bool, nodes: tuple[Any, ...], retries: int,
 
 @click.command(params=[option for option in run.params if option.name in (*_RESOURCES, "update")])
 @click.argument("spec", required=False)
-@click.option("--to", type=click.Choice(list(_OWN)), default="ray", help="Ray Jobs, Slurm or KubeRay.")
-@click.option("--out", metavar="DIR_OR_URI", help="A folder on the cluster, or an s3:// URI.  [Slurm: runs/SPEC]")
-@click.option("--python", default="python3", help="The interpreter on the cluster.")
-@click.option("--dry-run", is_flag=True, help="Print the entrypoint, script or manifest; write and submit nothing.")
+@click.option(
+    "--to", type=click.Choice(list(_TARGET_OPTIONS)), default="ray", help="Where to submit: Ray Jobs, Slurm or KubeRay."
+)
+@click.option(
+    "--out",
+    metavar="DIR_OR_URI",
+    help="An s3:// URI for the results. Ray also takes an absolute path on the head node, and Slurm a shared folder.  "
+    "[default for Slurm: runs/NAME]",
+)
+@click.option("--python", default="python3", help="The name or path of the Python interpreter on the cluster.")
+@click.option("--dry-run", is_flag=True, help="Print the entrypoint, script or manifest. Write and submit nothing.")
 @click.option(
     "--address",
     metavar="URL",
     default="http://127.0.0.1:8265",
     envvar=["RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"],
     show_envvar=True,
-    help="Ray: the dashboard.",
+    help="Ray: the URL of the cluster's dashboard.",
 )
-@click.option("--detach", is_flag=True, help="Ray: print the job's id and return.")
-@click.option("--follow", metavar="JOB_ID", help="Ray: follow a job that was submitted before.")
-@click.option("--stop", metavar="JOB_ID", help="Ray: stop a job.")
-@click.option("--nodes", type=_COUNT, default=1, help="Slurm, KubeRay: nodes, or pods of workers.")
-@click.option("--cpus-per-node", type=_COUNT, help="Slurm, KubeRay.  [default: one per worker or GPU, or else 1]")
-@click.option("--gpus-per-node", type=click.IntRange(0), default=0, help="Slurm, KubeRay.")
-@click.option("--memory", type=_COUNT, metavar="GIB", help="Slurm, KubeRay: for each node.")
+@click.option("--detach", is_flag=True, help="Ray: print the job's id and return, without following its log.")
+@click.option("--follow", metavar="JOB_ID", help="Ray: follow the log of a job that was submitted before.")
+@click.option("--stop", metavar="JOB_ID", help="Ray: stop a job, and wait until it has stored its finished trials.")
+@click.option("--nodes", type=_COUNT, default=1, help="Slurm, KubeRay: how many nodes, or worker pods.")
+@click.option(
+    "--cpus-per-node",
+    type=_COUNT,
+    help="Slurm, KubeRay: the CPUs of each node. Each worker takes one.  "
+    "[default: enough for --workers or for the GPUs, or else 1]",
+)
+@click.option(
+    "--gpus-per-node",
+    type=click.IntRange(0),
+    default=0,
+    help="Slurm, KubeRay: the GPUs of each node; on Slurm this becomes --gres=gpu:N. With 0 the job uses no GPU, "
+    "whatever its nodes have.",
+)
+@click.option(
+    "--memory",
+    type=_COUNT,
+    metavar="GIB",
+    help="Slurm, KubeRay: the memory of each node.  [default: 2, plus 2 for each CPU, plus 6 for each worker on a GPU; "
+    "for a Slurm job without GPUs, the partition's]",
+)
 @click.option(
     "--retries",
     type=click.IntRange(0),
     default=10,
-    help="Slurm: requeues at the time limit. KubeRay: new clusters after a failure.",
+    help="Slurm: how often the job is queued again at its time limit; preemptions do not count. KubeRay: how often a "
+    "new cluster is started after a failure.",
 )
-@click.option("--partition", help="Slurm.")
-@click.option("--account", help="Slurm.")
-@click.option("--time", help="Slurm: the limit of each attempt, as in 4:00:00.")
-@click.option("--setup", multiple=True, metavar="LINE", help="Slurm: a line of shell to run first. Repeatable.")
-@click.option("--sbatch", multiple=True, metavar="OPTION", help="Slurm: as in --sbatch=--qos=long. Repeatable.")
+@click.option("--partition", help="Slurm: the partition, as in sbatch.")
+@click.option("--account", help="Slurm: the account to charge, as in sbatch.")
 @click.option(
-    "--print", "print_only", is_flag=True, help="Slurm: write the job's files, and print the script for sbatch."
+    "--time",
+    help="Slurm: the time limit of each attempt, as in 4:00:00; at least 4 minutes.  [default: the partition's]",
 )
-@click.option("--image", help="KubeRay: an image that has gcs-ray's dependencies.")
-@click.option("--namespace", help="KubeRay.")
-@click.option("--secret", help="KubeRay: the name of a Secret that holds the S3 keys as environment variables.")
-@click.option("--service-account", help="KubeRay.")
+@click.option(
+    "--setup",
+    multiple=True,
+    metavar="LINE",
+    help="Slurm: a line of shell to run before the sweep. If it fails, the job ends. Repeatable.",
+)
+@click.option(
+    "--sbatch",
+    multiple=True,
+    metavar="OPTION",
+    help="Slurm: any other option of sbatch, as in --sbatch=--qos=long. Repeatable.",
+)
+@click.option(
+    "--print",
+    "print_only",
+    is_flag=True,
+    help="Slurm: write the job's files and print its script, for you to edit and give to sbatch.",
+)
+@click.option("--image", help="KubeRay: a container image that has gcs-ray's dependencies.")
+@click.option("--namespace", help="KubeRay: the namespace of the job.")
+@click.option("--secret", help="KubeRay: a Secret whose entries, such as the S3 keys, become the pods' environment.")
+@click.option("--service-account", help="KubeRay: the pods' service account, for S3 keys that come with a role.")
 @click.pass_context
 def submit(
     context: click.Context, spec: str | None, to: str, out: str | None, python: str, dry_run: bool, **options: Any
 ) -> None:
-    """Run the sweep in SPEC as a job on a cluster. Submitting it again resumes it."""
-    _refuse_strays(context, to)
-    own = {name: options[name] for name in _OWN[to]}
+    """Run the sweep in SPEC as a job on a cluster. Submitting it again resumes it.
+
+    The options --workers, --gpus, --wait and --update are passed on to `gcs-ray run` in the job.
+    """
+    _refuse_other_targets_options(context, to)
+    own = {name: options[name] for name in _TARGET_OPTIONS[to]}
     follow, stop = own.pop("follow", None), own.pop("stop", None)
     if [spec, follow, stop].count(None) != 2 or (dry_run and spec is None):
         raise click.UsageError("Give either SPEC, or --follow JOB_ID, or --stop JOB_ID; --dry-run goes with SPEC")
@@ -149,5 +193,5 @@ def submit(
     job = make_job(spec, out, {name: options[name] for name in _RESOURCES}, python, options["update"])
     if to == "ray":
         return _to_ray(job, dry_run, **own)
-    nodes = tuple(own.pop(name) for name in _NODES[:-1])
+    nodes = tuple(own.pop(name) for name in _NODES)
     return (_to_slurm if to == "slurm" else _to_kuberay)(job, dry_run, nodes, **own)

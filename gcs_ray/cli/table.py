@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import gcs_analysis
 from gcs_ray.cli import plot
 
 
@@ -14,16 +15,34 @@ from gcs_ray.cli import plot
     "scores",
     metavar="COLUMN",
     multiple=True,
-    help="The score to average or compare; repeatable for --methods.  [default: rre, or psnr and ssim if not exact]",
+    help="The score to average or compare. Repeat it for --methods.  "
+    "[default: rre; psnr and ssim for real images or noise]",
 )
-@click.option("--methods", is_flag=True, help="Show methods by acceleration or m, with the best marked.")
-@click.option("--by", metavar="COLUMN", help="The columns of --methods.  [default: the acceleration, or m]")
+@click.option("--methods", is_flag=True, help="Show each method's mean scores, with the best marked.")
+@click.option(
+    "--by",
+    metavar="COLUMN",
+    help="The axis that gives the columns of --methods.  [default: the acceleration, or else m]",
+)
 @click.option("--transitions", is_flag=True, help="Show the m at which success reaches each --rate.")
-@click.option("--rate", "rates", type=float, multiple=True, help="For --transitions.  [default: 0.5 and 0.9]")
+@click.option(
+    "--rate",
+    "rates",
+    type=float,
+    multiple=True,
+    help="A success rate for --transitions. Repeat it for more.  [default: 0.5 and 0.9]",
+)
 @click.option("--slopes", is_flag=True, help="Show the exponent with which each curve's error falls as m grows.")
-@click.option("--along", metavar="COLUMN", help="For --transitions and --slopes.  [default: m]")
-@click.option("--compare", nargs=3, metavar="COLUMN A B", help="Show A against B on the same instances.")
-@click.option("--failures", is_flag=True, help="Show why trials failed: stalled, or too few measurements.")
+@click.option("--along", metavar="COLUMN", help="The axis to follow for --transitions and --slopes.  [default: m]")
+@click.option(
+    "--compare",
+    nargs=3,
+    metavar="COLUMN A B",
+    help="Compare two values of a column on the same instances, as in --compare solver lm tv.",
+)
+@click.option(
+    "--failures", is_flag=True, help="Show why trials failed, such as a stalled solver or too few measurements."
+)
 @plot.where_option
 @plot.pool_option
 @plot.threshold_option
@@ -31,18 +50,27 @@ from gcs_ray.cli import plot
 @plot.all_option
 @plot.tuning_option
 @click.option("--confidence", type=float, help="The level of the intervals.  [default: 0.95]")
-@click.option("--format", "form", type=click.Choice(["markdown", "csv", "latex"]), default="markdown")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["markdown", "csv", "latex"]),
+    default="markdown",
+    help="How to print the table. CSV keeps every digit and column, and sends its notes to standard error.",
+)
 def table(outs: tuple[str, ...], form: str, everything: bool, **options: Any) -> None:
-    """Print statistics with intervals: by default each cell's success rate and error, or its PSNR and SSIM."""
+    """Print a table of statistics, with their intervals.
+
+    OUT is a sweep's folder or S3 URI, and several are read together. By default the table has each cell's success
+    rate and error; for real images or noise, its PSNR and SSIM.
+    """
     asked = {kind: options.pop(kind) for kind in ("methods", "transitions", "slopes", "compare", "failures")}
     options, sides, chosen = plot.given(options), asked["compare"] or (), [kind for kind in asked if asked[kind]]
     if len(chosen) > 1:
         raise click.UsageError("choose one of --methods, --transitions, --slopes, --compare and --failures")
 
-    from gcs_analysis.report.export import render
     from gcs_analysis.stats.tables import table_of
 
     result = table_of(outs, chosen[0] if chosen else "summary", sides, options, everything)
-    click.echo(render(result, form), nl=False)
+    click.echo(gcs_analysis.render(result, form), nl=False)
     if form == "csv":
         click.echo("\n".join(result.attrs["notes"]), err=True)

@@ -43,21 +43,28 @@ def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
     "--out",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The safetensors file to write. Its checkpoint lies beside it.",
+    help="The safetensors file to write. The checkpoint is this name plus .checkpoint.",
 )
 @click.option(
     "--data",
     metavar="PATH",
     show_default="download MNIST",
-    help="An MNIST folder, a folder of images, a file of signals in [0, 1], or phantom for random phantoms.",
+    help="An MNIST folder, a folder of images, or a file of real signals in [0, 1]. The word phantom draws random "
+    "phantoms, which are not those of any sweep.",
 )
-@click.option("--key", help="Which array of a file that holds several.")
-@click.option("--shape", type=_sizes, metavar="N,N", help="Shape of one signal, for flat rows and phantoms.")
+@click.option("--key", help="The array to read from a file that holds several.")
+@click.option(
+    "--shape",
+    type=_sizes,
+    metavar="N,N",
+    show_default="the data's, or 64,64 for phantoms",
+    help="The shape of one signal, such as 28,28 for flat rows. Channels are put first.",
+)
 @click.option(
     "--count", type=click.IntRange(2), show_default="all, or 20,000 phantoms", help="Train on only this many signals."
 )
 @_recipe_options
-@click.option("--device", show_default="a GPU if there is one", help="Where to train: cpu, cuda, cuda:1...")
+@click.option("--device", show_default="a GPU if there is one", help="Where to train, such as cpu or cuda:1.")
 @command_line_spelling()
 def train(
     out: Path,
@@ -68,9 +75,10 @@ def train(
     device: str | None,
     **options: Any,
 ) -> None:
-    """Train a VAE: fully connected, with or without the coherence regulariser, or convolutional.
+    """Train a variational autoencoder, whose decoder a sweep can use.
 
-    The same command resumes after the last finished epoch.
+    The decoder is fully connected, with or without the coherence regulariser, or convolutional. After an interruption,
+    the same command resumes from the last finished epoch.
     """
     invert = options.pop("invert")
     source = click.get_current_context().get_parameter_source

@@ -6,12 +6,21 @@ from gcs_ray.core.scores import SuccessRule
 
 
 class Adaptive(SuccessRule):
-    """Add trials to each curve until the m at which its success rate reaches `level` is known to `precision`.
+    """The spec's `[adaptive]` table, which spends trials where they locate each curve's transition.
 
-    `precision` is half the width of that m's 95% interval, in measurements. Every
-    cell gets `start` trials, and none more than the spec's `trials`.
+    The transition is the m at which a curve's success rate reaches `level`. Trials are added in rounds until it is
+    known to `precision`. The spec's `trials` becomes the most that any cell gets. A sweep cannot be both adaptive and
+    tuned.
+
+    Examples:
+        >>> from gcs_analysis import Adaptive
+        >>> Adaptive(precision=2).level
+        0.5
     """
 
     precision: float = Field(gt=0, allow_inf_nan=False)
+    """How well to locate the transition: half the width of its 95% interval, in measurements."""
     level: float = Field(default=0.5, gt=0, lt=1)
+    """The success rate that defines the transition."""
     start: int = Field(default=3, ge=1)
+    """The number of trials that every cell gets in the first round."""

@@ -25,7 +25,7 @@ def real_view(values: Tensor) -> Tensor:
 
 
 def squared_norms(rows: Tensor) -> Tensor:
-    """Along the last axis. Unlike `Tensor.norm` and a complex `abs`, it rounds a row alike in any batch."""
+    """The squared norms along the last axis. Unlike `Tensor.norm` and a complex `abs`, it rounds alike in any batch."""
     return real_view(rows).square().sum(-1)
 
 
@@ -35,17 +35,17 @@ def modulus(values: Tensor) -> Tensor:
 
 
 def _moved(value: Any, device: torch.device | str, dtype: torch.dtype) -> Any:
-    """An attribute, with the tensors that it holds `cast`; the same object if they all are as they should be."""
+    """An attribute with all the tensors in it `cast`. If none of them changes, it is the same object."""
     if isinstance(value, Batched):
         return value.to(device, dtype)
     if isinstance(value, torch.Tensor):
         return cast(value, device, dtype)
     if isinstance(value, torch.nn.Module):
         copies = {id(own): cast(own, device, dtype) for own in (*value.parameters(), *value.buffers())}
-        is_same = all(id(moved) == original for original, moved in copies.items())
-        return (
-            value if is_same else copy.deepcopy(value, {original: moved.detach() for original, moved in copies.items()})
-        )
+        if all(id(moved) == original for original, moved in copies.items()):
+            return value
+        # deepcopy takes each tensor from this memo, by its id, in place of copying it.
+        return copy.deepcopy(value, {original: moved.detach() for original, moved in copies.items()})
     if type(value) in (list, tuple, dict):
         before = list(value.values() if isinstance(value, dict) else value)
         after = [_moved(part, device, dtype) for part in before]
@@ -55,6 +55,7 @@ def _moved(value: Any, device: torch.device | str, dtype: torch.dtype) -> Any:
 
 
 def _join_padded(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenate along the first axis, after padding the second with zeros to the same length."""
     if len({part.shape[1:] for part in parts}) == 1:
         return torch.cat(list(parts))
     longest = max(part.shape[1] for part in parts)
@@ -63,10 +64,13 @@ def _join_padded(parts: Sequence[Tensor]) -> Tensor:
 
 
 class Batched:
-    """`axes_of_one` names the tensors that may differ from trial to trial, with the number of axes of one trial's.
+    """An object with tensors for a batch of trials. Operators and problems are of this kind.
 
-    A tensor with one more axis holds a row for each trial. All others are shared. Attributes that are `Batched`
-    themselves are followed.
+    Attributes:
+        axes_of_one: For each tensor attribute that may differ from trial to trial, the number of axes that it has for
+            one trial. With one more axis it holds a row for each trial, and otherwise all trials share it. For
+            example, `{"matrix": 2}` allows a matrix (m, n) or (B, m, n). Attributes that are `Batched` themselves need
+            not be listed.
     """
 
     axes_of_one: ClassVar[Mapping[str, int]] = {}
@@ -81,7 +85,9 @@ class Batched:
         return {name: value for name, value in vars(self).items() if self._is_per_trial(name)}
 
     def _changed(self, values: Mapping[str, Any]) -> Self:
-        """A copy with these attributes; or itself if they are the same, so that what is cached for it stays valid."""
+        """A copy with these attributes. If they are unchanged it is itself, so that what is cached for it
+        stays valid.
+        """
         if all(value is getattr(self, name) for name, value in values.items()):
             return self
         duplicate = copy.copy(self)
@@ -95,16 +101,22 @@ class Batched:
         return next(sizes, None)
 
     def select(self, index: Tensor) -> Self:
-        """The same for some of the trials."""
+        """The same object for the trials whose positions in the batch are in `index`."""
         parts = self._per_trial().items()
         return self._changed({n: part.select(index) if isinstance(part, Batched) else part[index] for n, part in parts})
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> Self:
-        """On `device`, in the precision of the real `dtype`. Tensors in modules, lists and dicts go too."""
+        """The same object on `device`, in the precision of `dtype`, which is torch.float32 or torch.float64.
+
+        Complex tensors stay complex. Tensors that it holds in modules, lists, tuples and dicts are moved too.
+        """
         return self._changed({name: _moved(value, device, dtype) for name, value in vars(self).items()})
 
     def followed_by(self, others: Sequence[Self]) -> Self:
-        """One batch of all the trials. Zeros along each tensor's second axis make up for a smaller m."""
+        """One batch of its own trials and then those of `others`, which must share with it whatever is not per trial.
+
+        Tensors are padded with zeros along their second axis, so that the trials may differ in m.
+        """
         joined = {}
         for name, first in self._per_trial().items() if others else ():
             rest = [getattr(other, name) for other in others]

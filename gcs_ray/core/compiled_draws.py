@@ -1,4 +1,4 @@
-"""Philox on a CPU, compiled by numba. Each function fills `out` (B, 4 * blocks) with one row for each trial."""
+"""The Philox generator on a CPU, compiled by numba."""
 
 from pathlib import Path
 
@@ -14,6 +14,7 @@ _kernel = cached_njit([Path(__file__), Path(philox.__file__)], error_model="nump
 
 @_kernel
 def fill_words(out: ndarray, draw: int, trials: ndarray, ms: ndarray, key0: int, key1: int) -> None:
+    """Fill `out` (B, 4 * blocks) with a row of random words for each trial."""
     for row in range(len(out)):
         line, trial, m = out[row], trials[row], ms[row]
         for block in range(len(line) // 4):
@@ -23,7 +24,7 @@ def fill_words(out: ndarray, draw: int, trials: ndarray, ms: ndarray, key0: int,
 
 @_kernel
 def words_to_normals(words: ndarray, normals: ndarray) -> None:
-    """For flat arrays, which may be the same memory."""
+    """Turn flat `words` into as many `normals`. The two arrays may be the same memory."""
     firsts, seconds = words[:64].copy(), words[:64].copy()
     for start in range(0, len(words), 128):
         source, target = words[start : start + 128], normals[start : start + 128]

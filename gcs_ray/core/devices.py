@@ -1,19 +1,19 @@
-"""Whether this process can compute on a GPU. That a machine has one is not enough: its torch must be able to use it."""
+"""Whether this process can compute on a GPU. The machine must have one, and its torch must be able to use it."""
 
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
 
-# Apple's GPUs have no double precision, and ROCm's builds of torch go by this name too.
+# The only kind of GPU that is used. ROCm's builds of torch use this name too; Apple's GPUs lack double precision.
 GPU = "cuda"
 
 
 def why_no_gpu() -> str:
-    """Empty if torch can compute on a GPU."""
+    """The reason why torch cannot compute on a GPU here; empty if it can."""
     if not torch.cuda.is_available():
         is_built_for_one = torch.version.cuda or torch.version.hip
         return "torch finds no GPU" if is_built_for_one else f"torch {torch.__version__} was built without CUDA"
     try:
-        # A GPU that is older or newer than the build is available, and fails at its first kernel.
+        # A GPU that this build of torch does not support still counts as available, and fails at its first kernel.
         float(torch.ones(2, dtype=torch.float64, device=GPU).sum())
     except RuntimeError as error:
         return f"torch cannot compute on the GPU ({str(error).strip().splitlines()[0]})"
@@ -29,5 +29,5 @@ def local_device(gpus: float | None) -> str:
 
 
 def workers_on_each_gpu(share: float) -> int:
-    """A worker's share cannot span two GPUs, so a share of 0.6 leaves 0.4 of each unused."""
+    """How many workers fit on a GPU. A share cannot span two GPUs, so a share of 0.6 leaves 0.4 of each unused."""
     return int(1 / share + 1e-6)

@@ -1,7 +1,7 @@
 """Every random number of a trial, as a pure function of the seed, its purpose, m, the trial's number and its position.
 
-Neither the device, the batch nor the order of work has a say, and nor has the solver, network or measurement. Trials
-that differ only in those see the same random numbers, which makes their comparison a paired one.
+The device, the batch and the order of work do not change the numbers, and neither do the solver, network and
+measurement. Trials that differ only in those see the same random numbers, so their comparison is a paired one.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ import hashlib
 import json
 import math
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,12 +32,22 @@ _AT_ONCE = 2**23
 class Keys:
     """The source of random numbers for a batch of B trials.
 
-    It holds no state: the same call gives the same numbers. For other numbers, `split` off another purpose, or
-    count up `draw`.
+    A trial gets the same numbers in any batch and on any device. Keys hold no state, so the same call always gives the
+    same numbers. For other numbers, pass another `draw`, or `split` off keys for another purpose.
 
-    >>> keys = Keys.of(seed=0, m=50, trials=range(3))
-    >>> keys.split("dither").normal(2, 5, draw=7).shape
-    torch.Size([3, 2, 5])
+    Attributes:
+        seed: The sweep's seed.
+        m: Each trial's number of measurements, of shape (B,).
+        trial: Each trial's number, of shape (B,).
+        purpose: The names that `split` has added.
+
+    Examples:
+        >>> from gcs_ray import Keys
+        >>> keys = Keys.of(seed=0, m=50, trials=range(3))
+        >>> keys.split("dither").normal(2, 5, draw=7).shape
+        torch.Size([3, 2, 5])
+        >>> keys.uniform(4)[2].equal(Keys.of(seed=0, m=50, trials=[2]).uniform(4)[0])
+        True
     """
 
     seed: int
@@ -45,8 +56,24 @@ class Keys:
     purpose: tuple[str | int, ...] = ()
 
     @classmethod
-    def of(cls, seed: int, m: Any = 0, trials: Any = (0,), device: str | torch.device = "cpu") -> Keys:
-        """The keys of the trials with these numbers. `m` is one number, or one for each trial."""
+    def of(
+        cls,
+        seed: int,
+        m: int | Sequence[int] | np.ndarray | Tensor = 0,
+        trials: Sequence[int] | np.ndarray | Tensor = (0,),
+        device: str | torch.device = "cpu",
+    ) -> Keys:
+        """Make the keys of some trials.
+
+        Args:
+            seed: The sweep's seed.
+            m: The number of measurements: one for all trials, or one for each.
+            trials: The B trials' numbers.
+            device: Where the random numbers are to be made.
+
+        Returns:
+            Keys for a batch of B.
+        """
         numbers = torch.as_tensor(trials, dtype=torch.int64, device=device)
         return cls(seed, torch.as_tensor(m, dtype=torch.int64, device=device).expand_as(numbers), numbers)
 
@@ -55,26 +82,27 @@ class Keys:
 
     @property
     def device(self) -> torch.device:
+        """Where the random numbers are made."""
         return self.trial.device
 
     def select(self, index: Tensor | slice) -> Keys:
-        """The keys of some of the trials."""
+        """Return the keys of the trials that `index` picks: a slice, or a tensor of positions in the batch."""
         return replace(self, m=self.m[index], trial=self.trial[index])
 
     def on(self, device: str | torch.device) -> Keys:
-        """Keys that give the same numbers on another device."""
+        """Return keys that give the same numbers on another `device`."""
         return replace(self, m=self.m.to(device), trial=self.trial.to(device))
 
     def split(self, *purpose: str | int) -> Keys:
-        """Keys for the same trials, whose numbers are independent of these and of any other purpose's."""
+        """Return keys for the same trials, with independent numbers for each `purpose`, as in `split("noise")`."""
         return replace(self, purpose=(*self.purpose, *purpose))
 
     def shared(self) -> Keys:
-        """A batch of one that depends on the seed and the purpose alone, for what all trials have in common."""
+        """Return a batch of one that depends on the seed and purpose alone, for what all trials have in common."""
         return Keys.of(self.seed, device=self.device).split(*self.purpose)
 
     def _words(self, count: int, draw: int) -> Tensor:
-        """(B, count rounded up to a multiple of 4)."""
+        """Random words (B, count), with `count` rounded up to a multiple of 4."""
         key = struct.unpack_from("<2I", hashlib.sha256(json.dumps([self.seed, *self.purpose]).encode()).digest())
         blocks = -(-count // 4)
         if self.device.type == "cpu":
@@ -89,15 +117,40 @@ class Keys:
         return found.flatten(1)
 
     def words(self, count: int, *, draw: int = 0) -> Tensor:
-        """(B, count) whole numbers, uniform from 0 to 2^32 - 1."""
+        """Draw random 32-bit words.
+
+        Args:
+            count: How many each trial gets.
+            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
+
+        Returns:
+            An int64 tensor (B, count), uniform from 0 to 2^32 - 1.
+        """
         return self._words(count, draw)[:, :count]
 
     def uniform(self, *shape: int, draw: int = 0) -> Tensor:
-        """(B, *shape) float64 numbers, uniform strictly between 0 and 1."""
+        """Draw numbers that are uniform strictly between 0 and 1.
+
+        Args:
+            *shape: The shape of one trial's numbers.
+            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
+
+        Returns:
+            A float64 tensor `(B, *shape)`.
+        """
         return ((self.words(math.prod(shape), draw=draw).double() + 0.5) * 2.0**-32).reshape(len(self), *shape)
 
     def normal(self, *shape: int, draw: int = 0, is_complex: bool = False) -> Tensor:
-        """(B, *shape) standard normal numbers in double precision. A complex one has variance 1/2 in each part."""
+        """Draw standard normal numbers.
+
+        Args:
+            *shape: The shape of one trial's numbers.
+            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
+            is_complex: Whether to draw complex numbers, whose real and imaginary parts each have variance 1/2.
+
+        Returns:
+            A float64 or complex128 tensor `(B, *shape)`.
+        """
         if is_complex:
             return torch.view_as_complex(self.normal(*shape, 2, draw=draw).mul_(0.5**0.5))
         count = math.prod(shape)
@@ -112,13 +165,30 @@ class Keys:
         return normals[:, :count].contiguous().reshape(len(self), *shape)
 
     def _ranks(self, count: int, draw: int) -> Tensor:
-        """Random numbers without ties, so that every sorting algorithm puts them in the same order."""
+        """Random numbers with their position in the low bits. None tie, so all sorting algorithms agree on them."""
         return self.words(count, draw=draw) << 31 | torch.arange(count, device=self.device)
 
     def permutation(self, count: int, *, draw: int = 0) -> Tensor:
-        """(B, count): the numbers below `count`, in a random order."""
+        """Draw a random order of the numbers from 0 to `count` - 1.
+
+        Args:
+            count: How many numbers there are.
+            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
+
+        Returns:
+            An int64 tensor (B, count).
+        """
         return self._ranks(count, draw).argsort(-1)
 
     def subset(self, size: int, of: int, *, draw: int = 0) -> Tensor:
-        """(B, size) distinct numbers below `of`, in rising order."""
+        """Draw distinct numbers, uniformly from 0 to `of` - 1.
+
+        Args:
+            size: How many each trial gets.
+            of: How many there are to choose from.
+            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
+
+        Returns:
+            An int64 tensor (B, size), with each row in rising order.
+        """
         return self._ranks(of, draw).topk(size, largest=False, sorted=False).indices.sort(-1).values

@@ -16,8 +16,9 @@ from gcs_ray.core.inputs import Input, map_inputs
 class Entry(BaseModel):
     """One network, measurement, signal, solver or metric, with a single value for each option.
 
-    A subclass's fields are its options. One that is None is left out of the entry's identity, so a new option must
-    default to None. `revision` must be raised whenever the kind's results change by more than rounding.
+    A subclass's fields are its options, and the docstring after each field is its text in the reference. An entry's
+    identity is a digest of its options, and becomes part of the ids of its stored trials. An option that is None is
+    left out of it, so a new option must default to None if stored ids are to stay valid.
     """
 
     model_config = ConfigDict(
@@ -30,15 +31,23 @@ class Entry(BaseModel):
     )
 
     section: ClassVar[str]
+    """The part of a spec that it belongs in, such as "solver"."""
     revision: ClassVar[int] = 1
-    # It works with a prior that holds a network for each trial, so redrawn networks need not go one at a time.
+    """To be raised whenever the kind's results change by more than rounding, so that old and new rows never mix."""
     takes_stacked_priors: ClassVar[bool] = False
-    takes_args: ClassVar[str] = ""  # The option that names the user's function to which `args` go.
-    outside_identity: ClassVar[tuple[str, ...]] = ("name",)  # Options that change no trial's result.
+    """Whether it works with a prior that holds a network for each trial. If not, redrawn networks go one at a time."""
+    takes_args: ClassVar[str] = ""
+    """The option that names the user's function, if `args` are passed to one."""
+    outside_identity: ClassVar[tuple[str, ...]] = ("name",)
+    """The options that change no trial's result."""
 
     kind: str
+    """Which kind of entry this is. The kind decides what other options it has."""
     name: str | None = Field(default=None, min_length=1, max_length=200)
+    """The label in results and figures, shared by all the entry's variants. Left out, it is made from the kind or its
+    main option."""
     version: str | int | None = None
+    """Becomes part of the entry's identity. Raise it when something has changed that gcs-ray cannot see."""
 
     @model_validator(mode="after")
     def _has_an_identity(self) -> Self:
@@ -52,9 +61,11 @@ class Entry(BaseModel):
 
     @property
     def label(self) -> str:
+        """Its name in results and figures."""
         return self.name or self.default_label()
 
     def default_label(self) -> str:
+        """The label of an entry that has no `name`."""
         return self.kind
 
     def given(self) -> Iterator[tuple[str, Any]]:
@@ -69,15 +80,15 @@ class Entry(BaseModel):
         return found
 
     def _content(self, digest: Callable[[Input], str]) -> Options:
-        scientific = {field: value for field, value in self.given() if field not in self.outside_identity}
-        content = map_inputs(scientific, digest)
+        deciding = {field: value for field, value in self.given() if field not in self.outside_identity}
+        content = map_inputs(deciding, digest)
         # TOML's dates and times are the only values that are not JSON's too.
         options: Options = json.loads(json.dumps(content, default=str))
         return options
 
     @cached_property
     def options(self) -> Options:
-        """The scientific content, as JSON values. A file or live object stands as the digest of what it holds."""
+        """The options that decide results, as JSON values. A file or live object is replaced by its digest."""
         return self._content(attrgetter("digest"))
 
     @property
@@ -87,6 +98,7 @@ class Entry(BaseModel):
 
     @cached_property
     def key(self) -> str:
+        """The entry's identity: a digest of its `options`."""
         return digest_of(self.options)
 
     def __eq__(self, other: object) -> bool:

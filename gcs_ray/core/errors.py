@@ -1,4 +1,4 @@
-"""The error that means "the user's input is wrong", and the wording that goes with it."""
+"""The two errors that users see, and helpers for wording their messages."""
 
 import shlex
 import signal
@@ -10,7 +10,42 @@ from difflib import SequenceMatcher
 
 
 class InputError(ValueError):
-    """A spec, file or argument that cannot be used. The command prints it and exits with status 2."""
+    """A spec, file or argument cannot be used. The message says which one, and why.
+
+    The `gcs-ray` command prints the message and exits with status 2.
+
+    Examples:
+        >>> import gcs_ray
+        >>> try:
+        ...     gcs_ray.run({"m": 10}, out="runs/wrong")
+        ... except gcs_ray.InputError as error:
+        ...     print(error)
+        measurements is missing
+    """
+
+
+class UnfinishedError(RuntimeError):
+    """A sweep had to stop early. Its finished trials are stored, and the same call resumes it.
+
+    The `gcs-ray` command prints the message and exits with status 1.
+
+    Examples:
+        >>> import gcs_ray
+        >>> def broken(decoder, problem, z):
+        ...     return z * (1 / 0)
+        >>> spec = {
+        ...     "trials": 2,
+        ...     "m": 8,
+        ...     "networks": [{"kind": "random", "widths": [2, 16]}],
+        ...     "measurements": [{"kind": "gaussian"}],
+        ...     "solvers": [{"kind": "custom", "function": broken}],
+        ... }
+        >>> try:
+        ...     gcs_ray.run(spec, out="runs/broken", local=True)
+        ... except gcs_ray.UnfinishedError as error:
+        ...     print(str(error).splitlines()[0])
+        All 2 trials that were tried failed. The first:
+    """
 
 
 _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
@@ -18,7 +53,7 @@ _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 @contextmanager
 def command_line_spelling() -> Iterator[None]:
-    """For a command whose options are flags, and not a spec's fields or a function's arguments."""
+    """Within this block, `option` spells names as command-line flags, and not as a spec's fields."""
     token = _ON_COMMAND_LINE.set(True)
     try:
         yield
@@ -54,10 +89,6 @@ def require_choice(argument: str, value: object, valid: Iterable[str]) -> None:
         raise InputError(
             f"{argument}{' ' if argument.startswith('--') else ' = '}{value!r} is not known. {suggest(value, names)}"
         )
-
-
-class UnfinishedError(RuntimeError):
-    """The sweep stopped early. What was done is stored, and the same call goes on. The command exits with status 1."""
 
 
 def is_termination(error: BaseException) -> bool:

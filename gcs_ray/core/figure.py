@@ -13,51 +13,93 @@ LAW_PREDICTS = {"noise": "mse", "one_bit": "rre", "unique_preimage": "success"}
 
 
 class Figure(SuccessRule, Style):
-    """Each role names a column. An axis that varies and has no role is given one; none is averaged over.
+    """What one figure shows: a `[[figures]]` table of the spec, or the argument of `gcs_analysis.draw`.
 
-    kind          x                           y                             hue         row, col
-    curves        an axis (m)                 a score (rre), or "success"   the lines   panels
-    convergence   "iterations" or "seconds"   rre, mse, psnr or residual    the lines   panels
-    phase         an axis (m)                 an axis                       not used    panels
-    images        the columns (m)             the rows of a block           not used    blocks
+    `x`, `y`, `hue`, `row` and `col` are the roles that a column can have, and no column may have two.
 
-    `where` keeps the rows whose column has the value, or one of the listed values; `pool` names axes
-    to average over on purpose. `threshold` and `on` say what success is. `law` draws theory
-    beside curves, and sets their y. `slope` fits a power law to each curve. `floor` draws the representation error
-    where the trials have one. `differences` puts each image's error beside it, by default where exact recovery is not
-    to be had. The other fields are Style's.
+    | `kind` | Shows | `x` | `y` |
+    |---|---|---|---|
+    | `curves` | A score or the success rate, as lines | An axis | A score, or `success` |
+    | `convergence` | A score as a solver proceeds | `iterations` or `seconds` | `rre`, `mse`, `psnr` or `residual` |
+    | `phase` | The success rate, as shades of grey | An axis | Another axis |
+    | `images` | Recovered images, in blocks | The axis of a block's columns | The axis of a block's rows |
+
+    An axis is a column that tells cells apart, and none is averaged over unless `pool` names it. One that has no role
+    becomes the lines, or else the panels. If there is no room for it, only its first value is shown, and a note says
+    so. A figure also takes every option of `[style]`.
+
+    Examples:
+        >>> from gcs_analysis import Figure
+        >>> Figure(y="success", hue="network", where={"m": [20, 40]}).kind
+        'curves'
     """
 
     name: str = Field(default="figure", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)
+    """The name of the figure's files, without their endings."""
     kind: Literal["curves", "convergence", "phase", "images"] = "curves"
+    """What sort of figure it is."""
     x: str | None = None
+    """The column along the horizontal axis. Left out, it is the acceleration or m, or another axis if that does not
+    vary; for `convergence` it is `iterations`."""
     y: str | None = None
+    """What goes along the vertical axis. Left out, it is `rre` for `curves` and `convergence`, and the next axis that
+    varies for `phase` and `images`."""
     hue: str | None = None
+    """The axis that gets a line for each of its values, in `curves` and `convergence`. Left out, an axis without a role
+    is chosen."""
     row: str | None = None
+    """The axis that gets a row of panels for each of its values. Left out, there are rows only where they are
+    needed."""
     col: str | None = None
+    """The axis that gets a column of panels for each of its values. Left out, there are panels only where they are
+    needed."""
     where: dict[str, Scalar | list[Scalar | list[Scalar]]] = Field(default_factory=dict)
+    """Which trials to show: for each column, one value or a list of them, as in `{ m = [40, 100] }`. Choosing among the
+    networks keeps the baselines, which have none."""
     pool: list[str] = Field(default_factory=list)
+    """Axes to average over. A note says that they were pooled."""
     title: str | None = None
+    """Text above the figure. Left out, there is none."""
     caption: str | None = None
+    """The figure's caption in the report. Left out, one is written from what the figure shows."""
     x_label: str | None = None
+    """The label of the horizontal axis. Left out, it is the name of `x`."""
     y_label: str | None = None
+    """The label of the vertical axis. Left out, it is the name of `y`."""
     slope: bool = False
+    """Whether to fit a power law to each curve of an error, and print its exponent. Both axes become logarithmic, and
+    dots that lie far beyond all the bands are left out, with a note."""
     floor: bool = True
+    """Whether curves of `rre`, `mse` and `psnr` also show each network's representation error. That is the score of the
+    nearest signal in the network's range that `lm` finds when it is given the whole image."""
     differences: bool | None = None
+    """Whether each recovered image has its absolute error beside it. Left out, it has in a study of real images or
+    noise, where recovery cannot be exact."""
     law: Literal["noise", "one_bit", "unique_preimage"] | None = None
+    """A prediction of theory to draw beside `curves`, which also sets their `y`. `noise` is the mean `mse` of least
+    squares under Gaussian noise, `one_bit` the `rre` from one-bit measurements, and `unique_preimage` the chance that
+    one ReLU layer can be inverted, as `success`. Left out, none is drawn."""
 
     @property
     def score(self) -> str:
-        """What curves show."""
+        """The score that its lines show, or "success"."""
         return self.y or (LAW_PREDICTS[self.law] if self.law else "rre")
 
     @property
     def has_lines(self) -> bool:
-        """Whether its y is a score."""
+        """Whether it draws lines of a score, so that `y` names a score and not an axis."""
         return self.kind in ("curves", "convergence")
 
     def styled(self, style: Style) -> Self:
-        """With `style` for whatever it does not set itself. The size of a figure of images follows from its images."""
+        """Fill in the options of style that this figure does not set itself.
+
+        Args:
+            style: The style of all figures. Its `labels` and `rc` are merged with the figure's, key by key. Its `size`
+                does not apply to a figure of images.
+
+        Returns:
+            A copy of the figure.
+        """
         given = {name: getattr(style, name) for name in style.model_fields_set - self.model_fields_set}
         given |= {"labels": style.labels | self.labels, "rc": style.rc | self.rc}
         return self.model_copy(update=given | ({"size": self.size} if self.kind == "images" else {}))

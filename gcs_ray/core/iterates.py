@@ -1,17 +1,17 @@
-"""How a solver shows its signals on the way to its result, for figures of error against iterations and seconds.
+"""Histories: the scores of a solver's iterates, for figures of error against iterations and seconds.
 
-The solver calls `report_iterate` after each iteration. That returns at once unless a sweep keeps histories. It returns
-nothing either way, so the solver learns nothing of the truth, and the time that scoring takes is not counted.
+A solver calls `report_iterate` after each iteration. If the sweep keeps histories, the worker is `listening`, and a
+`History` scores some of the iterates with the solver's clock stopped. Otherwise the call returns at once.
 """
 
 from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -21,12 +21,18 @@ from gcs_ray.core.lazy import torch
 if TYPE_CHECKING:
     from torch import Tensor
 
-    # From flat signals (R, n) and their trials' places in the batch (R,): each score of each signal.
+    # From flat signals (R, n) and their trials' positions in the batch (R,): each score's values (R,), by its name.
     Scorer = Callable[[Tensor, Tensor], Mapping[str, Tensor]]
+    Array = Tensor | np.ndarray
+    Numbers = Array | Sequence[float]
 
-# The next iterate is kept once the count has grown by this share, so 5,000 iterations give about 80 points.
+Points = TypeVar("Points", "Tensor", np.ndarray)
+
+# The next iterate is kept once the count has grown by this fraction, so 5,000 iterations give about 80 points.
 _GROWTH = 0.1
-_ENTRIES_AT_ONCE, _REHEARSED = 2**21, 4
+# Recorded iterates are decoded and scored in parts of about this many entries.
+_ENTRIES_AT_ONCE = 2**21
+_REHEARSED_ITERATES = 4
 
 
 def _next_kept(count: Any) -> Any:
@@ -38,10 +44,10 @@ def _on_host(values: Any) -> np.ndarray:
 
 
 class History:
-    """Listens to the solver of one batch. Time is shared equally among the trials that were being worked on.
+    """The scored iterates of one batch. The time between two reports is divided equally among the trials in the second.
 
     Attributes:
-        overhead: The seconds that listening has taken, which are not the solver's.
+        overhead: The seconds that scoring has taken, which are not the solver's.
     """
 
     def __init__(self, count: int, n: int, device: torch.device, score: Scorer) -> None:
@@ -53,7 +59,7 @@ class History:
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[float]:
-        """Gives the solver's seconds since the last stop. The work that it has queued on a GPU is part of them."""
+        """Yields the solver's seconds since the last stop, which include the work that it has queued on a GPU."""
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
         stopped = time.perf_counter()
@@ -74,6 +80,7 @@ class History:
         self._points.append(point | {name: _on_host(values) for name, values in scores.items()})
 
     def add(self, x: Any, places: np.ndarray, steps: int) -> None:
+        """`report_iterate`, for the trials at these `places` in the batch."""
         if not len(places):  # The time goes to the next trials that are reported.
             return
         with self._clock_stopped() as seconds:
@@ -86,6 +93,7 @@ class History:
                 self._due[kept] = _next_kept(self._iterations[kept])
 
     def add_recorded(self, points: Any, trials: np.ndarray, iterations: Any, seconds: Any, decode: Any) -> None:
+        """`report_recorded`, for the `trials` at these places in the batch."""
         with self._clock_stopped() as elapsed:
             steps = _on_host(iterations).astype(np.int64)
             if seconds is None:
@@ -101,7 +109,10 @@ class History:
             np.maximum.at(self._seconds, trials, times)
 
     def ending_with(self, x: Tensor, iterations: Tensor | None) -> dict[str, np.ndarray]:
-        """All points, in order of "trial" and then of time. Each trial's last is its result, one of the signals `x`."""
+        """All points as columns, in order of "trial" and then of time.
+
+        Each trial's last point is its result: its row of the signals `x`, after the solver's own count of `iterations`.
+        """
         with self._clock_stopped() as seconds:
             counts = np.maximum(self._iterations, 0 if iterations is None else _on_host(iterations).astype(np.int64))
             self._keep(x, np.arange(len(x)), counts, self._seconds + seconds / len(x))
@@ -110,12 +121,12 @@ class History:
         return {name: values[order] for name, values in columns.items()}
 
 
-# Who listens, and the places in its batch of the trials that the solver now numbers from 0.
+# The history that is being kept, if any; and for each trial of the innermost solver, its place in the history's batch.
 _LISTENER: ContextVar[tuple[History, np.ndarray] | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def _heard_by(listener: tuple[History, np.ndarray] | None) -> Iterator[None]:
+def _reporting_to(listener: tuple[History, np.ndarray] | None) -> Iterator[None]:
     token = _LISTENER.set(listener)
     try:
         yield
@@ -131,11 +142,11 @@ def _among(places: np.ndarray, trials: Any) -> np.ndarray:
 def listening(count: int, n: int, device: torch.device, score: Scorer) -> Iterator[History]:
     """Keep the history of a batch of `count` trials, whose signals have `n` entries. Its clock starts now."""
     history = History(count, n, device, score)
-    with _heard_by((history, np.arange(count))):
+    with _reporting_to((history, np.arange(count))):
         yield history
 
 
-class _Warm(BaseException):
+class _RehearsalOver(BaseException):
     """Ends a rehearsal. It is no Exception, so that a solver does not take it for an error of its own."""
 
 
@@ -144,31 +155,47 @@ def rehearse(solve: Callable[[], object], n: int, device: torch.device) -> None:
     calls = itertools.count(1)
 
     def stop_soon(x: Tensor, trials: Tensor) -> Mapping[str, Tensor]:
-        if next(calls) == _REHEARSED:
-            raise _Warm
+        if next(calls) == _REHEARSED_ITERATES:
+            raise _RehearsalOver
         return {}
 
-    with suppress(_Warm), listening(1, n, device, stop_soon):
+    with suppress(_RehearsalOver), listening(1, n, device, stop_soon):
         solve()
 
 
 def is_wanted() -> bool:
-    """Whether anyone listens, for a solver that has to prepare for reporting."""
+    """Whether a history is being kept. A solver may ask before it spends anything on reporting."""
     return _LISTENER.get() is not None
 
 
-def report_iterate(x: Any, trials: Any = None, steps: int = 1) -> None:
-    """From inside a solver: say that it has done an iteration, and where it now is.
+def report_iterate(x: Array | Callable[[], Array], trials: Numbers | None = None, steps: int = 1) -> None:
+    """From inside a solver, say that it has done an iteration, and give its current signals.
+
+    It does nothing unless the spec has `history = true`. The signals are then scored, for figures of error against
+    iterations and seconds. The solver learns nothing of the scores, and the time that they take is not counted.
 
     Args:
         x: The current signals, (B, n) or (B, *shape). Or a function that gives them, such as `lambda: decoder(z)`,
             which is called only for the iterates that are kept, without gradients and off the clock.
-        trials: Which trials of the batch these are, as numbers or a mask; by default all.
+        trials: Which trials of the batch these are, as positions or a mask; by default all.
         steps: The iterations that each has done since it was last reported; 0 for a starting point. They add up over
             restarts.
 
     Raises:
         InputError: If a history is being kept and the signals have another shape.
+
+    Examples:
+        >>> import torch
+        >>> import gcs_ray
+        >>> def landweber(decoder, problem, z):
+        ...     x = decoder(z)
+        ...     for _ in range(5):
+        ...         x = x - 0.5 * problem.operator.adjoint(problem.residual(x))
+        ...         gcs_ray.report_iterate(x)
+        ...     return x
+        >>> decoder = gcs_ray.random_decoder([2, 8])
+        >>> gcs_ray.recover(decoder, None, torch.ones(8), "custom", function=landweber, returns="signal").x.shape
+        torch.Size([8])
     """
     if (listener := _LISTENER.get()) is not None:
         history, places = listener
@@ -176,17 +203,37 @@ def report_iterate(x: Any, trials: Any = None, steps: int = 1) -> None:
 
 
 def report_recorded(
-    points: Any, trials: Any, iterations: Any, seconds: Any = None, decode: Callable[[Any], Any] | None = None
+    points: Points,
+    trials: Numbers,
+    iterations: Numbers,
+    seconds: Numbers | None = None,
+    decode: Callable[[Points], Array] | None = None,
 ) -> None:
-    """Report iterates after the fact, for a loop that cannot call Python. Each argument has a row for each iterate.
+    """From inside a solver, report R iterates after the fact, as a loop that cannot call Python has to.
+
+    Every iterate that is given is scored and stored, so thin them out in a long run, and include each trial's last.
 
     Args:
-        points: Signals (R, n), or what `decode` turns into signals, such as latents (R, k). All are kept, so record
-            those at `kept_iterations`, and each trial's last.
-        trials: The trial of each (R,).
-        iterations: How many that trial had done, since it was last reported before this call (R,).
-        seconds: How long those had taken (R,). By default the time since the last report is shared out by iterations.
-        decode: It is given a slice of `points` at a time.
+        points: The iterates: signals (R, n), or whatever `decode` turns into signals, such as latents (R, k).
+        trials: The position in the batch of each iterate's trial (R,).
+        iterations: How many iterations that trial had then done (R,), counted from its last report before this call.
+        seconds: How long those iterations had taken (R,). By default the time since the last report is divided among
+            the trials in proportion to their iterations.
+        decode: A function from some rows of `points` to their signals.
+
+    Raises:
+        InputError: If a history is being kept and the signals have another shape.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import report_recorded
+        >>> def halve(decoder, problem, z):
+        ...     trials = torch.arange(len(z))
+        ...     latents, iterations = torch.cat([z / 2, z / 4]), torch.tensor([1, 2]).repeat_interleave(len(z))
+        ...     report_recorded(latents, trials.repeat(2), iterations, decode=decoder)
+        ...     return z / 4
+        >>> halve(torch.nn.Identity(), None, torch.tensor([[8.0]]))
+        tensor([[2.]])
     """
     if (listener := _LISTENER.get()) is not None:
         history, places = listener
@@ -203,14 +250,14 @@ def kept_iterations(most: int) -> np.ndarray:
 
 @contextmanager
 def only_trials(trials: Any) -> Iterator[None]:
-    """Around an inner solver that is given these trials of the batch, as numbers or a mask, and numbers them from 0."""
+    """Put this around an inner solver that gets only these trials (positions or a mask), and numbers them from 0."""
     listener = _LISTENER.get()
-    with _heard_by(listener and (listener[0], _among(listener[1], trials))):
+    with _reporting_to(listener and (listener[0], _among(listener[1], trials))):
         yield
 
 
 @contextmanager
 def unreported() -> Iterator[None]:
-    """Around an inner solver whose iterates are not signals of this batch. Its time still counts."""
-    with _heard_by(None):
+    """Put this around an inner solver whose iterates do not belong in the history. Its time still counts."""
+    with _reporting_to(None):
         yield

@@ -11,8 +11,8 @@ import numba
 def cached_njit(sources: Iterable[Path], **options: Any) -> Callable[[Any], Any]:
     """A decorator like `numba.njit(cache=True)`, for functions that call code in any of the files `sources`.
 
-    numba watches only the file of the decorated function, and only by its date and size. It names a cache after its
-    function, so a digest of all the sources in that name gives each version of them a cache of its own.
+    numba notices a change only in the file of the decorated function, and only by its date and size. But it names the
+    cache after the function. So a digest of all the sources is put in that name, and each version gets its own cache.
     """
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:12]
 

@@ -19,6 +19,7 @@ class _Deferred(ModuleType):
 
 
 if TYPE_CHECKING:
+    import aiohttp
     import h5py
     import matplotlib
     import nibabel
@@ -27,14 +28,19 @@ if TYPE_CHECKING:
     import scipy.io as scipy_io
     import torch
     import tqdm
+    import tqdm.auto as tqdm_auto
+    from ray import job_submission
     from scipy import optimize
 
     from gcs_ray import diagnostics
     from gcs_ray.core import compiled_draws
-    from gcs_ray.operators import darts, fused, held_tensors
+    from gcs_ray.operators import compiled_gram, held_tensors, poisson_disc
     from gcs_ray.sweep.execute import ray_internals, ray_pool
 else:
     tqdm = _Deferred("tqdm")
+    tqdm_auto = _Deferred("tqdm.auto")
+    aiohttp = _Deferred("aiohttp")
+    job_submission = _Deferred("ray.job_submission")
     h5py = _Deferred("h5py")
     matplotlib = _Deferred("matplotlib")
     nibabel = _Deferred("nibabel")
@@ -47,20 +53,22 @@ else:
     optimize = _Deferred("scipy.optimize")
     diagnostics = _Deferred("gcs_ray.diagnostics")
     compiled_draws = _Deferred("gcs_ray.core.compiled_draws")
-    fused = _Deferred("gcs_ray.operators.fused")
-    darts = _Deferred("gcs_ray.operators.darts")
+    compiled_gram = _Deferred("gcs_ray.operators.compiled_gram")
+    poisson_disc = _Deferred("gcs_ray.operators.poisson_disc")
     held_tensors = _Deferred("gcs_ray.operators.held_tensors")
 
 __all__ = [
+    "aiohttp",
     "compiled_draws",
-    "darts",
+    "compiled_gram",
     "diagnostics",
-    "fused",
     "h5py",
     "held_tensors",
+    "job_submission",
     "matplotlib",
     "nibabel",
     "optimize",
+    "poisson_disc",
     "ray",
     "ray_internals",
     "ray_pool",
@@ -68,4 +76,5 @@ __all__ = [
     "scipy_io",
     "torch",
     "tqdm",
+    "tqdm_auto",
 ]

@@ -16,16 +16,44 @@ if TYPE_CHECKING:
 
 
 class Measurement(Entry):
-    """A kind of measurement. A subclass implements `measure`; for b = A x + e, subclass `LinearMeasurement`."""
+    """The base of a kind of measurement, which turns true signals into problems to solve.
+
+    A subclass implements `measure`, and its fields are its options. For b = A x + e, subclass `LinearMeasurement`.
+
+    `measure` must apply the option `noise`.
+
+    Attributes:
+        is_linear: Whether the measurements are b = A x + e, as the baselines and samplers need.
+        is_fit: Whether `measure` returns a `Fit`.
+        takes_complex: Whether the signals may be complex.
+        hides_sign: Whether x and -x have the same measurements, so that errors are taken up to sign.
+        can_be_padded: Whether problems of different m may be joined into one batch, padded with zero rows.
+
+    Examples:
+        >>> import gcs_ray
+        >>> class Moduli(gcs_ray.Measurement):
+        ...     hides_sign = True
+        ...     def fixed_m(self, info):
+        ...         return info.n
+        ...     def measure(self, prior, x, m, keys):
+        ...         b = x.abs() + self.noise / m**0.5 * keys.split("noise").normal(m)
+        ...         return gcs_ray.Fit(gcs_ray.operators.Identity(prior.info.domain), b, magnitude=True)
+        >>> prior, keys = gcs_ray.load_prior("random", widths=[2, 8]), gcs_ray.Keys.of(seed=0, trials=range(3))
+        >>> Moduli(kind="moduli").measure(prior, keys.normal(8), 8, keys).target.shape
+        torch.Size([3, 8])
+    """
 
     section: ClassVar[str] = "measurement"
-    is_linear: ClassVar[bool] = False  # b = A x + e.
-    is_fit: ClassVar[bool] = True  # The problem is a `Fit`.
-    takes_complex: ClassVar[bool] = False  # The signals may be complex.
-    hides_sign: ClassVar[bool] = False  # x and -x have the same measurements, so errors are taken up to sign.
-    can_be_padded: ClassVar[bool] = False  # Problems of different m may be joined by `followed_by`.
+    is_linear: ClassVar[bool] = False
+    is_fit: ClassVar[bool] = True
+    takes_complex: ClassVar[bool] = False
+    hides_sign: ClassVar[bool] = False
+    can_be_padded: ClassVar[bool] = False
 
     noise: NonNegativeFloat = 0.0
+    """The absolute noise level. Each of the m entries of the noise is Gaussian with variance noise² / m, so the
+    expected squared norm of the noise is noise². A complex entry shares that variance between its real and imaginary
+    parts."""
 
     @property
     def noise_column(self) -> float | None:
@@ -43,23 +71,49 @@ class Measurement(Entry):
         return False
 
     def fixed_m(self, info: PriorInfo) -> int | None:
-        """The number of measurements, where the spec's m has no say in it."""
+        """Return the number of measurements for the signals that `info` describes, or None if the spec's m sets it."""
         return None
 
     def check(self, info: PriorInfo, largest_m: int) -> None:
-        """Raise InputError if this prior's signals cannot be measured so."""
+        """Refuse a combination that cannot work. It is called before any work starts.
+
+        Args:
+            info: Describes the prior and its signals.
+            largest_m: The most measurements that will be asked for.
+
+        Raises:
+            InputError: If these signals cannot be measured in this way.
+        """
 
     def check_m(self, info: PriorInfo, m: int) -> None:
-        """Raise InputError if it cannot take this number of measurements. It is called for each, after `check`."""
+        """Refuse a number of measurements. It is called for each m of the sweep, after `check`.
+
+        Args:
+            info: Describes the prior and its signals.
+            m: The number of measurements.
+
+        Raises:
+            InputError: If this kind cannot take that number.
+        """
 
     def trial_bytes(self, info: PriorInfo, m: int) -> int:
-        """Roughly the size of one trial's arrays."""
+        """Return roughly how many bytes one trial's arrays take, for these signals and m. It limits the batch size."""
         return 32 * (m + info.n)
 
     def coherence(self, prior: Prior) -> float | None:
-        """What the results' `coherence` column holds."""
+        """Return the `prior`'s coherence with these measurements, for the results' `coherence` column, or None."""
         return None
 
     def measure(self, prior: Prior, x: Tensor, m: int, keys: Keys) -> Problem:
-        """Take m measurements of each of the flat signals x (B, n), with randomness from their `keys`."""
+        """Measure a batch of signals.
+
+        Args:
+            prior: Gives the form of the signals and the device.
+            x: The flat signals (B, n), in double precision.
+            m: The number of measurements of each.
+            keys: The random numbers of the B trials. All randomness must come from them.
+
+        Returns:
+            The B problems that a solver is given.
+        """
         raise NotImplementedError

@@ -18,42 +18,75 @@ if TYPE_CHECKING:
 
 
 class Domain(NamedTuple):
-    """The signals that an operator acts on."""
+    """The form of the signals that an operator acts on.
+
+    Attributes:
+        shape: The shape of one signal, such as (channels, height, width).
+        is_complex: Whether the signals are complex.
+
+    Examples:
+        >>> from gcs_ray.operators import Domain
+        >>> Domain((3, 8, 8)).n
+        192
+    """
 
     shape: tuple[int, ...]
     is_complex: bool = False
 
     @property
     def n(self) -> int:
+        """The number of entries of one signal."""
         return math.prod(self.shape)
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of signals in double precision. Operators also take single precision, and keep it."""
+        """The signals' type in double precision. Operators also take single precision, and keep it."""
         return torch.complex128 if self.is_complex else torch.float64
 
 
 class Operator(Batched, ABC):
-    """A linear map from flat signals of n entries to m measurements.
+    """A linear map A from flat signals of n entries to m measurements, for a batch of B trials.
 
-    `forward` takes (B, n), or (B, T, n) for T vectors a trial. An operator is shared by all trials, and then `batch`
-    is None; or it holds one A for each, in the tensors that `axes_of_one` names. `outer @ inner` is their product.
+    Either all trials share one A, and then `batch` is None, or the operator holds an A for each. `outer @ inner` is the
+    product of two operators. A subclass implements `domain`, `m` and `forward`; for most uses `Function` is simpler.
+
+    Attributes:
+        axes_of_one: Names the subclass's tensors that may differ from trial to trial, each with the number of axes
+            that it has for one trial. A tensor with one axis more has a row for each trial.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import operators
+        >>> signs = operators.Diagonal(operators.Domain((4,)), torch.tensor([1.0, -1.0, 1.0, -1.0]))
+        >>> A = operators.subsampled("pixel", (4,), [0, 1], scale=1.0) @ signs
+        >>> A.forward(torch.tensor([[5.0, 6.0, 7.0, 8.0]])).tolist()
+        [[5.0, -6.0]]
     """
 
     @property
     @abstractmethod
-    def domain(self) -> Domain: ...
+    def domain(self) -> Domain:
+        """The shape of one signal, and whether it is complex."""
 
     @property
     @abstractmethod
-    def m(self) -> int: ...
+    def m(self) -> int:
+        """The number of measurements of one signal."""
 
     @abstractmethod
-    def forward(self, x: Tensor) -> Tensor: ...
+    def forward(self, x: Tensor) -> Tensor:
+        """Compute A x.
+
+        Args:
+            x: Flat signals (B, n), or (B, T, n) for T vectors in each trial.
+
+        Returns:
+            The measurements (B, m) or (B, T, m), with gradients.
+        """
 
     @property
     def shape(self) -> tuple[int, int]:
-        """(m, n)."""
+        """The shape of A as a matrix: (m, n)."""
         return self.m, self.domain.n
 
     @property
@@ -63,49 +96,56 @@ class Operator(Batched, ABC):
 
     @property
     def is_stored(self) -> bool:
-        """Whether `transposed` needs no more memory than the operator has already."""
+        """Whether A is held as a matrix, so that `transposed` needs no further memory."""
         return False
 
     def adjoint(self, y: Tensor) -> Tensor:
-        """A* y, with n entries in place of m. By default it is found by differentiating `forward`."""
+        """Compute A* y, for the conjugate transpose A*. By default it is found by differentiating `forward`.
+
+        Args:
+            y: Measurements (B, m) or (B, T, m).
+
+        Returns:
+            Flat signals (B, n) or (B, T, n). If A is complex they are too, even for a real domain.
+        """
         dtype = y.dtype.to_complex() if self.domain.is_complex else y.dtype.to_real()
         x = torch.zeros(*y.shape[:-1], self.domain.n, dtype=dtype, device=y.device, requires_grad=True)
         with torch.enable_grad():
-            image = self.forward(x)
+            output = self.forward(x)
 
         def gradient(weights: Tensor) -> Tensor:
-            weights = weights.to(image.dtype) if image.is_complex() else weights.real
-            return torch.autograd.grad(image, x, weights, retain_graph=True)[0]
+            weights = weights.to(output.dtype) if output.is_complex() else weights.real
+            return torch.autograd.grad(output, x, weights, retain_graph=True)[0]
 
-        if self.domain.is_complex or not (y.is_complex() or image.is_complex()):
+        if self.domain.is_complex or not (y.is_complex() or output.is_complex()):
             return gradient(y)
         # At real signals a gradient is the real part of A* y, and the imaginary part is the real part of A* (-i y).
         return torch.complex(gradient(y), gradient(-1j * y))
 
     def gram(self) -> Callable[[Tensor], Tensor]:
-        """The function x -> A* A x on signals (B, n); for real signals, its real part. It need not have gradients."""
+        """Return the function x -> A* A x on signals (B, n); for real signals, its real part. It may lack gradients."""
         if self.domain.is_complex:
             return lambda x: self.adjoint(self.forward(x))
         return lambda x: self.adjoint(self.forward(x)).real
 
     def squared_norm_bound(self) -> Tensor | None:
-        """A close upper bound on |A|^2, of shape (B,) or (1,), if one is known without iterating."""
+        """Return a close upper bound on A's squared spectral norm, (B,) or (1,); or None if that takes iterating."""
         return None
 
     def measure(self, x: Tensor) -> Tensor:
-        """`forward` for (B, n) without gradients, such that on a CPU no row's rounding depends on the others."""
+        """Compute A x for signals (B, n) without gradients, so that on a CPU a row is rounded alike in any batch."""
         return self.forward(x)
 
     def forward_shared(self, x: Tensor) -> Tensor:
-        """Every trial's image of the same vectors (T, n): (B, T, m), or (1, T, m) if they share the operator."""
+        """Apply every trial's A to the same vectors x (T, n). It gives (B, T, m), or (1, T, m) if they share A."""
         return self.forward(x.expand(self.batch or 1, -1, -1))
 
     def transposed(self) -> Tensor:
-        """The matrices of an operator that is on the CPU, as (B, n, m) or (1, n, m)."""
+        """Return the transpose of A as matrices (B, n, m) or (1, n, m). The operator must be on the CPU."""
         return self.forward_shared(torch.eye(self.domain.n, dtype=torch.float64, device="cpu"))
 
     def factors(self) -> tuple[Operator | None, Operator | None]:
-        """The operator as `own @ shared`, where all trials have the second in common. None is the identity."""
+        """Return (own, shared) with A = `own @ shared`, where all trials share the second. None is the identity."""
         return (None, self) if self.batch is None else (self, None)
 
     def __matmul__(self, inner: Operator) -> Operator:
@@ -118,7 +158,7 @@ class Operator(Batched, ABC):
 
 @dataclass(frozen=True, eq=False)
 class Product(Operator):
-    """A x = outer(inner(x))."""
+    """Two operators in a row: A x = outer(inner(x))."""
 
     outer: Operator
     inner: Operator
@@ -152,15 +192,26 @@ class Product(Operator):
 
 
 def dot_test(operator: Operator) -> float:
-    """How far <A x, y> is from <x, A* y> for random x and y, over their typical size: rounding, for a true adjoint.
+    """Check that an operator's `adjoint` belongs to its `forward`, by comparing ⟨A x, y⟩ with ⟨x, A* y⟩.
 
-    The products are complex. Only where `adjoint` gives real values for complex measurements, or the signals are
-    complex, are their real parts compared: for complex signals that is the whole test, since x may be i x.
+    x and y are random. For real signals and a complex adjoint, the complex products are compared. Otherwise their real
+    parts are, which for complex signals is the whole test, since a random x is as likely as i x.
+
+    Args:
+        operator: An operator on the CPU.
+
+    Returns:
+        The difference between the two products, over their typical size. For a true adjoint it is rounding error.
+
+    Examples:
+        >>> from gcs_ray import operators
+        >>> operators.dot_test(operators.as_basis("dft-2d", (4, 6))) < 1e-12
+        True
     """
     keys = Keys.of(0, trials=range(operator.batch or 4)).split("dot test")
     x = keys.normal(operator.domain.n, is_complex=operator.domain.is_complex)
-    image = operator.forward(x)
-    y = keys.normal(operator.m, draw=1, is_complex=image.is_complex())
+    output = operator.forward(x)
+    y = keys.normal(operator.m, draw=1, is_complex=output.is_complex())
     back = operator.adjoint(y)
-    gap = (image.conj() * y).sum(-1) - (x.conj() * back).sum(-1)
-    return float((gap if back.is_complex() and not x.is_complex() else gap.real).norm() / image.norm())
+    gap = (output.conj() * y).sum(-1) - (x.conj() * back).sum(-1)
+    return float((gap if back.is_complex() and not x.is_complex() else gap.real).norm() / output.norm())

@@ -1,13 +1,6 @@
 """A sweep's output, in a folder or under an S3 URI: every path in it, and how its files are read and written.
 
-results/*.parquet   one row per trial (ROWS); immutable, and the only record of progress
-plan.parquet        one row per cell of the latest spec (CELLS)
-sweep.json          the latest spec, resolved, and its metrics
-source.json         which spec file last ran here
-runs/*.json         one per start: versions, hardware, heartbeat
-jobs/               the files of submitted jobs
-damaged/            result files that could not be read
-figures/, report.html
+docs/reference/output.md says what each file holds, and core/schema.py has the columns of the Parquet files.
 """
 
 import contextlib
@@ -48,22 +41,19 @@ class DamagedFileError(InputError):
 
 
 def escaped_uri(location: str) -> str:
-    """As pyarrow takes it. What stands between the bucket and the options is plain text, as in other S3 tools."""
+    """An S3 URI with its path percent-escaped, as pyarrow needs it. Users write that path as plain text."""
     return re.sub(r"^(s3://[^/?]*)([^?]*)", lambda match: match[1] + quote(match[2]), location)
 
 
 class Output:
-    """Names are relative to the output and use forward slashes."""
+    """The files of one sweep. A `name` is a path relative to the output, with forward slashes."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location)
-        self.patience = 0.0  # For how many seconds a remote operation that fails is tried again.
+        self._retry_seconds = 0.0  # For how long a remote operation that fails is tried again.
         self.is_local = "://" not in self.location
         if self.is_local:
-            self._filesystem, self._root = (
-                pyarrow.fs.LocalFileSystem(),
-                str(Path(location).expanduser().absolute()),
-            )
+            self._filesystem, self._root = pyarrow.fs.LocalFileSystem(), str(Path(location).expanduser().absolute())
         elif self.location.startswith("s3://"):
             try:
                 self._filesystem, root = pyarrow.fs.FileSystem.from_uri(escaped_uri(self.location))
@@ -73,6 +63,11 @@ class Output:
         else:
             raise InputError(f"{self.where()} must be a folder or an s3:// URI")
 
+    @property
+    def folder(self) -> Path:
+        """The absolute path of a local output, with links resolved."""
+        return Path(self._root).resolve()
+
     def where(self, name: str = "") -> str:
         """A file's place, for messages and records. A URI's keys and options are left out."""
         if self.is_local:
@@ -81,8 +76,11 @@ class Output:
         return f"{scheme}://{rest.rpartition('@')[2].rstrip('/')}/{name}".rstrip("/")
 
     def wait_out_outages(self) -> None:
-        """Call this once a write has worked, so that a wrong address or key is still reported at once."""
-        self.patience = 0.0 if self.is_local else OUTAGE_SECONDS
+        """Retry remote operations from now on. Call this after a first write, so a wrong address fails at once."""
+        self._retry_seconds = 0.0 if self.is_local else OUTAGE_SECONDS
+
+    def stop_waiting_out_outages(self) -> None:
+        self._retry_seconds = 0.0
 
     def _attempt(self, operation: Callable[..., Result], *arguments: Any) -> Result:
         began, pause = time.monotonic(), 1.0
@@ -92,10 +90,11 @@ class Output:
             except FileNotFoundError:
                 raise
             except OSError as error:
-                if time.monotonic() - began >= self.patience:
+                if time.monotonic() - began >= self._retry_seconds:
                     raise
                 if pause == 1:
-                    say(f"{self.where()} cannot be reached; trying again for up to {duration(self.patience)}. {error}")
+                    limit = duration(self._retry_seconds)
+                    say(f"{self.where()} cannot be reached; trying again for up to {limit}. {error}")
                 time.sleep(pause)
                 pause = min(2 * pause, 15)
 
@@ -104,7 +103,7 @@ class Output:
         return bool(found.type != pyarrow.fs.FileType.NotFound)
 
     def files(self, folder: str) -> dict[str, int]:
-        """Names and sizes of the files in a folder, in order of name, without those that readers skip."""
+        """Names and sizes of the files in a folder, in order of name. Names that start with . or _ are skipped."""
         selector = pyarrow.fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True)
         found = sorted(self._attempt(self._filesystem.get_file_info, selector), key=lambda info: info.base_name)
         return {f"{folder}/{f.base_name}": f.size for f in found if f.is_file and f.base_name[0] not in "._"}
@@ -113,7 +112,10 @@ class Output:
         return {name: size for name, size in self.files(RESULTS).items() if name.endswith(".parquet")}
 
     def _fetch(self, name: str) -> pa.Buffer:
-        """In Arrow's own memory: a thread of Arrow's that frees Python's while Python exits aborts the process."""
+        """A file's content, in memory that Arrow owns.
+
+        With Python's bytes, one of Arrow's threads could free them while Python exits, which aborts the process.
+        """
 
         def fetch() -> pa.Buffer:
             with self._filesystem.open_input_file(f"{self._root}/{name}") as file:
@@ -125,7 +127,7 @@ class Output:
         return bytes(self._fetch(name))
 
     def write(self, name: str, content: bytes) -> None:
-        """Publish a whole file or nothing."""
+        """Write a file so that readers see either all of it or none."""
         if self.is_local:
             # polars reads every file in results/, hidden or not, so an unfinished one must lie elsewhere.
             write_atomically(Path(self._root, name), content, staging=Path(self._root))
@@ -141,13 +143,14 @@ class Output:
             self._attempt(self._filesystem.delete_file, f"{self._root}/{name}")
 
     def set_aside(self, name: str, problem: str) -> None:
+        """Move a file to damaged/, and tell the user of the `problem`."""
         aside = f"{DAMAGED}/{uuid.uuid4().hex[:8]}-{name.rpartition('/')[2]}"
         self.write(aside, self.read(name))
         self.delete(name)
         say(f"{problem} It is now {self.where(aside)}.")
 
     def remove_leftovers(self) -> None:
-        """Temporary files of writes that were killed. A recent one may be another run's."""
+        """Delete the temporary files that killed writes left. Recent ones stay, since another run may own them."""
         root = Path(self._root)
         for path in [*root.glob(".*.tmp"), *root.glob(f"{RESULTS}/.*.tmp")] if self.is_local else ():
             with contextlib.suppress(FileNotFoundError):
@@ -173,7 +176,10 @@ class Output:
         self.write(name, json.dumps(value, indent=2, ensure_ascii=False, default=str).encode())
 
     def read_table(self, name: str, columns: Callable[[str], bool] | None = None) -> pa.Table:
-        """One Parquet file, or those of its columns that pass the test. A merge may have removed it: see `files`."""
+        """One Parquet file; with `columns`, only the columns whose names pass that test.
+
+        Raises FileNotFoundError if another run has merged the file away, and DamagedFileError if it cannot be read.
+        """
         # Fetching comes first, so that a network or permission fault is never taken for damage.
         content = pa.BufferReader(self._fetch(name))
         try:
@@ -191,7 +197,7 @@ class Output:
         return table.replace_schema_metadata()
 
     def write_table(self, name: str, table: pa.Table) -> int:
-        """Returns the file's size."""
+        """Write a Parquet file, and return its size in bytes."""
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(
             sink,

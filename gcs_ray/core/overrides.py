@@ -17,7 +17,7 @@ def attribute(owner: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Also undoes what the block itself sets, as Ray does."""
+    """Set these variables. Afterwards the whole environment is restored, since Ray sets variables of its own."""
     before = dict(os.environ)
     os.environ.update(variables)
     try:

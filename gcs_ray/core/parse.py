@@ -33,13 +33,20 @@ def _explain(problem: Mapping[str, Any], model: type[BaseModel], where: str, spe
             return f"{stated} is not known. {suggest(problem['input'], choices)}"
         case "value_error":
             return f"{stated}: {problem['ctx']['error']}"
-    return f"{stated}: {problem['msg'].replace('Input', 'it').replace('tuple', 'list')}"
+        case "int_type" | "float_type" | "bool_type" if isinstance(problem["input"], str):
+            wanted = {"int_type": "a whole number", "float_type": "a number", "bool_type": "true or false"}
+            return f"{stated}: it should be {wanted[problem['type']]}, without quotes"
+    return f"{stated}: {re.sub('^(Input|String)', 'it', problem['msg']).replace('tuple', 'list')}"
 
 
 def parse(
     model: type[Record], table: object, where: str = "", context: object = None, spell: Callable[[str], str] = option
 ) -> Record:
-    """In a message, `where` goes before each field's name, as in "solvers[0].", and `spell` writes that name."""
+    """Check a `table` of options against a pydantic `model`, or raise InputError with a line for each problem.
+
+    A message names a field as `where` followed by `spell(name)`, as in "solvers[0].restarts". `context` is passed to
+    the model's validators.
+    """
     if not isinstance(table, Mapping):
         raise InputError(f"{where.rstrip('.')} = {_shown(table)} must be a table")
     try:

@@ -30,7 +30,7 @@ def philox(c0: Value, c1: Value, c2: Value, c3: Value, key0: Value, key1: Value)
 
 
 def normal_pair(radial: Value, angular: Value, one: Value) -> tuple[Value, Value]:
-    """Two independent N(0, 1) numbers from two words, by Box and Muller. `one` is 1.0 in double precision."""
+    """Two independent N(0, 1) numbers from two words, by Box and Muller. Multiplying by `one` gives a float64."""
     # The uniform number (radial + 1/2) / 2^32 is written as mantissa / 2^doublings, with the mantissa in [1/2, 1).
     odd, doublings, step = 2 * radial + 1, 0 * radial, 32
     for _ in range(6):

@@ -16,59 +16,115 @@ if TYPE_CHECKING:
     import torch
 
 Result = TypeVar("Result")
-# What a prior offers a solver: nothing but the form of the signals, `decode(z)`, or `denoise(x, sigma)`.
-# A mixture is a denoiser whose posterior has a closed form. Only a decoder has latents; for the others k is 0.
+# What a prior offers a solver. `PriorInfo.role` explains each.
 Role = Literal["none", "decoder", "denoiser", "mixture"]
 
 
 @dataclass(frozen=True)
 class PriorInfo:
-    """What can be known about a prior without loading torch, which is enough to check a spec."""
+    """What is known about a prior without loading torch. It is enough to check a spec.
+
+    A `Network` returns one from `describe`. Only `shape` and `k` must be given.
+
+    Attributes:
+        shape: The shape of one signal.
+        k: The size of the latent, or 0 for a prior that is not a decoder.
+        is_complex: Whether the signals are complex.
+        is_double: Whether it computes in float64.
+        widths: The widths from k to n of a fully connected network. Empty for any other prior.
+        final: The last activation of a fully connected network, such as `"linear"`.
+        has_relu_layers: Whether it is fully connected, with ReLUs between its layers.
+        is_homogeneous: Whether G(c z) = c G(z) for all c > 0, as for a ReLU network without biases.
+        has_encoder: Whether it comes with an encoder, which `encoded` signals need.
+        is_inverted: Whether it was trained on 1 - image. A sweep then inverts its images too.
+        is_signed: Whether its images seem to span [-1, 1], as after a tanh.
+        has_unit_scale: Whether it was made for values of about 1 at most. Data far beyond that are then refused.
+        trained_on: `"nothing"`, `"mnist"` or `"other"`. With `"other"`, a data set does not default to MNIST.
+        role: What it offers a solver. A `"decoder"` has `decode(z)`, and a `"denoiser"` has `denoise(x, sigma)`.
+            A `"mixture"` is a denoiser whose posterior has a closed form. `"none"` gives only the signals' shape.
+        activation_bytes: The memory that one trial's pass with gradients takes, or 0 if that is not known.
+        value_range: The least and largest value of the images that it was made for, if those are known.
+        module_depth: The number of layers with weights in a decoder that is not fully connected.
+
+    Examples:
+        >>> from gcs_ray import PriorInfo
+        >>> info = PriorInfo(shape=(28, 28), k=20)
+        >>> info.n, info.serves("decoder"), info.serves("denoiser")
+        (784, True, False)
+    """
 
     shape: tuple[int, ...]
     k: int
     is_complex: bool = False
-    is_double: bool = True  # It computes in float64.
-    widths: tuple[int, ...] = ()  # From k to n, if it is fully connected.
-    final: str = ""  # The last activation, if it is fully connected.
-    has_relu_layers: bool = False  # It is fully connected, with ReLUs between the layers.
-    is_homogeneous: bool = False  # G(c z) = c G(z) for c > 0.
+    is_double: bool = True
+    widths: tuple[int, ...] = ()
+    final: str = ""
+    has_relu_layers: bool = False
+    is_homogeneous: bool = False
     has_encoder: bool = False
-    is_inverted: bool = False  # It was trained on 1 - image.
-    is_signed: bool = False  # Its images seem to span [-1, 1].
-    has_unit_scale: bool = False  # It was made for images with values of about 1 at most.
+    is_inverted: bool = False
+    is_signed: bool = False
+    has_unit_scale: bool = False
     trained_on: Literal["nothing", "mnist", "other"] = "nothing"
     role: Role = "decoder"
-    activation_bytes: int = 0  # The memory of one trial's pass with gradients, where it is known.
-    value_range: tuple[float, float] | None = None  # Of the images that it was made for, where that is known.
-    module_depth: int = 0  # How many layers with weights a decoder has, if it is not fully connected.
+    activation_bytes: int = 0
+    value_range: tuple[float, float] | None = None
+    module_depth: int = 0
 
     def serves(self, role: Role) -> bool:
-        """Whether it will do for a solver that needs this kind of prior."""
+        """Whether a solver can use this prior.
+
+        Args:
+            role: The kind of prior that the solver needs.
+
+        Returns:
+            True if the solver needs this role or none. A mixture also serves as a denoiser.
+        """
         return role in ("none", self.role) or (role, self.role) == ("denoiser", "mixture")
 
     @property
     def n(self) -> int:
+        """The number of entries in one signal."""
         return math.prod(self.shape)
 
     @property
     def weight_count(self) -> int:
-        """Without biases, if it is fully connected."""
+        """The number of weights of a fully connected network, without its biases. It is 0 for any other prior."""
         return sum(inputs * outputs for inputs, outputs in pairwise(self.widths))
 
     @property
     def is_relu_stack(self) -> bool:
-        """Whether it is a network as the papers' theory has them."""
+        """Whether it is a fully connected ReLU network with a linear, ReLU or sigmoid end, as in the papers."""
         return self.has_relu_layers and self.final in ("linear", "relu", "sigmoid")
 
     @property
     def domain(self) -> Domain:
+        """The shape of the signals and whether they are complex, as an operator takes them."""
         return Domain(self.shape, self.is_complex)
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A model of the signals, ready to compute on `device` in the real precision `dtype`."""
+    """A model of the signals, built and ready to compute. Solvers, signals and measurements are given one.
+
+    A subclass with latents implements `decode`. For a torch module, `gcs_ray.prepare` makes such a prior. For a
+    denoising prior, subclass `Denoiser`.
+
+    Attributes:
+        info: Its shape, latent size and other properties.
+        dtype: The real precision in which it computes: `torch.float32` or `torch.float64`.
+        device: Where it computes.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Prior, PriorInfo
+        >>> class Constant(Prior):
+        ...     def decode(self, z):
+        ...         return z.expand(-1, self.n)
+        >>> prior = Constant(PriorInfo(shape=(2, 2), k=1), torch.float64, torch.device("cpu"))
+        >>> prior.decode(torch.tensor([[3.0]])).tolist()
+        [[3.0, 3.0, 3.0, 3.0]]
+    """
 
     info: PriorInfo
     dtype: torch.dtype
@@ -77,30 +133,50 @@ class Prior:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one signal."""
+        """The shape of one signal."""
         return self.info.shape
 
     @property
     def n(self) -> int:
+        """The number of entries in one signal."""
         return self.info.n
 
     @property
     def k(self) -> int:
+        """The size of the latent, or 0 for a prior that is not a decoder."""
         return self.info.k
 
     @property
     def is_complex(self) -> bool:
+        """Whether the signals are complex."""
         return self.info.is_complex
 
     def decode(self, z: torch.Tensor) -> torch.Tensor:
-        """Flat signals (B, n) from latents (B, k), with gradients."""
+        """Generate signals from latents. Calling the prior does the same.
+
+        Args:
+            z: Flat latents (B, k).
+
+        Returns:
+            Flat signals (B, n), with gradients.
+        """
         raise NotImplementedError
 
     def __call__(self, z: torch.Tensor) -> torch.Tensor:
         return self.decode(z)
 
     def remember(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """`function(self, *arguments)`, which is computed again only if the arguments differ from the last call's."""
+        """Call `function(prior, *arguments)`, and keep the result for the next call with equal arguments.
+
+        It is for work that all batches share, such as a factorisation. Only each function's latest result is kept.
+
+        Args:
+            function: A function whose first parameter is the prior. Pass the same object each time, not a new lambda.
+            *arguments: Its other arguments, which are compared with `==`.
+
+        Returns:
+            What the function returns.
+        """
         if function not in self._remembered or self._remembered[function][0] != arguments:
             self._remembered.pop(function, None)  # The old result may be large, so it goes first.
             self._remembered[function] = arguments, function(self, *arguments)
@@ -109,7 +185,31 @@ class Prior:
 
 
 class Network(Entry):
-    """A kind of prior. For one that is a torch module from latents to signals, subclass `DecoderNetwork`."""
+    """The base of every kind of `[[networks]]` entry. Its fields are the kind's options.
+
+    A subclass implements `describe` and `build`. For a torch module from latents to signals, subclassing
+    `DecoderNetwork` is less work.
+
+    Attributes:
+        section: The section of a spec in which it stands.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Keys, Network, Prior, PriorInfo
+        >>> class Constant(Prior):
+        ...     def decode(self, z):
+        ...         return z.expand(-1, self.n)
+        >>> class ConstantNetwork(Network):
+        ...     n: int = 16
+        ...
+        ...     def describe(self):
+        ...         return PriorInfo(shape=(self.n,), k=1)
+        ...
+        ...     def build(self, keys):
+        ...         return Constant(self.describe(), torch.float64, keys.device)
+        >>> ConstantNetwork(kind="constant", n=8).build(Keys.of(0)).shape
+        (8,)
+    """
 
     section: ClassVar[str] = "network"
 
@@ -119,13 +219,34 @@ class Network(Entry):
         return False
 
     def describe(self) -> PriorInfo:
-        """Called in the driver before any work. Raises InputError if the options make no prior."""
+        """Say what the prior will be like. The driver calls this before any work, so it should be quick.
+
+        Returns:
+            The `info` of the prior that `build` gives.
+
+        Raises:
+            InputError: If the options make no prior.
+        """
         raise NotImplementedError
 
     def build(self, keys: Keys) -> Prior:
-        """The prior, on the device of `keys`: a batch of one, for any random weights."""
+        """Build the prior. Each worker calls this for itself.
+
+        Args:
+            keys: The source of any random weights, as a batch of one. The prior must be on `keys.device`.
+
+        Returns:
+            The prior.
+        """
         raise NotImplementedError
 
     def build_stacked(self, keys: Keys) -> Prior:
-        """With `takes_stacked_priors`: the networks that `build` gives for each of the `keys`, as one prior."""
+        """Build a network for each trial of a batch. Only a kind that sets `takes_stacked_priors` implements this.
+
+        Args:
+            keys: The keys of B trials.
+
+        Returns:
+            One prior, which decodes row i of its latents with the network that `build` gives for key i.
+        """
         raise NotImplementedError

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from gcs_ray.core.batches import Batched, modulus, real_view, squared_norms
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Operator
 
 if TYPE_CHECKING:
@@ -16,9 +17,26 @@ if TYPE_CHECKING:
 
 
 class Problem(Batched, ABC):
-    """A batch of losses |r(x)|^2, for flat signals x of shape (B, n)."""
+    """What a solver is given: a loss ‖r(x)‖² for each of B trials, as a function of flat signals x of shape (B, n).
 
-    noise: Tensor | None  # Each trial's noise level, as the spec's `noise` counts it.
+    The residual r is zero, or as small as the noise, at the true signal. Most measurements pose a `Fit`. Subclass this
+    only for a loss of another form, and implement `loss`, `gauss_newton`, `loss_at_zero` and `hides_sign`.
+    `len(problem)` is B, and `problem.select(index)` is the problem for some of the trials.
+
+    Attributes:
+        noise: Each trial's noise level (B,), as the measurement's option `noise` counts it; None if it is unknown.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Fit, Problem, operators
+        >>> problem: Problem = Fit(operators.Function(lambda x: 2 * x, [2]), torch.tensor([[6.0, 8.0], [2.0, 0.0]]))
+        >>> len(problem), problem.loss_at_zero.tolist()
+        (2, [100.0, 4.0])
+        >>> problem.select(torch.tensor([0])).loss(torch.tensor([[3.0, 4.0]])).tolist()
+        [0.0]
+    """
+
+    noise: Tensor | None
 
     def __len__(self) -> int:
         return self.batch or 0
@@ -26,7 +44,7 @@ class Problem(Batched, ABC):
     @property
     @abstractmethod
     def loss_at_zero(self) -> Tensor:
-        """The scale against which a residual is called small."""
+        """Each trial's loss at x = 0, of shape (B,). Other losses are called small by comparison with it."""
 
     @property
     @abstractmethod
@@ -34,44 +52,81 @@ class Problem(Batched, ABC):
         """Whether x and -x (or any phase of a complex x) give the same measurements."""
 
     @abstractmethod
-    def loss(self, x: Tensor) -> Tensor: ...
+    def loss(self, x: Tensor) -> Tensor:
+        """Each trial's ‖r(x)‖², of shape (B,) and with gradients, for flat signals `x` (B, n)."""
 
     @abstractmethod
     def gauss_newton(self, x: Tensor, tangents: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss's gradient 2 J'r (B, k) and curvature 2 J'J (B, k, k), where `tangents` (B, k, n) is dx/dz."""
+        """The loss's derivatives in the latent, with J as the Jacobian of r in the latent.
+
+        Args:
+            x: Flat signals (B, n).
+            tangents: Their derivatives in each of the k latent entries, of shape (B, k, n).
+
+        Returns:
+            The gradient 2 J'r of shape (B, k), and the Gauss-Newton curvature 2 J'J of shape (B, k, k).
+        """
 
     @property
     def signal_norm(self) -> Tensor | None:
-        """|x| for each trial, where the problem states it."""
+        """Each true signal's norm (B,), if the problem states it, as the spiked models do; otherwise None."""
         return None
 
     def relative_residual(self, x: Tensor) -> Tensor:
-        """|r(x)| / |r(0)|."""
+        """Each trial's ‖r(x)‖ / ‖r(0)‖, of shape (B,), for flat signals `x` (B, n)."""
         return (self.loss(x) / self.loss_at_zero).sqrt()
 
     def loss_within_noise(self, unknowns: int) -> Tensor | None:
-        """The most that the best fit of this many unknowns should leave; None if noise alone does not set that."""
+        """The largest loss that noise alone would plausibly leave after a fit.
+
+        Args:
+            unknowns: How many numbers were fitted, such as a decoder's k.
+
+        Returns:
+            A loss for each trial (B,); or None if the noise is unknown, or is not all that keeps a signal from fitting.
+        """
         return None
 
     def with_own_target(self) -> Self:
-        """For code that may work in place on b, which is still needed to score its result."""
+        """The same problem with a copy of its measurements, for a user's solver that might change them in place."""
         return self
 
     def as_linear(self, solver: str) -> Fit:
-        """Itself, if it is b = A x + e. `solver` is for the message otherwise."""
+        """This problem as a `Fit` of b = A x + noise, for a solver that can solve no other.
+
+        Args:
+            solver: The solver's name, for the error message.
+
+        Raises:
+            InputError: If the measurements are not linear.
+        """
         raise InputError(f"{solver} needs linear measurements")
 
 
 @dataclass(frozen=True, eq=False)
 class Fit(Problem):
-    """r = A x - b; or, with `magnitude`, r = |A x| - b.
+    """The `Problem` of fitting measurements b: its residual is A x - b, or with `magnitude` it is |A x| - b.
+
+    If the trials of a batch differ in m, those with fewer measurements are padded with zeros in b and zero rows in A.
 
     Attributes:
-        operator: A.
+        operator: A, which all trials share, or which holds a matrix for each.
         target: b, of shape (B, m).
+        magnitude: Whether only the moduli of A x were measured, as in phase retrieval.
         noise: The expected norm of each trial's noise, of shape (B,); None if it is unknown.
-        noise_only: Whether that noise is all that keeps a signal in the prior's range from fitting. It is not for
+        noise_only: Whether that noise is all that keeps a signal in the prior's range from fitting b. It is false for
             real images, which lie outside the range.
+        may_be_padded: Whether zeros at the end of a trial's b are padding. If not, they are measurements like any
+            others, and have their share of the noise.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Fit, operators
+        >>> first_two = operators.Function(lambda x: x[:, :2], [3])
+        >>> fit = Fit(first_two, target=torch.tensor([[3.0, 4.0]]))
+        >>> x = torch.tensor([[3.0, 2.0, 9.0]])
+        >>> fit.residual(x).tolist(), fit.loss(x).tolist()
+        ([[0.0, -2.0]], [4.0])
     """
 
     axes_of_one: ClassVar[Mapping[str, int]] = {"target": 1, "noise": 0}
@@ -81,6 +136,7 @@ class Fit(Problem):
     magnitude: bool = False
     noise: Tensor | None = None
     noise_only: bool = True
+    may_be_padded: bool = False
 
     @property
     def loss_at_zero(self) -> Tensor:
@@ -90,18 +146,36 @@ class Fit(Problem):
     def hides_sign(self) -> bool:
         return self.magnitude
 
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """One batch of its own trials and then those of `others`, with the shorter b's padded."""
+        pads = any(other.may_be_padded or other.target.shape[1] != self.target.shape[1] for other in others)
+        return replace(super().followed_by(others), may_be_padded=self.may_be_padded or pads)
+
+    def _counts(self, target: Tensor) -> Tensor:
+        """Among how many entries of `target` each trial's noise is spread."""
+        counts = measurement_counts(target)
+        return counts if self.may_be_padded else torch.full_like(counts, target.shape[1])
+
     @property
     def sigma(self) -> Tensor | None:
-        """The noise's standard deviation in one measurement, of shape (B,)."""
-        return None if self.noise is None else self.noise / _noisy_entries(self.target).to(self.noise).sqrt()
+        """The noise's standard deviation in one measurement, of shape (B,); None if the noise is unknown."""
+        return None if self.noise is None else self.noise / self._counts(self.target).to(self.noise).sqrt()
 
     def residual(self, x: Tensor) -> Tensor:
-        """r, of shape (B, m)."""
+        """The residual r, of shape (B, m), for flat signals `x` (B, n)."""
         image = self.operator.forward(x)
         return (image.abs() if self.magnitude else image) - self.target
 
     def jacobian(self, x: Tensor, tangents: Tensor) -> Tensor:
-        """The change in r along each of the `tangents` (B, k, n), with a complex entry as two real ones."""
+        """The derivatives of the residual along some directions.
+
+        Args:
+            x: Flat signals (B, n), where the derivatives are taken.
+            tangents: k directions for each trial, of shape (B, k, n).
+
+        Returns:
+            A real tensor (B, k, m); or (B, k, 2 m) for a complex residual, with each entry's two parts side by side.
+        """
         changes = self.operator.forward(tangents)
         return (self.operator.forward(x).sgn().conj()[:, None] * changes).real if self.magnitude else real_view(changes)
 
@@ -111,7 +185,7 @@ class Fit(Problem):
     def relative_residual(self, x: Tensor) -> Tensor:
         image = self.operator.measure(x)
         residual = (modulus(image) if self.magnitude else image) - self.target
-        # The zeros that pad a batch would change the order of an ordinary sum, and so its rounding.
+        # A cumulative sum adds in order, so unlike `sum` it rounds alike however many zeros pad the batch.
         sums = [real_view(values).square().cumsum(-1)[:, -1] for values in (residual, self.target)]
         return (sums[0] / sums[1]).sqrt()
 
@@ -122,8 +196,8 @@ class Fit(Problem):
     def loss_within_noise(self, unknowns: int) -> Tensor | None:
         if self.noise is None or not self.noise_only:
             return None
-        # The mean of a chi-squared law with m - k degrees of freedom, plus two standard deviations.
-        m = _noisy_entries(real_view(self.target)).double()
+        # The loss is chi-squared with m - k degrees of freedom. This is its mean plus two standard deviations.
+        m = self._counts(real_view(self.target)).double()
         free = (m - unknowns).clamp(min=0)
         return self.noise.square() / m * (free + 2 * (2 * free).sqrt())
 
@@ -134,6 +208,6 @@ class Fit(Problem):
         return super().as_linear(solver) if self.magnitude else self
 
 
-def _noisy_entries(target: Tensor) -> Tensor:
-    """How many measurements each trial has. Under noise, only the entries that pad a batch are zero."""
-    return (target != 0).sum(-1).clamp(min=1)
+def measurement_counts(target: Tensor) -> Tensor:
+    """The length of each row of `target` (B, m), without the zeros at its end that pad a batch. It is at least 1."""
+    return ((target != 0) * torch.arange(1, target.shape[1] + 1, device=target.device)).amax(1).clamp(min=1)

@@ -5,31 +5,34 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
-from gcs_ray.core.lazy import tqdm
+from gcs_ray.core.lazy import tqdm, tqdm_auto
 
 SECONDS_BETWEEN_LINES = 10.0
 
 
+def discard_output(stream: TextIO) -> None:
+    """For a stream whose reader has gone. Otherwise flushing it would fail again at exit, and change the status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(message: str) -> None:
-    """Print a line without tearing the bar. If nobody is listening any more, the work goes on."""
+    """Print a line on standard error, above any progress bar. If that stream is closed, the work goes on."""
     try:
         if sys.stderr and not sys.stderr.closed:
             tqdm.tqdm.write(message, file=sys.stderr)
             sys.stderr.flush()
     except OSError:
-        # What is left in its buffer would fail again at exit, and change the exit status.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        discard_output(sys.stderr)
 
 
 def _bar(**options: Any) -> Any:
     if "ipykernel" not in sys.modules:
         return tqdm.tqdm(disable=None if sys.stderr else True, **options)
-    # It is a widget where ipywidgets is installed, and otherwise a line that redraws itself.
+    # In a notebook it is a widget where ipywidgets is installed, and otherwise a line that redraws itself.
     with warnings.catch_warnings(action="ignore", category=tqdm.TqdmWarning):
-        from tqdm.auto import tqdm as notebook_bar
-    return notebook_bar(**options)
+        return tqdm_auto.tqdm(**options)
 
 
 def duration(seconds: float) -> str:
@@ -37,7 +40,7 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Without a `total`, it only counts."""
+    """A progress bar that starts at `done` of `total`. Without a `total` it counts, and gives no ETA."""
 
     def __init__(self, total: int | None, done: int, unit: str) -> None:
         self._total, self._done, self._unit = total, done, unit
@@ -65,7 +68,7 @@ class Progress:
             say(line)
 
     def write(self, write: Callable[[str], None], line: str) -> None:
-        """Print a line of output without tearing the bar."""
+        """Print a line by calling `write`, above the bar."""
         with self._bar.external_write_mode():
             write(line)
 

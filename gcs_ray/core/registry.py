@@ -8,6 +8,7 @@ import pkgutil
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
+from types import ModuleType
 
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError, suggest
@@ -26,6 +27,19 @@ FOLDERS = {
 def built_in(section: str) -> tuple[str, ...]:
     modules = pkgutil.iter_modules([str(Path(__file__).parents[1] / FOLDERS[section])])
     return tuple(module.name for module in modules if not (module.ispkg or module.name.startswith("_")))
+
+
+def _kind_in(module: ModuleType) -> type[Entry]:
+    """The one kind that a file defines. A class that another one there extends is only a base."""
+    entries = {value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Entry)}
+    own = {model for model in entries if model.__module__ == module.__name__}
+    kinds = own - {base for model in own for base in model.__mro__[1:]}
+    if len(kinds) != 1:
+        raise InputError(
+            f"{module.__file__} must define one kind, but defines {len(kinds)}. "
+            "If it holds helpers, start its name with an underscore"
+        )
+    return kinds.pop()
 
 
 def _load(point: metadata.EntryPoint) -> type[Entry]:
@@ -47,9 +61,7 @@ def plugins(section: str, name: str) -> list[metadata.EntryPoint]:
 def find_kind(section: str, name: object, argument: str) -> type[Entry]:
     """`argument` is how the user spelt the option, for the message if there is no such kind."""
     if name in built_in(section):
-        module = import_module(f"gcs_ray.{FOLDERS[section]}.{name}")
-        classes = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Entry))
-        return next(model for model in classes if model.__module__ == module.__name__)
+        return _kind_in(import_module(f"gcs_ray.{FOLDERS[section]}.{name}"))
     points = plugins(section, name) if isinstance(name, str) else []
     if len(sources := sorted({point.value for point in points})) > 1:
         raise InputError(f"{argument} = {name!r} is offered by both {sources[0]} and {sources[1]}; uninstall one")
@@ -58,3 +70,9 @@ def find_kind(section: str, name: object, argument: str) -> type[Entry]:
         others = f" Other packages offer: {', '.join(sorted(installed))}." if installed else ""
         raise InputError(f"{argument} = {name!r} is not known. {suggest(name, built_in(section))}{others}")
     return _load(points[0])
+
+
+def installed_kinds(section: str) -> dict[str, type[Entry]]:
+    """The class of every kind in a section, by name: first ours, and then those of other packages."""
+    offered = sorted(name for name in metadata.entry_points(group=ENTRY_POINTS).names if plugins(section, name))
+    return {name: find_kind(section, name, "kind") for name in (*built_in(section), *offered)}

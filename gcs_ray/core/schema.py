@@ -5,6 +5,7 @@ in `config`. Such a file reads as one of format 2 in which they are null.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,51 +19,118 @@ NO_NETWORK = "none"
 # The column of a trial's iterates, and the fields of each.
 HISTORY, HISTORY_CLOCKS, HISTORY_SCORES = "history", ("iterations", "seconds"), ("rre", "mse", "psnr", "residual")
 ITERATE = pa.struct([("iterations", pa.int64()), *((name, pa.float64()) for name in ("seconds", *HISTORY_SCORES))])
+_TEXT, _INTEGER, _NUMBER = pa.string(), pa.int64(), pa.float64()
 
-_CELL_FIELDS = [
-    *((label, pa.string()) for label in LABELS),
-    ("m", pa.int64()),
-    ("k", pa.int64()),
-    ("n", pa.int64()),
-    ("noise", pa.float64()),
-    ("config", pa.string()),
+
+class Column(NamedTuple):
+    """`meaning` is its text in the manual."""
+
+    name: str
+    type: pa.DataType
+    meaning: str
+
+
+_CELL_COLUMNS = [
+    Column("network", _TEXT, f'The label of the network; "{NO_NETWORK}" for a baseline that all networks share.'),
+    *(Column(label, _TEXT, f"The label of the {label}.") for label in LABELS[1:]),
+    Column("m", _INTEGER, "The number of measurements; for `mri`, of each coil. With Bernoulli rows it is the mean."),
+    Column("k", _INTEGER, "The size of the latent; 0 for a denoiser, and for a baseline that all networks share."),
+    Column("n", _INTEGER, "The number of entries in a signal."),
+    Column("noise", _NUMBER, "The measurement's `noise`; null where `snr_db` sets the noise."),
+    Column(
+        "config",
+        _TEXT,
+        "JSON of the seed and all other options, under names such as `solver_restarts`. A file is represented by the "
+        "start of its SHA-256 digest.",
+    ),
 ]
-# A cell is one value of m for one network, measurement, signal and solver. A trial's id is "{cell_id}-{trial}".
-CELLS = pa.schema([("cell_id", pa.string()), *_CELL_FIELDS, ("trials", pa.int64())])
-# The plan of a tuned sweep goes on with these: how many first trials of each cell serve for tuning, and the columns
-# that are tuned there, with spaces between them. The analysis shows the chosen values under TUNED_PREFIX.
-TUNING, TUNED_PREFIX = pa.schema([("tuning", pa.int64()), ("tuned", pa.string())]), "tuned_"
-ROWS = pa.schema(
-    [
-        ("trial_id", pa.string()),
-        *_CELL_FIELDS,
-        ("trial", pa.int64()),
-        ("coherence", pa.float64()),
-        ("status", pa.string()),
-        ("rre", pa.float64()),
-        ("latent_rre", pa.float64()),
-        ("representation_rre", pa.float64()),
-        ("mse", pa.float64()),
-        ("psnr", pa.float64()),
-        ("residual", pa.float64()),
-        ("true_residual", pa.float64()),
-        ("iterations", pa.int64()),
-        ("starts", pa.int64()),
-        ("seconds", pa.float64()),
-        ("error", pa.string()),
-        ("z", pa.list_(pa.float64())),
-        ("shape", pa.list_(pa.int64())),
-        ("x_true", pa.list_(pa.float32())),
-        ("x_hat", pa.list_(pa.float32())),
-        ("representation_residual", pa.float64()),
-        ("item", pa.int64()),
-        ("run", pa.string()),
-        ("metrics", pa.string()),
-        ("trace", pa.list_(pa.float64())),
-        (HISTORY, pa.list_(ITERATE)),
-        ("device", pa.string()),
-    ]
-)
+ROW_COLUMNS = [
+    Column("trial_id", _TEXT, "The id of the trial's cell, a hyphen, and `trial`."),
+    *_CELL_COLUMNS,
+    Column("trial", _INTEGER, "The trial's number in its cell, from 0."),
+    Column(
+        "coherence",
+        _NUMBER,
+        "For `subsampled` measurements, under a fully connected network that is not redrawn: the coherence of the last "
+        "layer's range against the basis. It bounds the network's own coherence only if no activation follows that "
+        "layer.",
+    ),
+    Column(
+        "status",
+        _TEXT,
+        "How the solver ended: `converged`, `stalled` or `max_iterations`; or `finished`, if it did not say. A solver "
+        "may converge to a wrong signal, so judge by `rre`. `error` means an exception. `nan` means that the solver "
+        "met NaN, or that `rre` is not finite, as for a true signal that is all zeros.",
+    ),
+    Column(
+        "rre",
+        _NUMBER,
+        "The relative reconstruction error, ‖x̂ - x‖ / ‖x‖. For `phase`, `wigner` and `wishart`, x̂ is first given the "
+        "sign or phase that brings it nearest to x.",
+    ),
+    Column("latent_rre", _NUMBER, "‖ẑ - z‖ / ‖z‖, where the true signal and the estimate both have a latent."),
+    Column(
+        "representation_rre",
+        _NUMBER,
+        "For `dataset` and `phantom` signals under a decoder: the `rre` of the nearest point in the decoder's range "
+        "that `lm` finds when it is given the whole image. It is null with `representation = false`.",
+    ),
+    Column("mse", _NUMBER, "The squared error per entry, ‖x̂ - x‖² / n."),
+    Column(
+        "psnr",
+        _NUMBER,
+        "10 log10(peak² / `mse`), in dB. The peak is 1 for phantoms and for 8-bit pixels. For other data it is the "
+        "largest value in the data set minus the least, and for a generated signal its own largest minus least. A "
+        "`range` multiplies the peak by its width.",
+    ),
+    Column(
+        "residual",
+        _NUMBER,
+        "The relative residual of the estimate, ‖A x̂ - b‖ / ‖b‖. A measurement that is not linear has its own "
+        "residual, which is divided by that of x̂ = 0.",
+    ),
+    Column("true_residual", _NUMBER, "The relative residual of the true signal, which is 0 without noise."),
+    Column("iterations", _INTEGER, "The solver's iterations, added up over all starts; null if it reports none."),
+    Column("starts", _INTEGER, "How many starts the solver made."),
+    Column("seconds", _NUMBER, "The trial's share of its batch's solving time, in proportion to its iterations."),
+    Column("error", _TEXT, "The traceback, if `status` is `error`."),
+    Column("z", pa.list_(_NUMBER), "The recovered latent."),
+    Column("shape", pa.list_(_INTEGER), "The shape of `x_true` and `x_hat`, which are stored flat."),
+    Column(
+        "x_true",
+        pa.list_(pa.float32()),
+        "The true signal, if it is a grey or colour image, for the first `pictures` trials of each cell. Of a complex "
+        "image, the modulus.",
+    ),
+    Column("x_hat", pa.list_(pa.float32()), "The recovered image, for the same trials."),
+    Column("representation_residual", _NUMBER, "The `residual` of the point behind `representation_rre`."),
+    Column("item", _INTEGER, "Which image of the data, or which phantom, the true signal comes from, counted from 0."),
+    Column("run", _TEXT, "The run that made the row, by the name of its record in the output's `runs/`."),
+    Column("metrics", _TEXT, "JSON of the identity, `scale` and `better` of each of the spec's metrics in the row."),
+    Column("trace", pa.list_(_NUMBER), "The loss at each iteration, if a solver of yours returns a `trace`."),
+    Column(
+        HISTORY,
+        pa.list_(ITERATE),
+        "With `history = true`: the scores of the iterates on the way to the result, which is the last of them.",
+    ),
+    Column("device", _TEXT, "`cpu` or `gpu`. `gcs-ray replay` uses the same kind of device."),
+]
+ROWS = pa.schema((column.name, column.type) for column in ROW_COLUMNS)
+
+# A cell is one value of m for one network, measurement, signal and solver.
+PLAN_COLUMNS = [
+    Column("cell_id", _TEXT, "A digest of the seed, m and the content of the cell's four entries."),
+    *_CELL_COLUMNS,
+    Column("trials", _INTEGER, "How many trials the spec asks of the cell."),
+]
+CELLS = pa.schema((column.name, column.type) for column in PLAN_COLUMNS)
+TUNING_COLUMNS = [
+    Column("tuning", _INTEGER, "With `[tune]`: how many of the cell's first trials serve for tuning."),
+    Column("tuned", _TEXT, "With `[tune]`: the columns whose values are chosen there, separated by spaces."),
+]
+TUNING = pa.schema((column.name, column.type) for column in TUNING_COLUMNS)
+TUNED_PREFIX = "tuned_"  # The analysis shows the chosen values in columns that start with this.
+
 # Text that repeats from row to row. In memory it is always held as a dictionary, which keeps a row small.
 REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics", "device")
 

@@ -7,11 +7,18 @@ from pydantic import BaseModel, ConfigDict, model_validator
 SUCCESS_THRESHOLD = 1e-5
 # The scores for which that default threshold makes sense.
 RELATIVE_ERRORS = ("rre", "latent_rre")
-# A solver's own numbers are stored under their names with this in front.
+# The prefix of the columns that hold the statistics which a solver reports, as in `stats_steps`.
 STATS_PREFIX = "stats_"
 
 
 class Score(NamedTuple):
+    """How a score is averaged and judged.
+
+    Attributes:
+        scale: "log" for a score that spans decades and gets a geometric mean; "linear" for an arithmetic mean.
+        better: Whether a "lower" or a "higher" value is the better one.
+    """
+
     scale: Literal["linear", "log"] = "log"
     better: Literal["lower", "higher"] = "lower"
 
@@ -33,7 +40,7 @@ SCORES = {
     "starts": Score("linear"),
     "seconds": Score(),
 }
-# Real or noisy images have this score unasked.
+# SSIM is computed for real or noisy images even if the spec does not list it among its metrics.
 SSIM = Score("linear", "higher")
 
 
@@ -43,7 +50,10 @@ class SuccessRule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     threshold: float = SUCCESS_THRESHOLD
+    """A trial succeeds when its score `on` is better than this: below it for an error, and above it for a score such
+    as `psnr`. The default suits `rre` and `latent_rre`; any other score needs a threshold of its own."""
     on: str = "rre"
+    """The score that decides whether a trial succeeds."""
 
     @model_validator(mode="after")
     def _threshold_suits_the_score(self) -> Self:

@@ -16,14 +16,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """A batch of true signals.
+    """A batch of B true signals, as `Signal.draw` returns it and `Metric.score` takes it.
 
     Attributes:
-        x: Flat signals (B, n), in double precision on the prior's device.
-        shape: Of one signal.
+        x: The flat signals (B, n), in double precision on the prior's device.
+        shape: The shape of one signal.
         z: Their latents (B, k), if they lie in the prior's range.
-        item: Which items of a data set they are, of shape (B,).
-        peak: The range of values against which PSNR and SSIM are taken; by default each signal's own.
+        item: Their numbers in a data set, of shape (B,), if they come from one.
+        peak: The range of values against which PSNR and SSIM are taken. If it is None, each signal's own is used.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Truth
+        >>> truth = Truth(torch.ones(5, 12, dtype=torch.float64), shape=(3, 4), peak=1.0)
+        >>> truth.x.reshape(-1, *truth.shape).shape
+        torch.Size([5, 3, 4])
     """
 
     x: Tensor
@@ -34,32 +41,60 @@ class Truth:
 
 
 class Signal(Entry):
-    """A kind of signal. A subclass implements `draw`."""
+    """The base of a kind of signal, which says what a trial is to recover.
+
+    A subclass implements `draw`, and its fields are its options.
+
+    Examples:
+        >>> import gcs_ray
+        >>> class Bounded(gcs_ray.Signal):
+        ...     def draw(self, prior, keys):
+        ...         z = 2 * keys.uniform(prior.k) - 1
+        ...         return gcs_ray.Truth(prior.decode(z), prior.shape, z)
+        >>> prior = gcs_ray.load_prior("random", widths=[2, 8])
+        >>> Bounded(kind="bounded").draw(prior, gcs_ray.Keys.of(seed=0, trials=range(3))).x.shape
+        torch.Size([3, 8])
+    """
 
     section: ClassVar[str] = "signal"
 
     @property
     def is_projected(self) -> bool:
-        """Whether its distance from the prior's range is measured, as `representation_rre`."""
+        """Whether each signal's distance from the prior's range is measured, for the column `representation_rre`."""
         return False
 
     @property
     def own_draws(self) -> tuple[str | int, ...]:
-        """A purpose for `Keys.split`, if its trials are to have other masks, noise and starts than other signals'."""
+        """A purpose for `Keys.split` that gives its trials their own masks, noise and starts; empty to share them."""
         return ()
 
     @property
     def uses_network(self) -> bool:
-        """Whether its signals depend on more of the prior than their form. If not, all networks share the baselines."""
+        """Whether its signals depend on more of the prior than their form. If not, a baseline is computed only once."""
         return True
 
     def own_domain(self) -> Domain:
-        """The form of its signals in a spec without networks. It is asked only if `uses_network` is false."""
+        """Return the form of its signals in a spec without networks. It is called only if `uses_network` is false."""
         raise NotImplementedError
 
     def check(self, info: PriorInfo) -> None:
-        """Raise InputError if it does not suit this prior."""
+        """Refuse a combination that cannot work. It is called before any work starts.
+
+        Args:
+            info: Describes the prior and its signals.
+
+        Raises:
+            InputError: If these signals do not suit that prior.
+        """
 
     def draw(self, prior: Prior, keys: Keys) -> Truth:
-        """One signal for each of the `keys`."""
+        """Draw one signal for each trial of a batch.
+
+        Args:
+            prior: The network, which also gives the shape of the signals and the device.
+            keys: The random numbers of the B trials. All randomness must come from them.
+
+        Returns:
+            The B signals.
+        """
         raise NotImplementedError

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Problem
@@ -25,16 +26,24 @@ RUNNING, CONVERGED, STALLED, MAX_ITERATIONS, NAN, FINISHED, ERROR = range(len(ST
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """What a solver found for a batch.
+    """What a solver found for a batch of B trials.
 
     Attributes:
-        x: Flat signals (B, n).
-        z: Their latents (B, k), if it has any.
-        status: Each trial's place in STATUS_NAMES, of shape (B,); by default "finished".
-        stats: Numbers of shape (B,). `iterations`, `starts` and `seconds` fill the columns of those names, and any
-            other NAME becomes the column `stats_NAME`.
-        trace: Each trial's loss at each iteration (B, T), with NaN after its last.
-        spread: Each entry's standard deviation (B, n), from a solver that samples a posterior.
+        x: The recovered signals, flat, of shape (B, n).
+        z: Their latents (B, k), if the solver has any.
+        status: An integer for each trial (B,): 1 for "converged", 2 for "stalled", 3 for "max_iterations", 4 for
+            "nan" and 5 for "finished". None means "finished", which says only that the solver returned.
+        stats: Further numbers, each of shape (B,). `iterations`, `starts` and `seconds` fill the columns of those
+            names, and any other NAME becomes the column `stats_NAME`.
+        trace: Each trial's loss at each iteration (B, T), with NaN after its last. `gcs-ray replay` draws it.
+        spread: The standard deviation of each entry of x (B, n), from a solver that samples a posterior.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Estimate
+        >>> estimate = Estimate(torch.zeros(2, 16), stats={"iterations": torch.tensor([12, 30])})
+        >>> estimate.x.shape, estimate.z
+        (torch.Size([2, 16]), None)
     """
 
     x: Tensor
@@ -45,59 +54,147 @@ class Estimate:
     spread: Tensor | None = None
 
 
+def _require_shape(name: str, values: object, shape: tuple[int, ...]) -> None:
+    if not isinstance(values, torch.Tensor) or values.shape != shape:
+        found = f"one of shape {tuple(values.shape)}" if isinstance(values, torch.Tensor) else type(values).__name__
+        raise InputError(f"a solver must return an Estimate whose {name} is a tensor of shape {shape}, not {found}")
+
+
 def checked_estimate(estimate: Estimate, prior: Prior, count: int) -> Estimate:
-    """With x in double precision on the prior's device. Raises InputError unless it has a signal for each trial."""
-    if not isinstance(estimate, Estimate) or estimate.x.shape != (count, prior.n):
-        raise InputError(f"a solver must return an Estimate whose x has shape {(count, prior.n)}")
+    """The estimate with x in double precision on the prior's device.
+
+    Raises:
+        InputError: Unless it has a signal of the prior's size and type for each of the `count` trials, and its other
+            parts have their shapes too.
+    """
+    if not isinstance(estimate, Estimate):
+        raise InputError(f"a solver must return an Estimate, not {type(estimate).__name__}")
+    _require_shape("x", estimate.x, (count, prior.n))
+    if estimate.z is not None:
+        _require_shape("z", estimate.z, (count, prior.k))
+    for name, values in {"status": estimate.status, **estimate.stats}.items():
+        if values is not None:
+            _require_shape(name, values, (count,))
     if estimate.x.is_complex() and not prior.is_complex:
         raise InputError("the solver returned complex signals, but the network's are real")
     return replace(estimate, x=estimate.x.detach().to(prior.device, prior.info.domain.dtype))
 
 
+# A solver that has been prepared for one prior.
 Solve = Callable[[Problem, Keys], Estimate]
-
-
+# A list of names, for which a single name may be given.
 Labels = Annotated[
     tuple[str, ...], Field(min_length=1), BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
 ]
 
 
 class Solver(Entry):
-    """A kind of solver. A subclass implements `solve`, or `prepare` if there is work to do once for each prior.
+    """The base class of a kind of solver, whose fields are its options in a spec.
 
-    `networks` has the labels of the spec's networks that it goes with; by default all.
+    A subclass implements `solve`, or `prepare` if it has work to do once for each prior. A plain function is simpler,
+    and needs no package: give it to the kind `custom`.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Estimate, Fit, Keys, Solver, operators
+        >>> class BackProjection(Solver):
+        ...     scale: float = 1.0
+        ...
+        ...     @property
+        ...     def prior_role(self):
+        ...         return "none"
+        ...
+        ...     def solve(self, prior, problem, keys):
+        ...         fit = problem.as_linear("back projection")
+        ...         return Estimate(self.scale * fit.operator.adjoint(fit.target))
+        >>> problem = Fit(operators.Function(lambda x: x[:, :2], [3]), torch.tensor([[1.0, 2.0]]).double())
+        >>> BackProjection(kind="back_projection", scale=2.0).solve(None, problem, Keys.of(0)).x.tolist()
+        [[2.0, 4.0, 0.0]]
     """
 
     section: ClassVar[str] = "solver"
     outside_identity: ClassVar[tuple[str, ...]] = ("name", "networks")
 
     networks: Labels | None = None
+    """The names of the spec's networks that this solver runs with. Left out, it runs with all. The list is no part of
+    the solver's identity, so changing it computes nothing again.
+    """
 
     @property
     def prior_role(self) -> Role:
-        """The kind of prior that it needs. With "none" it is a baseline, and may use only the prior's `info`."""
+        """The prior that it needs: "decoder" (the default), "denoiser", "mixture" or "none".
+
+        With "none" it is a baseline, which is computed once for all networks. It may then use only the prior's `info`,
+        `shape`, `n`, `is_complex`, `dtype` and `device`.
+        """
         return "decoder"
 
     @property
     def stays_in_range(self) -> bool:
-        """Whether its x is always G(z), so that a stored z gives it back."""
+        """Whether its x is always G(z), so that a stored z gives x back. By default it is not."""
         return False
 
     def ignores_batch(self, info: PriorInfo, measurement: Measurement) -> bool:
-        """Whether on a CPU a trial's result is the same to the bit in any batch."""
+        """Whether, on a CPU, a trial's result is the same to the bit in any batch. By default it is not.
+
+        If it is, a sweep may choose the sizes of its batches freely.
+
+        Args:
+            info: What is known of the prior before it is built.
+            measurement: The spec's measurement entry.
+        """
         return False
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
-        """Raise InputError for a combination that it cannot solve."""
+        """Refuse, before any work, a combination that it cannot solve. By default it accepts all.
+
+        Args:
+            info: What is known of the prior before it is built.
+            measurement: The spec's measurement entry.
+            largest_m: The largest number of measurements that it would be given.
+
+        Raises:
+            InputError: With a message that tells the user what is needed instead.
+        """
 
     def prepare(self, prior: Prior, traced: bool = False) -> Solve:
-        """The function that solves batches under this prior. `traced` asks for a trace, for a batch of one."""
+        """Do the work that all batches under one prior share. By default there is none, and `solve` does everything.
+
+        Args:
+            prior: The prior, on the device where the batches will be.
+            traced: Whether the estimate should have a `trace`. That is asked only for a batch of one trial.
+
+        Returns:
+            A function of `problem` and `keys`, as `solve` has them, that returns an `Estimate`.
+        """
         return lambda problem, keys: self.solve(prior, problem, keys)
 
     def refit(self, prior: Prior, problem: Problem, earlier: Estimate, keys: Keys) -> Estimate:
-        """Solve a problem that is nearly the one behind `earlier`, which may serve as a start."""
+        """Solve a problem that differs little from one that is solved. By default it starts afresh.
+
+        `gcs_ray.recover` calls this with some measurements held out, to estimate the error.
+
+        Args:
+            prior: The prior.
+            problem: The changed problem, for the same B trials.
+            earlier: The estimate for the original problem, which may serve as a start.
+            keys: The trials' random numbers.
+
+        Returns:
+            The estimate for the changed problem.
+        """
         return self.prepare(prior)(problem, keys)
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
-        """`problem` is in double precision on the prior's device. All randomness must come from `keys`."""
+        """Recover the signals of a batch of B trials.
+
+        Args:
+            prior: The prior, such as a decoder with `decode(z)`.
+            problem: The trials' losses, in double precision on the prior's device. For all measurements but the spiked
+                ones it is a `Fit`.
+            keys: The trials' random numbers. All randomness must come from them.
+
+        Returns:
+            An `Estimate` whose x has shape (B, n).
+        """
         raise NotImplementedError

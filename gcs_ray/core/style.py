@@ -20,27 +20,43 @@ Inches = Annotated[float, Field(ge=1, le=50)]
 
 
 class Style(BaseModel):
-    """What is not set here follows matplotlib's settings.
+    """The spec's `[style]` table, which sets how all figures look.
 
-    Attributes:
-        colours: For the lines in order; or a table from a label, or a line's whole name, to its colour.
-        labels: The text to show for a label, a column or a score.
-        size: The width and height of a whole figure, in inches.
-        font: A family's name, or "serif", "sans-serif" or "monospace".
-        font_size: In points. Smaller text follows it.
-        notes: Whether notes are printed under a figure. Its caption has them either way.
-        rc: Any of matplotlib's settings, such as "axes.grid".
+    A figure may set any of these options for itself, and its own value wins. Whatever neither sets follows matplotlib's
+    settings. Changing the style computes no trials: run the spec again, and the figures are drawn again.
+
+    A key of `labels` or `colours` that names nothing in the results is reported when the figures are drawn.
+
+    Examples:
+        >>> from gcs_analysis import Figure, Style
+        >>> style = Style(font="serif", font_size=8)
+        >>> figure = Figure(font_size=10).styled(style)
+        >>> figure.font, figure.font_size
+        ('serif', 10.0)
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     colours: Annotated[list[str], Field(min_length=1)] | dict[str, str] | None = None
+    """The colours of the lines. Give a list, for the lines in order, or a table from a label or a line's whole name to
+    its colour, such as `{ lm = "crimson", tv = "#0072B2" }`. Left out, the lines take a palette that colour-blind
+    readers can tell apart."""
     labels: dict[str, str] = Field(default_factory=dict)
+    """The text to show in place of a label, any other value, a column or a score, such as `{ lm = "Ours",
+    measurement_acceleration = "R" }`. It applies to figures and to the table of methods, and is shown as plain text,
+    never as mathematics."""
     size: tuple[Inches, Inches] | None = None
+    """The width and height of a whole figure, in inches. Left out, the size follows from the number of panels. A figure
+    of images takes its size from its images, unless that figure sets `size` itself."""
     font: str | None = None
+    """The name of a font family, or `serif`, `sans-serif` or `monospace`. Left out, it is matplotlib's."""
     font_size: float | None = Field(default=None, ge=2, le=72)
+    """The size of the axes' labels, in points. Smaller text is scaled with it. Left out, it is matplotlib's."""
     notes: bool = True
+    """Whether notes, such as the number of unfinished trials, are printed under a figure. Its caption has them either
+    way."""
     rc: Annotated[dict[str, Any], AfterValidator(_dotted)] = Field(default_factory=dict)
+    """Any of matplotlib's settings, such as `{ "axes.grid" = false, "savefig.dpi" = 600 }`."""
 
     @field_validator("colours")
     @classmethod

@@ -1,7 +1,6 @@
 """One array of numbers, from a file as it is stored, or from Python."""
 
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ from gcs_ray.core.lazy import nibabel
 from gcs_ray.data.containers import CONTAINERS
 from gcs_ray.data.idx import read_idx
 from gcs_ray.data.images import is_image, read_image
-
-_TEXT = (".csv", ".tsv", ".txt")
+from gcs_ray.data.text import TEXT_SUFFIXES, read_text
 
 
 def is_nifti(path: Path) -> bool:
@@ -21,7 +19,7 @@ def is_nifti(path: Path) -> bool:
 
 
 def split_key(text: str) -> tuple[str, str | None]:
-    """ "scan.mat:kspace" is the array of that name in that file."""
+    """Split `scan.mat:kspace` into the file and the name of an array in it, which is None if there is none."""
     match = re.fullmatch(f"(.*(?:{'|'.join(map(re.escape, CONTAINERS))})):(.+)", text, re.IGNORECASE | re.DOTALL)
     return (match[1], match[2]) if match else (text, None)
 
@@ -30,35 +28,11 @@ def _choose(names: list[str], key: str | None, path: Path) -> str:
     if key is None and len(names) != 1:
         example = f"; choose one, as in {path.name}:{names[0]}" if names else ""
         raise InputError(f"{path} holds {len(names)} arrays ({', '.join(names[:20])}){example}")
-    # A dot or a slash may part the levels of a name, as Python, MATLAB and HDF5 each would have it.
+    # The levels of a nested name may be separated by dots, as in Python and MATLAB, or by slashes, as in HDF5.
     found = [name for name in names if key is None or name.replace("/", ".") == key.strip("/").replace("/", ".")]
     if not found:
         raise InputError(f"{path} has no array under key {key!r}. {suggest(key, names)}")
     return key if key in names else found[0]
-
-
-def _read_text(path: Path) -> np.ndarray:
-    try:
-        # A comment has a space after its mark. A spreadsheet's #DIV/0! is none.
-        lines = [re.sub("#( .*|$)", "", line) for line in path.read_text("utf-8-sig").splitlines()]
-        lines = [line for line in lines if line.strip(" \t,;")]
-        if all(line.endswith((",", ";")) for line in lines):
-            lines = [line[:-1] for line in lines]
-        delimiter = next((mark for mark in ";\t," if mark in "".join(lines[-1:])), None)
-        with warnings.catch_warnings(action="ignore"):
-            array = np.loadtxt(lines, delimiter=delimiter, quotechar='"', comments=None, ndmin=1)
-    except ValueError as error:
-        raise InputError(
-            f"{path} must be UTF-8 text of numbers alone, with decimal points and no header or row names: {error}"
-        ) from None
-    if array.ndim == 2 and array.shape[1] > 2 and (array[0] == np.arange(array.shape[1])).all():
-        raise InputError(f"{path} starts with 0, 1, 2..., which looks like a header; save it with header=False")
-    if array.ndim == 2 and len(array) > 2 and (array[:, 0] == np.arange(len(array))).all():
-        raise InputError(
-            f"{path} has 0, 1, 2... as its first column, which looks like row names; save with index=False"
-        )
-    is_whole = not re.search("[.eEnN]", "".join(lines))
-    return array.astype(np.int64) if is_whole else array
 
 
 def _read(path: Path, key: str | None) -> Any:
@@ -72,13 +46,12 @@ def _read(path: Path, key: str | None) -> Any:
         return read_image(path)
     if is_nifti(path):
         return np.asarray(nibabel.load(path, mmap=False).dataobj)
-    if suffix in _TEXT:
-        return _read_text(path)
+    if suffix in TEXT_SUFFIXES:
+        return read_text(path)
     if suffix in ("", ".gz") or "idx" in path.name.lower() or "ubyte" in suffix:
         return read_idx(path)
-    raise InputError(
-        f"{path} must be an image, or a file of one of these kinds: {' '.join([*CONTAINERS, *_TEXT])} .nii IDX"
-    )
+    kinds = " ".join([*CONTAINERS, *TEXT_SUFFIXES])
+    raise InputError(f"{path} must be an image, or a file of one of these kinds: {kinds} .nii IDX")
 
 
 def _checked(value: Any, name: str) -> np.ndarray:
@@ -113,7 +86,7 @@ def read_array(path: Path, key: str | None = None) -> np.ndarray:
         raise
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error}") from None
-    except Exception as error:  # Each library has its own kinds.
+    except Exception as error:  # Each format's library raises errors of its own.
         raise InputError(f"{path} is truncated or damaged: {error}") from None
     return _checked(value, str(path))
 

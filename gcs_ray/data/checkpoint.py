@@ -25,7 +25,7 @@ class _Skipped(dict[Any, Any]):
     """Stands in for every class and function that a checkpoint names, and for whatever is made from one.
 
     Training frameworks save their settings, schedulers and loggers beside the weights, which torch's safe mode
-    refuses. If it is filled as a dictionary it keeps the items, since a state dict may be among them.
+    refuses. An object that the pickle fills like a dictionary keeps its items, since a state dict may be among them.
     """
 
     __slots__ = ("tensor",)
@@ -41,14 +41,16 @@ class _Skipped(dict[Any, Any]):
 
 
 class _Ordered(_Skipped):
-    """Python 2 passed an OrderedDict its items."""
+    """Stands in for an OrderedDict, which a pickle from Python 2 builds from a list of its items."""
 
     def __init__(self, items: Any = ()) -> None:
         dict.__init__(self, items)
 
 
-def _view(storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *more: Any) -> _Skipped:
-    """A tensor, inside a holder that the rest of the file can do nothing with."""
+def _rebuilt_tensor(
+    storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *more: Any
+) -> _Skipped:
+    """Takes the place of torch's `_rebuild_tensor`. The tensor is wrapped, so the pickle cannot call its methods."""
     dtype = next((part for part in more if isinstance(part, torch.dtype)), storage.dtype)
     flags = next((part for part in more if type(part) is dict), {})
     tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage.untyped()).as_strided(shape, strides, offset)
@@ -58,17 +60,17 @@ def _view(storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[int,
 
 
 class _TensorsOnly(pickle.Unpickler):
-    """It imports nothing that the file names."""
+    """An unpickler that builds tensors, and imports nothing that the file names."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch" and isinstance(dtype := vars(torch._C).get(name, vars(torch).get(name)), torch.dtype):
             return dtype
         if module == "torch._utils" and name.startswith("_rebuild_tensor"):
-            return lambda *arguments: _view(*arguments)
+            return lambda *arguments: _rebuilt_tensor(*arguments)
         if module == "torch._utils" and name.startswith("_rebuild_parameter"):
             return lambda holder, *_: holder
         if (module, name) == ("torch._tensor", "_rebuild_from_type_v2"):
-            return lambda _, __, arguments, *___: _view(*arguments)
+            return lambda _, __, arguments, *___: _rebuilt_tensor(*arguments)
         return _Ordered if (module, name) == ("collections", "OrderedDict") else _Skipped
 
 
@@ -87,6 +89,7 @@ def _unpickle(content: bytes, name: str) -> object:
 
 
 def _leaves(value: Any, path: str, seen: tuple[int, ...] = ()) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor in nested dicts and lists, with its dotted name."""
     if (tensor := getattr(value, "tensor", None)) is not None and isinstance(value, _Skipped):
         yield path, tensor
     elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
@@ -110,7 +113,10 @@ def _from_npz(content: bytes, name: str) -> dict[str, Tensor]:
 
 
 def read_tensors(content: bytes, name: str) -> dict[str, Tensor]:
-    """{"model": {"fc.weight": W}} gives the name "model.fc.weight", and a lone tensor has an empty name."""
+    """The tensors in the `content` of a safetensors, .npz or torch file. `name` is the file's, for messages.
+
+    {"model": {"fc.weight": W}} gives the name "model.fc.weight", and a lone tensor has an empty name.
+    """
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{name} is a Git LFS pointer, not the weights; run `git lfs pull`")
     # A safetensors file opens with the length of its JSON header, in eight bytes.

@@ -1,4 +1,4 @@
-"""Files that hold arrays by name. Each reader gives a function for each name, so that only the one chosen is read."""
+"""Files that hold arrays by name. A reader yields a function for each name, so that only the chosen one is read."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -52,6 +52,7 @@ def _hdf5(path: Path) -> Iterator[Arrays]:
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A MATLAB variable's name and reader; for a struct, those of each of its fields."""
     if value.dtype.names and value.size == 1:
         for field in value.dtype.names:
             yield from _fields(f"{name}/{field}", value[field].item())

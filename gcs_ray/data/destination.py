@@ -1,4 +1,4 @@
-"""Learn that a result cannot be written before the work is done, not after."""
+"""Find out before any work is done whether its result can be written."""
 
 import tempfile
 from pathlib import Path

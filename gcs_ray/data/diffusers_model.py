@@ -20,7 +20,10 @@ HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:/(?P<part>\w[\w.-]
 def require_diffusers() -> None:
     """Raise InputError unless diffusers is installed, and with it the hub's client. Neither is imported."""
     if util.find_spec("diffusers") is None:
-        raise InputError("it needs the extra gcs-ray[diffusion], here and on every worker: pip install diffusers")
+        raise InputError(
+            "diffusers is not installed. It comes with the extra 'diffusion', here and on every worker: "
+            "in a clone of gcs-ray, run pip install '.[diffusion]'"
+        )
 
 
 def _read_json(path: Path) -> dict[str, Any]:

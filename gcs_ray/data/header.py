@@ -1,4 +1,4 @@
-"""What a file from `gcs-ray train` says about itself, read without torch."""
+"""The shipped files, and what a weights file from `gcs-ray train` says about itself. No torch is needed."""
 
 import hashlib
 import json
@@ -16,7 +16,8 @@ METADATA_KEY = "gcs_ray"
 SHIPPED = Path(__file__).parents[1] / "shipped"
 PRETRAINED = ("mnist-low-coherence", "mnist-high-coherence", "mnist-sigmoid", "phantom-64")
 MNIST_TEST_IMAGES = SHIPPED / "t10k-images-idx3-ubyte.gz"
-# The `array_digest` of MNIST's training and test images, as float32 in [0, 1]. Its relatives share its file names.
+# The `array_digest` of MNIST's training and test images, as float32 in [0, 1]. File names would not tell,
+# since Fashion-MNIST and others use the same ones.
 MNIST_DIGESTS = (
     "257f039238a0be158bad088c051a53908383fd47df03a7b1c229bb7bc968f160",
     "bc9f8f501f39b3ca61f899a2f402edf2024bde012b73223431b6bd735e47a165",
@@ -41,6 +42,8 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Header:
+    """A weights file's architecture, and the settings and data that it was trained with."""
+
     architecture: Architecture
     training: dict[str, Any]
 
@@ -50,7 +53,7 @@ class Header:
 
 
 def array_digest(array: np.ndarray) -> str:
-    """How a header names the data that it was trained on."""
+    """The hash by which a header names the data that its network was trained on."""
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
@@ -59,6 +62,7 @@ def pretrained_path(name: str) -> Path:
 
 
 def read_header(content: bytes, name: str) -> Header:
+    """The header in a weights file's `content`. Raises InputError, with its `name`, if it is not ours or is damaged."""
     # A safetensors file opens with the length of its JSON header, in eight bytes.
     end = 8 + int.from_bytes(content[:8], "little")
     try:

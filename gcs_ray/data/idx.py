@@ -12,7 +12,7 @@ from gcs_ray.core.errors import InputError
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def unpacked(path: Path) -> bytes:
+def _unpacked(path: Path) -> bytes:
     try:
         return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -20,7 +20,7 @@ def unpacked(path: Path) -> bytes:
 
 
 def read_idx(path: Path) -> np.ndarray:
-    content = unpacked(path)
+    content = _unpacked(path)
     if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _TYPES:
         raise InputError(f"{path} is not an IDX file")
     dtype, start = np.dtype(_TYPES[content[2]]), 4 + 4 * content[3]

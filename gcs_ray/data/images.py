@@ -25,7 +25,7 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def _bits(file: Any) -> int:
-    """The depth of one channel in the file, to the extent that it may be more than Pillow keeps."""
+    """The number of bits in one channel of the file, which may be more than Pillow keeps."""
     if file.format == "TIFF":
         return int(np.max(file.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1)))
     arguments = file.tile[0][3] if file.format in ("PNG", "PPM") and file.tile else ""

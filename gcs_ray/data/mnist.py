@@ -18,7 +18,7 @@ SHA256 = "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db"  # o
 
 
 def mnist_file_in(folder: Path, name: str) -> Path | None:
-    """The file under any of the names that unpacking gives it, here or where torchvision puts it."""
+    """The file of this `name`, packed or unpacked, in `folder` or in the subfolder where torchvision puts it."""
     spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
     paths = (folder / inner / spelling for inner in ("", "raw", "MNIST/raw") for spelling in spellings)
     return next((path for path in paths if path.is_file()), None)

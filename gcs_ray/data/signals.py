@@ -13,7 +13,7 @@ from gcs_ray.data.images import images_in, is_image
 from gcs_ray.data.mnist import TEST_FILE, TRAINING_FILE, mnist_file_in
 
 
-def _white(array: np.ndarray, path: Path) -> int:
+def _full_scale(array: np.ndarray, path: Path) -> int:
     """The integer that stands for 1."""
     low, high = int(array.min()), int(array.max())
     if is_image(path) and array.dtype in (np.uint8, np.uint16):
@@ -22,7 +22,7 @@ def _white(array: np.ndarray, path: Path) -> int:
         return 1
     if array.dtype == np.uint8:
         return 255
-    # A wider type says nothing by itself: int64 often holds 8-bit pixels, and uint16 a 12-bit camera's.
+    # A wider type does not tell the scale: int64 often holds 8-bit pixels, and uint16 a 12-bit camera's.
     if array.dtype == np.uint16 and high >= 2**15:
         return 2**16 - 1
     if low >= 0 and (high == 255 or (128 <= high < 255 and array.dtype != np.uint16)):
@@ -35,15 +35,15 @@ def _white(array: np.ndarray, path: Path) -> int:
 
 def _as_floats(array: np.ndarray, path: Path) -> np.ndarray:
     if array.dtype.kind in "biu":
-        # A scanner's integers are intensities, with no white.
-        return np.divide(array, np.float32(1 if is_nifti(path) else _white(array, path)), dtype=np.float32)
+        # A NIfTI file's integers are a scanner's intensities, which have no full scale.
+        return np.divide(array, np.float32(1 if is_nifti(path) else _full_scale(array, path)), dtype=np.float32)
     single, double = (np.complex64, np.complex128) if array.dtype.kind == "c" else (np.float32, np.float64)
     return array.astype(single if array.itemsize <= np.dtype(single).itemsize else double, copy=False)
 
 
 def _read_floats(path: Path, key: str | None) -> np.ndarray:
     array = read_array(path, key)
-    if is_nifti(path):  # Its slices, and then its volumes, are counted by the last axes.
+    if is_nifti(path):  # Its last axes count the slices, and then the volumes.
         array = np.ascontiguousarray(np.moveaxis(array.reshape(*array.shape[:2], -1, order="F"), -1, 0))
     return _as_floats(array, path)
 
@@ -54,7 +54,7 @@ def as_signals(value: Any) -> np.ndarray:
 
 
 def pixel_range(signals: np.ndarray) -> tuple[float, float]:
-    """0 and 1 for 8-bit pixels, whichever of them occur; otherwise the least and largest value, or modulus."""
+    """The least and largest value, or modulus. For 8-bit pixels it is 0 and 1, even if no pixel is black or white."""
     least, most, is_8_bit = np.inf, -np.inf, signals.dtype.kind == "f"
     for part in np.array_split(signals, min(len(signals), 1 + signals.size // 2**18)):
         values = abs(part) if part.dtype.kind == "c" else part
@@ -91,13 +91,13 @@ def read_signals(path: Path, key: str | None = None) -> np.ndarray:
     return _read_images(paths, key)
 
 
-def _core(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
 def _arrange(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
     """The signals with their entries in the order of `shape`, where only one order is plausible."""
-    have, want = _core(signals.shape[1:]), _core(shape)
+    have, want = _squeezed(signals.shape[1:]), _squeezed(shape)
     signals = signals.reshape(len(signals), *have)
     if have == want or (math.prod(have) == math.prod(want) and (len(have) == 1 or len(have) + len(want) == 3)):
         return signals
@@ -114,16 +114,18 @@ def _arrange(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
     return None
 
 
-def _arrange_any(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-    arranged, whole = _arrange(signals, shape), _core(signals.shape)
+def _arrange_many_or_one(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+    """`_arrange`, which is tried again with the whole array as one signal."""
+    arranged, whole = _arrange(signals, shape), _squeezed(signals.shape)
     # Rows of the wrong length are not one image merely because they add up to a flat decoder's size.
-    if arranged is None and not (len(_core(shape)) == 1 and len(whole) == 2 and whole[0] != whole[1]):
+    if arranged is None and not (len(_squeezed(shape)) == 1 and len(whole) == 2 and whole[0] != whole[1]):
         return _arrange(signals[None], shape)
     return arranged
 
 
 def _from_pairs(signals: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray | None:
-    """Real and imaginary parts on an axis of 2: the last, the one after the axis that counts signals, or the first."""
+    """The signals with their real and imaginary parts joined. The axis of 2 may be the last, the second or the
+    first."""
     axes = [
         axis for axis in dict.fromkeys((signals.ndim - 1, 1, 0)) if axis < signals.ndim and signals.shape[axis] == 2
     ]
@@ -131,27 +133,27 @@ def _from_pairs(signals: np.ndarray, shape: tuple[int, ...], name: str) -> np.nd
         raise InputError(
             f"{name} starts with two axes of 2, and either may hold its complex parts; save complex numbers"
         )
-    found = (_arrange_any(np.atleast_2d(pairs_as_complex(signals, axis)), shape) for axis in axes)
+    found = (_arrange_many_or_one(np.atleast_2d(pairs_as_complex(signals, axis)), shape) for axis in axes)
     return next((arranged for arranged in found if arranged is not None), None)
 
 
 def fit_shape(signals: np.ndarray, shape: tuple[int, ...], name: str, is_complex: bool = False) -> np.ndarray:
-    """`arrange`, as an array of shape (N, *shape)."""
+    """`arrange`, as a contiguous array of shape (N, *shape)."""
     return np.ascontiguousarray(arrange(signals, shape, name, is_complex)).reshape(-1, *shape)
 
 
 def arrange(signals: np.ndarray, shape: tuple[int, ...], name: str, is_complex: bool = False) -> np.ndarray:
-    """A view of `signals` with one along each index of its first axis, whose entries are in the order of `shape`.
+    """The N signals in an array, along the first axis and with their entries in the order of `shape`.
 
-    They may be flat rows, a single signal, or have channels at either end. If they are to be complex, an axis of 2
-    may hold their parts.
+    They may be flat rows, a single signal, or have channels at either end. If they are to be complex, an axis of 2 may
+    hold their parts. The result is a view where that is possible. `name` is for the message if they do not fit.
     """
     shape, have = tuple(shape), signals.shape
     arranged = _from_pairs(signals, shape, name) if is_complex and signals.dtype.kind != "c" else None
-    if arranged is not None or (arranged := _arrange_any(signals, shape)) is not None:
+    if arranged is not None or (arranged := _arrange_many_or_one(signals, shape)) is not None:
         return arranged
     size, n = math.prod(have[1:]), math.prod(shape)
-    if size == n and len(_core(shape)) == 1:
+    if size == n and len(_squeezed(shape)) == 1:
         hint = f"Its output is flat, so the order of the channels is unclear: give the network a {option('shape')}"
     elif size == n:
         hint = "Reshaping would scramble them; transpose them to the decoder's order"

@@ -1,4 +1,10 @@
-"""The quantities that the two papers define, as things to measure. docs/diagnostics.md describes them."""
+"""Measure a decoder's coherence, isometry constants and weight conditions.
+
+The quantities are those of Berk et al., *A coherence parameter characterizing generative compressed sensing with
+Fourier measurements*, and of Daskalakis, Rohatgi and Zampetakis, *Constant-Expansion Suffices for Compressed Sensing
+with Generative Priors*. Throughout, G is the decoder, k the size of its latent, n the size of a signal, and m the
+number of measurements.
+"""
 
 from gcs_ray.diagnostics.adapted import SamplingPattern, adapted_pattern
 from gcs_ray.diagnostics.ascent import Deviation

@@ -17,10 +17,23 @@ from gcs_ray.priors.networks.decoder import Decoder, prepare
 
 @dataclass(frozen=True)
 class SamplingPattern:
-    """`local_coherences`, `probabilities` and the boolean `mask` have the signal's shape.
+    """The rows of a basis that `adapted_pattern` drew, and the distribution that it drew them from.
 
-    `rows` are the m flat indices, drawn with replacement, so the mask can hold fewer than m. `weights` are
-    the factors 1 / sqrt(n p) on their residuals.
+    Frequencies are in the transform's own order: frequency zero is at index 0, as it is before `fftshift`.
+
+    Attributes:
+        local_coherences: The local coherence of each row of the basis, in the shape of a signal.
+        probabilities: The squares of the local coherences, scaled to sum to 1, in the shape of a signal.
+        mask: True where a row was drawn, in the shape of a signal. Repeated rows leave fewer than m entries true.
+        rows: The flat indices (m,) of the rows, which were drawn with replacement.
+        weights: 1 / sqrt(n p) for each of the `rows`, where p is its probability. Multiply each row and its
+            measurement by this before recovering.
+
+    Examples:
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> pattern = diagnostics.adapted_pattern(random_decoder([2, 16], signal_shape=(4, 4)), 6, "dct-2d")
+        >>> pattern.mask.shape, pattern.rows.shape
+        ((4, 4), (6,))
     """
 
     local_coherences: np.ndarray
@@ -38,7 +51,30 @@ def adapted_pattern(
     pairs: int = 2000,
     seed: int = 0,
 ) -> SamplingPattern:
-    """Draw m rows with probabilities proportional to the squared local coherences."""
+    """Draw m rows of a basis, each with a probability proportional to its squared local coherence.
+
+    Args:
+        decoder: A torch module from latents to signals, or the result of `gcs_ray.prepare`.
+        m: How many rows to draw, with replacement.
+        basis: The orthonormal basis U: a name such as `"dct"` or `"dft-2d"`, or a unitary matrix (n, n).
+        pairs: How many differences of generated signals the local coherences are estimated from.
+        seed: The seed of the latents and of the rows.
+
+    Returns:
+        The rows, their weights, and the probabilities behind them.
+
+    Raises:
+        InputError: If the basis does not fit the signals, or the decoder's output holds NaN or is constant.
+
+    Examples:
+        This decoder changes only the first two of four pixels, so no other pixel is worth measuring.
+
+        >>> import torch
+        >>> from gcs_ray import MLP, diagnostics
+        >>> pattern = diagnostics.adapted_pattern(MLP([torch.eye(4, 2)]), 20, "pixel")
+        >>> pattern.probabilities.round(2).tolist(), pattern.mask.tolist()
+        ([0.5, 0.5, 0.0, 0.0], [True, True, False, False])
+    """
     require_count("m", m)
     decoder = prepare(decoder)
     transform = as_basis(basis, decoder.shape)

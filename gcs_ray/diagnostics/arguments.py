@@ -1,4 +1,4 @@
-"""What the diagnostics accept, checked once."""
+"""Checks and conversions of the diagnostics' arguments. Each raises InputError, with the argument's name."""
 
 import math
 from numbers import Integral
@@ -25,21 +25,16 @@ def require_inside(argument: str, value: float, low: float, high: float = math.i
         raise InputError(f"{argument} = {value!r} must lie strictly between {low} and {high}")
 
 
-def stream(seed: int, *purpose: int) -> np.random.Generator:
-    """Random numbers apart from `default_rng(seed)`, which may have drawn the weights under study."""
-    require_count("seed", seed, least=0)
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, *purpose)))
-
-
 def as_finite(argument: str, values: object) -> Tensor:
-    """An array or tensor in double precision."""
+    """An array, tensor or list of finite numbers, as a tensor in double precision."""
     tensor = torch.as_tensor(values, dtype=torch.float64 if isinstance(values, list | tuple) else None)
     if not tensor.numel() or not tensor.isfinite().all():
         raise InputError(f"{argument} is empty or holds NaN or infinity")
     return tensor.detach().to(torch.promote_types(tensor.dtype, torch.float64))
 
 
-def as_layer(weight: Tensor) -> Tensor:
+def as_layer(weight: Tensor | np.ndarray) -> Tensor:
+    """A layer's weight matrix, in double precision."""
     weight = as_finite("weight", weight)
     if weight.ndim != 2 or weight.is_complex() or not weight.any():
         raise InputError(
@@ -48,7 +43,7 @@ def as_layer(weight: Tensor) -> Tensor:
     return weight
 
 
-def as_operator(operator: Operator | Tensor, decoder: Decoder) -> Operator:
+def as_operator(operator: Operator | Tensor | np.ndarray, decoder: Decoder) -> Operator:
     """One operator on the decoder's signals, in double precision on its device."""
     if not isinstance(operator, Operator):
         matrix = as_finite("the measurement matrix", operator)
@@ -62,12 +57,8 @@ def as_operator(operator: Operator | Tensor, decoder: Decoder) -> Operator:
     return operator.to(decoder.device, torch.float64)
 
 
-def measure(operator: Operator, signals: Tensor) -> Tensor:
-    """A x for each row x of `signals`, whether the operator is shared or a batch of one."""
-    return operator.forward(signals[None])[0]
-
-
-def require_stack(decoder: Decoder, purpose: str) -> MLP:
+def require_relu_stack(decoder: Decoder, purpose: str) -> MLP:
+    """The decoder's fully connected ReLU network. `purpose` says in the message what needed one."""
     if decoder.stack is None:
         raise InputError(f"{purpose} needs a fully connected ReLU network, and this decoder is not one")
     return decoder.stack

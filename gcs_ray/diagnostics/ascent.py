@@ -1,4 +1,4 @@
-"""Suprema that cannot be computed are approached from below: sample, then climb from the samples."""
+"""Gradient ascent, which raises a sampled lower bound on a supremum."""
 
 import math
 from collections.abc import Callable
@@ -13,16 +13,28 @@ FIRST_STEP = 0.3
 
 @dataclass(frozen=True)
 class Deviation:
-    """Two lower bounds on a supremum: the largest value `sampled`, and the largest seen once `ascended`."""
+    """Two lower bounds on a supremum that cannot be computed.
+
+    Attributes:
+        sampled: The largest value at random points.
+        ascended: The largest value after gradient ascent. It is never less than `sampled`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gcs_ray import diagnostics
+        >>> found = diagnostics.wdc_deviation(np.random.default_rng(0).normal(size=(40, 4)), pairs=20, steps=10)
+        >>> 0 < found.sampled <= found.ascended
+        True
+    """
 
     sampled: float
     ascended: float
 
 
 def ascend(objective: Callable[[Tensor, float], Tensor], start: Tensor, steps: int) -> Tensor:
-    """Climb `objective(points, share of the steps left)` from each start, and return the last points.
+    """Climb `objective(points, left)` from each start, and return the last points. `left` falls from 1 towards 0.
 
-    A step moves each vector on the last axis by a shrinking share of its length, so no scale needs tuning.
+    A step moves each vector on the last axis by a shrinking fraction of its length, so no scale needs tuning.
     """
     points, length = start.detach(), start.detach().norm(dim=-1, keepdim=True)
     momentum = torch.zeros_like(points)

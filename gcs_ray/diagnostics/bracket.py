@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.diagnostics.arguments import require_count, require_stack, stream
+from gcs_ray.diagnostics.arguments import require_count, require_relu_stack
 from gcs_ray.diagnostics.coherence import coherence_floor, range_basis, row_coherences
+from gcs_ray.diagnostics.samples import random_stream
 from gcs_ray.diagnostics.spans import pair_spans, span_count
 from gcs_ray.operators.bases import Basis, as_basis
 from gcs_ray.priors.networks.decoder import Decoder, prepare
@@ -15,7 +16,21 @@ from gcs_ray.priors.networks.mlp import MLP, random_decoder
 
 @dataclass(frozen=True)
 class LayerCoherence:
-    """Equation 2 for a last layer, and the least that any layer of its rank could have."""
+    """The coherence of the range of a decoder's last layer (Berk et al., equation 2).
+
+    Attributes:
+        value: The coherence.
+        floor: The least coherence that any layer of this rank could have.
+        rank: The rank of the layer.
+
+    Examples:
+        The columns of this layer are two of eight pixels.
+
+        >>> import torch
+        >>> from gcs_ray import MLP, diagnostics
+        >>> diagnostics.coherence_bracket(MLP([torch.eye(8, 2)]), "pixel", pairs=1).last_layer
+        LayerCoherence(value=1.0, floor=0.5, rank=2)
+    """
 
     value: float
     floor: float
@@ -24,10 +39,22 @@ class LayerCoherence:
 
 @dataclass(frozen=True)
 class CoherenceBracket:
-    """`lower` is the largest coherence over `pairs` sampled spans, reached at this `row` of the basis.
+    """A lower and an upper bound on the coherence of a network.
 
-    `upper` is None unless the decoder is fully connected with a linear end; `lower` is then the only figure
-    there is, and an estimate. `floor` is the least coherence that a span of the sampled dimension could have.
+    Attributes:
+        lower: The largest coherence among the sampled subspaces. Each is the span of the Jacobians at two latents.
+        upper: The coherence of the last layer, if the decoder is fully connected with a linear end. Otherwise it is
+            None, and `lower` is an estimate.
+        floor: The least coherence that any subspace as large as the sampled ones could have.
+        row: The row of the basis at which `lower` was reached.
+        pairs: How many pairs of latents were sampled.
+        last_layer: The coherence of the last layer, whatever the end; None if the decoder is not fully connected.
+
+    Examples:
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> bracket = diagnostics.coherence_bracket(random_decoder([2, 16, 64], final="linear"), pairs=10)
+        >>> bracket.floor < bracket.lower < bracket.upper < 1
+        True
     """
 
     lower: float
@@ -45,13 +72,36 @@ def coherence_bracket(
     pairs: int | None = None,
     seed: int = 0,
 ) -> CoherenceBracket:
-    """Bracket the coherence in Theorem II.1. `pairs` defaults to 200, and fewer for large decoders."""
+    """Bound a network's coherence, the alpha in Theorem II.1 of Berk et al., from below and from above.
+
+    Args:
+        decoder: A torch module from latents to signals, or the result of `gcs_ray.prepare`.
+        basis: The orthonormal basis U: a name such as `"dct"` or `"dft-2d"`, or a unitary matrix (n, n).
+        pairs: How many pairs of latents to sample for the lower bound. By default 200, and fewer for a large decoder.
+        seed: The seed of the latents.
+
+    Returns:
+        The two bounds. Only a fully connected decoder with a linear end has an upper one.
+
+    Raises:
+        InputError: If the basis does not fit the signals, or the decoder's Jacobian cannot be computed.
+
+    Examples:
+        The range of a linear decoder is one subspace, so the bounds meet. Against the Hadamard basis, two of eight
+        pixels have the coherence sqrt(2 / 8).
+
+        >>> import torch
+        >>> from gcs_ray import MLP, diagnostics
+        >>> bracket = diagnostics.coherence_bracket(MLP([torch.eye(8, 2)]), "hadamard", pairs=1)
+        >>> round(bracket.lower, 6), round(bracket.upper, 6)
+        (0.5, 0.5)
+    """
     decoder = prepare(decoder)
     transform = as_basis(basis, decoder.shape)
     pairs = span_count(decoder, "pairs", pairs, 200)
     is_complex = transform.is_complex or decoder.is_complex
     by_row, dimension = torch.zeros(decoder.n, dtype=torch.float64, device=decoder.device), 0
-    for columns in pair_spans(decoder, pairs, stream(seed)):
+    for columns in pair_spans(decoder, pairs, random_stream(seed)):
         by_row = by_row.maximum(row_coherences(columns, transform))
         dimension = max(dimension, columns.shape[1])
 
@@ -73,14 +123,36 @@ def typical_coherence(
     pairs: int = 20,
     seed: int = 0,
 ) -> CoherenceBracket:
-    """The bracket for Theorem III.2: the same inner layers under a Gaussian last layer of n rows.
+    """Bound the coherence that a network would have with a Gaussian last layer (Berk et al., Theorem III.2).
 
-    A Gaussian layer looks alike in every real basis, so none is asked for; `is_complex` selects the DFT.
+    The inner layers are kept, and the end is linear. A Gaussian layer has the same distribution in every real basis,
+    so no basis is asked for.
+
+    Args:
+        decoder: A fully connected ReLU network, as a torch module or the result of `gcs_ray.prepare`.
+        n: The number of rows of the new last layer. By default, the size of the decoder's signals.
+        is_complex: Whether to measure against the DFT in place of a real basis.
+        pairs: How many pairs of latents to sample for the lower bound.
+        seed: The seed of the last layer and of the latents.
+
+    Returns:
+        A lower and an upper bound.
+
+    Raises:
+        InputError: If the decoder is not a fully connected ReLU network.
+
+    Examples:
+        The coherence falls as the last layer grows.
+
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> decoder = random_decoder([2, 8, 32])
+        >>> diagnostics.typical_coherence(decoder, 1000).upper < diagnostics.typical_coherence(decoder, 32).lower
+        True
     """
     decoder = prepare(decoder)
-    stack = require_stack(decoder, "the typical coherence")
+    stack = require_relu_stack(decoder, "the typical coherence")
     n = decoder.n if n is None else n
     require_count("n", n)
-    last = random_decoder([stack.widths[-2], n], seed=stream(seed, n)).weights[0]
+    last = random_decoder([stack.widths[-2], n], seed=random_stream(seed, n)).weights[0]
     network = MLP([*list(stack.weights)[:-1], last], [*list(stack.biases)[:-1], None])
     return coherence_bracket(network, "dft" if is_complex else "pixel", pairs=pairs, seed=seed)

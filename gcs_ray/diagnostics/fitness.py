@@ -9,24 +9,38 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from gcs_ray.core.errors import InputError
-from gcs_ray.diagnostics.arguments import stream
-from gcs_ray.diagnostics.coherence import batch_size
-from gcs_ray.diagnostics.spans import affordable_passes, draw_latents, orthonormal, tangents
+from gcs_ray.diagnostics.samples import affordable_passes, batch_size, draw_latents, random_stream
+from gcs_ray.diagnostics.spans import orthonormal, tangents
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 from gcs_ray.priors.networks.probe import unfilled_batch_norms
 
 Verdict = Literal["ok", "warning", "failed"]
 Finding = tuple[Verdict, str]
 
+# The least fraction of a signal that should vary with the latent.
 LEAST_VARIATION = 1e-2
-# Another batch size may take other kernels, which on a GPU round to TF32.
+# How much a signal may change with the batch's size. Another size may take other kernels, which a GPU rounds to TF32.
 BATCH_CHANGE = 1e-2
-# Wide enough to rise above float32 rounding. It crosses some ReLU kinks, so agreement is only rough.
+# The step of the finite differences, and how closely the gradient must agree with them. The step is long enough to
+# rise above float32 rounding, so it crosses some ReLU kinks, and agreement is only rough.
 STEP, AGREEMENT = 1e-2, 0.2
 
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one of the checks that `check_decoder` makes.
+
+    Attributes:
+        name: `"shapes"`, `"output"`, `"batch"`, `"gradients"` or `"Jacobian"`.
+        verdict: `"ok"`, `"warning"` or `"failed"`.
+        detail: What was found, in words.
+
+    Examples:
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> diagnostics.check_decoder(random_decoder([2, 8, 32]))[0]
+        Check(name='shapes', verdict='ok', detail='(2,) to (32,): k = 2, n = 32, in float64')
+    """
+
     name: str
     verdict: Verdict
     detail: str
@@ -67,7 +81,8 @@ def _batch(decoder: Decoder, z: Tensor) -> Finding:
 
 
 def _gradients(decoder: Decoder, z: Tensor) -> Finding:
-    # Any fixed projection of the output will do. Differences of signals are ones that it can move along.
+    # The gradient is that of one projection of each signal. It is projected on a difference of signals, since the
+    # output is sure to vary in that direction.
     signals = decoder(z)
     probe = (signals.roll(1, 0) - signals).conj()
 
@@ -91,7 +106,7 @@ def _gradients(decoder: Decoder, z: Tensor) -> Finding:
 
 def _jacobian(decoder: Decoder, z: Tensor) -> Finding:
     try:
-        columns = tangents(decoder, z[0], stream(0))
+        columns = tangents(decoder, z[0], random_stream(0))
         rank = orthonormal(columns).shape[1]
     except InputError as error:
         return "warning", str(error)
@@ -112,13 +127,32 @@ _CHECKS: dict[str, Callable[[Decoder, Tensor], Finding]] = {
 
 @torch.no_grad()
 def check_decoder(decoder: nn.Module | Decoder, *, seed: int = 0) -> list[Check]:
-    """The checks in order, up to the first that fails: each relies on those before it.
+    """Check that a decoder is fit for a sweep, as `gcs-ray inspect` does.
 
-    A module that is random, mixes its batch or passes no gradient is refused by `prepare`, with an
-    InputError.
+    Args:
+        decoder: A torch module from latents to signals, or the result of `gcs_ray.prepare`.
+        seed: The seed of the latents that it is tried on.
+
+    Returns:
+        The checks of its shapes, output, batch, gradients and Jacobian, in that order. Each relies on those before it,
+        so the list ends at the first that fails.
+
+    Raises:
+        InputError: If `gcs_ray.prepare` refuses the module, as it does one that is random, mixes the latents of a batch
+            or passes no gradient.
+
+    Examples:
+        A decoder whose weights are all zero draws the same signal for every latent.
+
+        >>> import torch
+        >>> from gcs_ray import MLP, diagnostics
+        >>> [(check.name, check.verdict) for check in diagnostics.check_decoder(MLP([torch.zeros(8, 2)]))]
+        [('shapes', 'ok'), ('output', 'failed')]
     """
     decoder = prepare(decoder)
-    z = draw_latents(decoder, stream(seed), max(3, affordable_passes(decoder, min(16, batch_size(decoder.n) // 2), 8)))
+    z = draw_latents(
+        decoder, random_stream(seed), max(3, affordable_passes(decoder, min(16, batch_size(decoder.n) // 2), 8))
+    )
     checks = []
     for name, check in _CHECKS.items():
         checks.append(Check(name, *check(decoder, z)))

@@ -13,14 +13,14 @@ from torch.nn.functional import normalize
 
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.operator import Operator
-from gcs_ray.diagnostics.arguments import as_operator, measure, require_count, stream
+from gcs_ray.diagnostics.arguments import as_operator, require_count
 from gcs_ray.diagnostics.ascent import Deviation, ascend
-from gcs_ray.diagnostics.coherence import batch_size
-from gcs_ray.diagnostics.spans import draw_latents, generate, pair_spans, region_spans, span_count
+from gcs_ray.diagnostics.samples import batch_size, draw_latents, generate, measure, random_stream
+from gcs_ray.diagnostics.spans import pair_spans, region_spans, span_count
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 
-SPANS = 20
-CLIMBERS = 8
+DEFAULT_SPANS = 20
+ASCENT_STARTS = 8
 
 
 def _squared_gains(operator: Operator, spans: Iterable[Tensor]) -> Tensor:
@@ -48,24 +48,46 @@ def product_distortion(operator: Operator, spans: Iterable[Tensor]) -> float:
 
 def gen_rip(
     decoder: nn.Module | Decoder,
-    operator: Operator | Tensor,
+    operator: Operator | Tensor | np.ndarray,
     *,
     differences: bool = True,
     spans: int | None = None,
     seed: int = 0,
 ) -> float:
-    """The observed delta of Corollary II.3, or with `differences=False` of Theorem II.2, as in Remark II.5.
+    """Measure how much an operator distorts norms on a network's range: the Gen-RIP constant delta of Berk et al.
 
-    At 1 or more the operator may erase a direction. `spans` defaults to 20, and fewer for large decoders.
+    Delta is the largest `abs(|A x| - 1)` over unit vectors x. It is computed exactly on each of some sampled subspaces
+    (their Remark II.5), so the result is a lower bound.
+
+    Args:
+        decoder: A torch module from latents to signals, or the result of `gcs_ray.prepare`.
+        operator: The measurement operator A: a matrix (m, n), or one operator from `gcs_ray.operators`.
+        differences: Whether x is a difference of two signals (Corollary II.3), and not one signal (Theorem II.2).
+        spans: How many subspaces to sample. By default 20, and fewer for a large decoder.
+        seed: The seed of the latents.
+
+    Returns:
+        The largest distortion that was seen. At 1 or more, the operator may erase a direction.
+
+    Raises:
+        InputError: If the operator does not fit the signals, or the decoder's output is constant.
+
+    Examples:
+        This operator stretches every vector by half.
+
+        >>> import numpy as np
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> round(diagnostics.gen_rip(random_decoder([2, 8, 32]), 1.5 * np.eye(32)), 6)
+        0.5
     """
     decoder = prepare(decoder)
     sample = pair_spans if differences else region_spans
-    count = span_count(decoder, "spans", spans, SPANS)
-    return norm_distortion(as_operator(operator, decoder), sample(decoder, count, stream(seed)))
+    count = span_count(decoder, "spans", spans, DEFAULT_SPANS)
+    return norm_distortion(as_operator(operator, decoder), sample(decoder, count, random_stream(seed)))
 
 
 def ascended_rric(decoder: Decoder, operator: Operator, steps: int, rng: np.random.Generator) -> float:
-    """Definition 6.2 itself, climbed over its four latents."""
+    """The largest distortion of an inner product that ascent over the four latents of Definition 6.2 finds."""
 
     def distortion(latents: Tensor, _: float = 0.0) -> Tensor:
         signals = generate(decoder, latents.flatten(0, 1))
@@ -75,27 +97,52 @@ def ascended_rric(decoder: Decoder, operator: Operator, steps: int, rng: np.rand
         before, after = ((rows[0::2].conj() * rows[1::2]).real.sum(1) for rows in (differences, image))
         return (after - before).abs()
 
-    climbers = max(1, min(CLIMBERS, batch_size(decoder.n) // 4))
-    start = draw_latents(decoder, rng, climbers, 4)
+    starts = max(1, min(ASCENT_STARTS, batch_size(decoder.n) // 4))
+    start = draw_latents(decoder, rng, starts, 4)
     return float(distortion(ascend(distortion, start, steps)).max())
 
 
 def rric_deviation(
     decoder: nn.Module | Decoder,
-    operator: Operator | Tensor,
+    operator: Operator | Tensor | np.ndarray,
     *,
     spans: int | None = None,
     steps: int = 100,
     seed: int = 0,
 ) -> Deviation:
-    """Lower bounds on the least epsilon for which the operator meets the RRIC (Definition 6.2).
+    """Measure how much an operator distorts inner products on a network's range (Daskalakis et al., Definition 6.2).
 
-    The sampled figure uses one region at a time: every vector in its span is a true difference of signals,
-    which is not so for the span of two.
+    The Range Restricted Isometry Condition (RRIC) asks that `<A u, A v>` is within epsilon of `<u, v>` whenever u and v
+    are differences of signals, scaled to unit norm.
+
+    Args:
+        decoder: A torch module from latents to signals, or the result of `gcs_ray.prepare`.
+        operator: The measurement operator A: a matrix (m, n), or one operator from `gcs_ray.operators`.
+        spans: How many linear regions to sample. By default 20, and fewer for a large decoder.
+        steps: The steps of gradient ascent, from fresh latents.
+        seed: The seed of the latents.
+
+    Returns:
+        Two lower bounds on the least epsilon for which the condition holds.
+
+    Raises:
+        InputError: If the operator does not fit the signals, or the decoder's output is constant.
+
+    Examples:
+        This operator multiplies every inner product by 2.25.
+
+        >>> import numpy as np
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> found = diagnostics.rric_deviation(random_decoder([2, 8, 32]), 1.5 * np.eye(32), steps=5)
+        >>> round(found.sampled, 6), round(found.ascended, 6)
+        (1.25, 1.25)
     """
     require_count("steps", steps, least=0)
     decoder = prepare(decoder)
     operator = as_operator(operator, decoder)
-    rng = stream(seed)
-    sampled = product_distortion(operator, region_spans(decoder, span_count(decoder, "spans", spans, SPANS), rng))
+    rng = random_stream(seed)
+    # One region at a time: every vector in its span is a true difference of signals, which is not so for two regions.
+    sampled = product_distortion(
+        operator, region_spans(decoder, span_count(decoder, "spans", spans, DEFAULT_SPANS), rng)
+    )
     return Deviation(sampled, max(sampled, ascended_rric(decoder, operator, steps, rng)) if steps else sampled)

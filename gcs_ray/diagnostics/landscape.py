@@ -7,23 +7,35 @@ al., Appendix C). For k = 2 the plane is the whole latent space.
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gcs_ray.core.errors import InputError
-from gcs_ray.diagnostics.arguments import as_finite, as_operator, measure, require_count, stream
-from gcs_ray.diagnostics.coherence import batch_size
+from gcs_ray.diagnostics.arguments import as_finite, as_operator, require_count
 from gcs_ray.diagnostics.regions import theorem_widths
-from gcs_ray.diagnostics.spans import affordable_passes, draw_latents, generate
+from gcs_ray.diagnostics.samples import affordable_passes, batch_size, draw_latents, generate, measure, random_stream
 from gcs_ray.operators import Identity, Operator
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 
+# The grid reaches this many times the length of z* from the origin.
 REACH = 1.5
 
 
 @dataclass(frozen=True)
 class SpuriousPoint:
-    """The loss is least along the ray through -z* at -`observed` z*. Wide random layers give `predicted`."""
+    """Where the loss has its spurious critical point: at a negative multiple of the true latent `z*`.
+
+    Attributes:
+        observed: The r for which the loss is least at `-r z*`, among all r >= 0.
+        predicted: The r of infinitely wide random layers, which is `rho(depth)`.
+
+    Examples:
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> point = diagnostics.landscape(random_decoder([2, 500, 1000]), points=2).spurious
+        >>> round(point.predicted, 3), abs(point.observed - point.predicted) < 0.1
+        (0.318, True)
+    """
 
     observed: float
     predicted: float
@@ -31,10 +43,19 @@ class SpuriousPoint:
 
 @dataclass(frozen=True)
 class Landscape:
-    """loss[i, j] is f(axis[j] plane[0] + axis[i] plane[1]).
+    """The loss on a square grid, in a plane of latents through the origin and the true latent `z*`.
 
-    plane[0] is z*; plane[1] is orthogonal to it and as long. `spurious` is None unless the decoder is a ReLU
-    network without biases.
+    Attributes:
+        axis: The grid's coordinates (points,) along either side, from -1.5 to 1.5 in units of the length of `z*`.
+        plane: Two latents (2, k). The first is `z*`, and the second is orthogonal to it and as long.
+        loss: The values (points, points). `loss[i, j]` is the loss at `axis[j] * plane[0] + axis[i] * plane[1]`.
+        spurious: The spurious critical point, or None unless the decoder is a ReLU network without biases.
+
+    Examples:
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> found = diagnostics.landscape(random_decoder([3, 8, 32]), points=3)
+        >>> found.axis.tolist(), tuple(found.plane.shape), tuple(found.loss.shape)
+        ([-1.5, 0.0, 1.5], (2, 3), (3, 3))
     """
 
     axis: Tensor
@@ -44,7 +65,26 @@ class Landscape:
 
 
 def rho(depth: int) -> float:
-    """rho_d: the cosine between the images of z and -z under `depth` infinitely wide random ReLU layers."""
+    """The cosine of the angle between G(z) and G(-z), for infinitely wide random ReLU layers.
+
+    The loss of such a network has a spurious critical point at -rho times the true latent (Daskalakis et al.,
+    Appendix C). The angle starts at pi, and each layer maps t to `arccos(((pi - t) cos t + sin t) / pi)`.
+
+    Args:
+        depth: The number of ReLU layers.
+
+    Returns:
+        The cosine, which is 0 for one layer and rises towards 1.
+
+    Raises:
+        InputError: If `depth` is not a positive whole number.
+
+    Examples:
+        >>> import math
+        >>> from gcs_ray.diagnostics import rho
+        >>> math.isclose(rho(2), 1 / math.pi), round(rho(3), 6)
+        (True, 0.493731)
+    """
     require_count("depth", depth)
     angle = math.pi
     for _ in range(depth):
@@ -63,15 +103,39 @@ def _spurious_point(decoder: Decoder, operator: Operator, target: Tensor) -> Spu
 
 def landscape(
     decoder: nn.Module | Decoder,
-    operator: Operator | Tensor | None = None,
+    operator: Operator | Tensor | np.ndarray | None = None,
     *,
-    target: Tensor | None = None,
+    target: Tensor | np.ndarray | None = None,
     points: int | None = None,
     seed: int = 0,
 ) -> Landscape:
-    """The loss on a grid of `points` x `points`: up to 101, and fewer for large decoders.
+    """Evaluate the loss `|A G(z) - A G(z*)|^2 / 2` on a plane of latents through the true latent `z*`.
 
-    The `operator` defaults to the identity, and the `target` z* to a random latent.
+    For k = 2 the plane is the whole latent space.
+
+    Args:
+        decoder: A torch module from latents to signals, or the result of `gcs_ray.prepare`.
+        operator: The measurement operator A: a matrix (m, n), or one operator from `gcs_ray.operators`.
+            By default, the identity.
+        target: The true latent (k,), which must not be zero. By default, a random one.
+        points: The number of points along each side of the grid. By default 101, and fewer for a large decoder.
+        seed: The seed of the plane.
+
+    Returns:
+        The loss on the grid, and its spurious critical point.
+
+    Raises:
+        InputError: If k is less than 2, or the operator or the target does not fit the decoder.
+
+    Examples:
+        Where G is the identity, the loss is half the squared distance to the target. The middle row of the grid runs
+        from -1.5 to 1.5 times the target.
+
+        >>> import torch
+        >>> from gcs_ray import MLP, diagnostics
+        >>> found = diagnostics.landscape(MLP([torch.eye(2)]), target=torch.tensor([2.0, 0.0]), points=7)
+        >>> found.loss[3].round(decimals=6).tolist()
+        [12.5, 8.0, 4.5, 2.0, 0.5, 0.0, 0.5]
     """
     decoder = prepare(decoder)
     if decoder.k < 2:
@@ -79,7 +143,7 @@ def landscape(
     points = max(15, math.isqrt(affordable_passes(decoder, 101**2))) if points is None else points
     require_count("points", points, least=2)
     operator = as_operator(Identity(decoder.info.domain) if operator is None else operator, decoder)
-    along, across = draw_latents(decoder, stream(seed), 2)
+    along, across = draw_latents(decoder, random_stream(seed), 2)
     if target is not None:
         along = as_finite("target", target).flatten().to(decoder.device)
         if len(along) != decoder.k or not along.any():

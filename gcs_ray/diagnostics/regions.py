@@ -9,18 +9,28 @@ import torch
 from torch import Tensor, nn
 
 from gcs_ray.core.errors import InputError
-from gcs_ray.diagnostics.arguments import require_count, require_stack, stream
-from gcs_ray.diagnostics.spans import ENTRIES, draw_latents
+from gcs_ray.diagnostics.arguments import require_count, require_relu_stack
+from gcs_ray.diagnostics.samples import MAX_ENTRIES, draw_latents, random_stream
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 from gcs_ray.priors.networks.mlp import MLP
 
 
 @dataclass(frozen=True)
 class RegionCount:
-    """Natural logarithms of two upper bounds: Lemma A.6, and the same with Cover's count for each layer.
+    """Bounds on the number of linear regions of a ReLU network.
 
-    `on_loop` counts the regions that one loop around the origin passes through. That is all of them for k = 2
-    without biases, and a lower bound otherwise. It is None for a network too wide to walk in memory.
+    Attributes:
+        log_bound: The natural logarithm of the upper bound in Lemma A.6 of Berk et al.
+        log_cover_bound: The same, with Cover's exact count of the sign patterns that each layer can have.
+        on_loop: How many regions one loop around the origin passes through. For k = 2 without biases that is all of
+            them, and otherwise it is a lower bound. It is None if the network is too wide to count them in memory.
+
+    Examples:
+        >>> import math
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> found = diagnostics.region_count(random_decoder([3, 10, 20]))
+        >>> math.log(found.on_loop) < found.log_cover_bound < found.log_bound
+        True
     """
 
     log_bound: float
@@ -29,19 +39,51 @@ class RegionCount:
 
 
 def theorem_widths(decoder: nn.Module | Decoder, final: str | None = None) -> tuple[int, ...]:
-    """The widths, from k to n, of the decoder written as in Definition I.2: no biases and a linear end.
+    """The widths of a decoder in the form that the theorems of Berk et al. assume: no biases, and a linear end.
 
-    Biases become one more latent coordinate, and a ReLU end is followed by an identity layer. `final`
-    replaces the decoder's own end.
+    Biases become one more latent coordinate, and a ReLU end is followed by an identity layer (their Definition I.2).
+
+    Args:
+        decoder: A fully connected ReLU network, as a torch module or the result of `gcs_ray.prepare`.
+        final: An end to assume in place of the decoder's own, such as `"linear"`.
+
+    Returns:
+        The widths from k to n, for `log_region_bound`, `sample_complexity` and `typical_coherence_bound`.
+
+    Raises:
+        InputError: If the decoder is not a fully connected ReLU network.
+
+    Examples:
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> diagnostics.theorem_widths(random_decoder([2, 8, 32], final="relu", bias=True))
+        (3, 8, 32, 32)
     """
-    stack = require_stack(prepare(decoder), "a bound from the layer widths")
+    stack = require_relu_stack(prepare(decoder), "a bound from the layer widths")
     k, *layers = stack.widths
     has_bias = any(bias is not None for bias in stack.biases)
     return (k + has_bias, *layers, *(layers[-1:] if (final or stack.final) == "relu" else ()))
 
 
 def log_region_bound(widths: Sequence[int]) -> float:
-    """k sum log(2 e k_i / k) over the hidden widths k_i (Remark A.3), for `widths` from k to n."""
+    """The logarithm of the bound on a ReLU network's number of linear regions (Berk et al., Remark A.3).
+
+    Each hidden layer of width w adds `k log(2 e w / k)`. A layer that is narrower than k adds `w log 2`.
+
+    Args:
+        widths: The widths of the network from k to n, as `theorem_widths` gives them.
+
+    Returns:
+        The natural logarithm of the bound.
+
+    Raises:
+        InputError: If `widths` is not two or more positive whole numbers.
+
+    Examples:
+        >>> import math
+        >>> from gcs_ray.diagnostics import log_region_bound
+        >>> math.isclose(log_region_bound([2, 10, 100]), 2 * math.log(10 * math.e))
+        True
+    """
     if len(widths) < 2:
         raise InputError(f"widths = {list(widths)} must list at least k and n")
     for width in widths:
@@ -52,6 +94,7 @@ def log_region_bound(widths: Sequence[int]) -> float:
 
 
 def _log_orthants(width: int, k: int) -> float:
+    """The logarithm of Cover's count: the sign patterns of `width` hyperplanes through the origin of k dimensions."""
     return math.log(2 * sum(math.comb(width - 1, index) for index in range(k)))
 
 
@@ -68,9 +111,12 @@ def _with_crossings(loop: Tensor) -> Tensor:
 
 
 def _regions_on_loop(stack: MLP, plane: Tensor, layers: int) -> int:
-    """Each layer is linear along an edge of the polygon, so its sign changes can be found exactly."""
+    """Count the regions on the loop through the two latents in `plane` and their negatives, in the first `layers`.
+
+    The loop is a polygon. A layer is linear along each edge, so its sign changes are found exactly and become corners.
+    """
     loop = torch.cat([plane, -plane, plane[:1]])
-    # The latent and every pre-activation so far ride along, so that all get the new corners.
+    # A row of `loop` holds a corner's latent and all its pre-activations so far, so all are interpolated together.
     inputs = loop
     for weight, bias in list(zip(stack.weights, stack.biases, strict=True))[:layers]:
         outputs = nn.functional.linear(inputs, weight.double(), None if bias is None else bias.double())
@@ -81,13 +127,33 @@ def _regions_on_loop(stack: MLP, plane: Tensor, layers: int) -> int:
 
 
 def region_count(decoder: nn.Module | Decoder, *, seed: int = 0) -> RegionCount:
-    """Regions are patterns of active units. A sigmoid end bends them and adds none."""
+    """Bound the number of linear regions of a ReLU network, from above and from below.
+
+    A region is a set of latents for which the same units are active. A sigmoid end adds none.
+
+    Args:
+        decoder: A fully connected ReLU network, as a torch module or the result of `gcs_ray.prepare`.
+        seed: The seed of the loop along which regions are counted.
+
+    Returns:
+        Two upper bounds from the widths, and an exact count along one loop around the origin.
+
+    Raises:
+        InputError: If the decoder is not a fully connected ReLU network.
+
+    Examples:
+        Five lines through the origin cut the plane into ten regions.
+
+        >>> from gcs_ray import diagnostics, random_decoder
+        >>> diagnostics.region_count(random_decoder([2, 5, 20], final="linear")).on_loop
+        10
+    """
     decoder = prepare(decoder)
     widths = theorem_widths(decoder)
     hidden = widths[1:-1]
     on_loop = None
     # A loop crosses each unit's boundary about twice.
-    if 2 * sum(hidden) ** 2 <= ENTRIES:
-        plane = draw_latents(decoder, stream(seed), 2)
-        on_loop = _regions_on_loop(require_stack(decoder, "the region count"), plane, len(hidden))
+    if 2 * sum(hidden) ** 2 <= MAX_ENTRIES:
+        plane = draw_latents(decoder, random_stream(seed), 2)
+        on_loop = _regions_on_loop(require_relu_stack(decoder, "the region count"), plane, len(hidden))
     return RegionCount(log_region_bound(widths), sum(_log_orthants(width, widths[0]) for width in hidden), on_loop)

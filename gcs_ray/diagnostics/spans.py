@@ -2,8 +2,7 @@
 
 Inside a linear region, differences of signals fill the span of the Jacobian J(z). The expansion of the set of
 all differences (Berk et al., Definition II.1) is the union of the spans of [J(z), J(z')]. Any sample of these
-spans therefore gives a lower bound. For a smooth network the same spans are its tangent spaces and their
-sums.
+spans therefore gives a lower bound. For a smooth network the same spans are its tangent spaces and their sums.
 """
 
 from collections.abc import Iterator
@@ -12,53 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.functional import jvp
-from torch.utils.flop_counter import FlopCounterMode
 
 from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import require_count
-from gcs_ray.diagnostics.coherence import RANK_TOLERANCE, batch_size, range_basis
+from gcs_ray.diagnostics.coherence import RANK_TOLERANCE, range_basis
+from gcs_ray.diagnostics.samples import affordable_passes, batch_size, draw_latents
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.priors.networks.mlp import MLP
 
-# The numbers that a diagnostic generates unless told otherwise, and the most that one span holds: 128 MB.
-ENTRIES = 2**24
-# The arithmetic that it spends on them: some seconds of a CPU's time.
-OPERATIONS = 3e11
 # A derivative along one direction costs about this many passes through the decoder.
 _PASSES_PER_TANGENT = 5
-# A float32 Jacobian is noise below this share of its largest singular value. Leaving directions out is safe.
+# A float32 Jacobian is noise below this fraction of its largest singular value. Leaving directions out is safe.
 FLOAT32_TOLERANCE = 1e-4
 
 
-def affordable(wanted: int, entries_each: int) -> int:
-    """As many of the `wanted` samples as keep the work the same for a large decoder, and at least one."""
-    return max(1, min(wanted, ENTRIES // entries_each))
-
-
-def _operations(decoder: Decoder) -> int:
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
-        decoder(torch.zeros(1, decoder.k, device=decoder.device))
-    return max(1, counter.get_total_flops())
-
-
-def affordable_passes(decoder: Decoder, wanted: int, passes_each: int = 1, signals_each: int = 1) -> int:
-    """`affordable`, for samples that each take some passes through the decoder, and keep some signals."""
-    in_time = int(OPERATIONS / (passes_each * decoder.remember(_operations)))
-    return affordable(min(wanted, in_time), signals_each * decoder.n)
-
-
-def draw_latents(decoder: Decoder, rng: np.random.Generator, *batch: int) -> Tensor:
-    return torch.from_numpy(rng.standard_normal((*batch, decoder.k))).to(decoder.device)
-
-
-def generate(decoder: Decoder, latents: Tensor) -> Tensor:
-    """G(z) in double precision, a few latents at a time."""
-    signals = torch.cat([decoder(part) for part in latents.split(batch_size(decoder.n))])
-    return signals.to(torch.promote_types(signals.dtype, torch.float64))
-
-
 def tangents(decoder: Decoder, z: Tensor, rng: np.random.Generator) -> Tensor:
-    """The columns of J(z), as rows. If two Jacobians would take too much memory or time, J(z) in random directions."""
+    """The columns of the Jacobian J(z), as rows.
+
+    If two whole Jacobians would take too much memory or time, the rows are J(z) times fewer, random directions.
+    """
     z, count = z.to(decoder.dtype), affordable_passes(decoder, decoder.k, 2 * _PASSES_PER_TANGENT, 2)
     if count < decoder.k:
         directions = draw_latents(decoder, rng, count).to(z)
@@ -84,11 +55,11 @@ def orthonormal(vectors: Tensor) -> Tensor:
 
 
 def span_count(decoder: Decoder, argument: str, asked: int | None, usual: int) -> int:
-    count = (
-        affordable_passes(decoder, usual, _PASSES_PER_TANGENT * decoder.k, 2 * decoder.k) if asked is None else asked
-    )
-    require_count(argument, count)
-    return count
+    """The number of spans that the user `asked` for in `argument`; or else as many of the `usual` as are affordable."""
+    if asked is None:
+        return affordable_passes(decoder, usual, _PASSES_PER_TANGENT * decoder.k, 2 * decoder.k)
+    require_count(argument, asked)
+    return asked
 
 
 def region_spans(decoder: Decoder, count: int, rng: np.random.Generator) -> Iterator[Tensor]:

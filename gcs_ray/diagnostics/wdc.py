@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gcs_ray.core.errors import InputError
-from gcs_ray.diagnostics.arguments import as_finite, as_layer, require_count, require_inside, stream
+from gcs_ray.diagnostics.arguments import as_finite, as_layer, require_count, require_inside
 from gcs_ray.diagnostics.ascent import Deviation, ascend
+from gcs_ray.diagnostics.samples import random_stream
 
-CLIMBERS = 8
+ASCENT_STARTS = 8
 
 
 def _times_q(x: Tensor, y: Tensor, u: Tensor) -> Tensor:
@@ -27,7 +28,30 @@ def _times_q(x: Tensor, y: Tensor, u: Tensor) -> Tensor:
 
 
 def expected_gram(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> Tensor:
-    """Q_{x,y} = ((pi - angle) I + sin(angle) M_{x,y}) / (2 pi) (Appendix B), for x and y (..., k)."""
+    """The matrix Q that the Weight Distribution Condition compares a layer with (Daskalakis et al., Appendix B).
+
+    Q is the mean of `w w'` over standard Gaussian rows w, where a row counts as zero unless it is active at both x and
+    y. For an angle t between x and y it is `((pi - t) I + sin(t) M) / (2 pi)`. M swaps their directions, and is zero
+    on all that is orthogonal to both.
+
+    Args:
+        x: Non-zero vectors (..., k).
+        y: Non-zero vectors of the same shape.
+
+    Returns:
+        A tensor (..., k, k).
+
+    Raises:
+        InputError: If the shapes differ, or a vector is zero or not finite.
+
+    Examples:
+        Half of all rows are active at any one point.
+
+        >>> import numpy as np
+        >>> from gcs_ray.diagnostics import expected_gram
+        >>> expected_gram(np.ones(2), np.ones(2)).tolist()
+        [[0.5, 0.0], [0.0, 0.5]]
+    """
     x, y = as_finite("x", x), as_finite("y", y)
     if x.shape != y.shape or not x.ndim or not (x.any(-1) & y.any(-1)).all():
         raise InputError("x and y must be non-zero vectors of one shape, (k,) or (..., k)")
@@ -36,16 +60,20 @@ def expected_gram(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> Tensor:
 
 
 def _gap(weight: Tensor, pair: Tensor) -> Tensor:
+    """The matrix whose norm the condition bounds, for a `pair` x, y and a weight that is already scaled."""
     both = weight[(weight @ pair.T > 0).all(1)]
     return both.T @ both - expected_gram(*pair)
 
 
-def _norms(weight: Tensor, pairs: Tensor) -> Tensor:
+def _gap_norms(weight: Tensor, pairs: Tensor) -> Tensor:
     return torch.stack([torch.linalg.eigvalsh(_gap(weight, pair)).abs().max() for pair in pairs])
 
 
 def _climb(weight: Tensor, pairs: Tensor, steps: int) -> Tensor:
-    """Move x, y and a test vector u to raise |u' gap u|, through gates that harden into the ReLU's."""
+    """Move each pair x, y and a test vector u so as to raise |u' gap u|, and return the pairs.
+
+    Whether a row is active has no gradient, so a sigmoid stands in for it, and grows steeper as the steps go on.
+    """
     values, vectors = torch.linalg.eigh(torch.stack([_gap(weight, pair) for pair in pairs]))
     index, extreme = torch.arange(len(pairs), device=pairs.device), values.abs().argmax(1)
     sign, unit_rows = values[index, extreme].sign(), normalize(weight) * math.sqrt(weight.shape[1])
@@ -60,12 +88,34 @@ def _climb(weight: Tensor, pairs: Tensor, steps: int) -> Tensor:
 
 
 def wdc_deviation(
-    weight: Tensor, *, variance: float | None = None, pairs: int = 200, steps: int = 100, seed: int = 0
+    weight: Tensor | np.ndarray, *, variance: float | None = None, pairs: int = 200, steps: int = 100, seed: int = 0
 ) -> Deviation:
-    """Lower bounds on the least epsilon for which an n x k `weight` meets the condition.
+    """Measure how far a layer is from the Weight Distribution Condition (Daskalakis et al., Definitions 3.1 and 6.1).
 
-    `variance` is what its entries are meant to have: 1 in Definition 3.1 and 1 / n in Definition 6.1. The
-    default is their mean square, which suits a trained layer, whose scale is arbitrary.
+    Take the rows w of the layer that are active at both of two inputs x and y. The condition (WDC) asks that the sum of
+    their `w w'`, divided by n times the variance, is within epsilon of `expected_gram(x, y)` in operator norm.
+
+    Args:
+        weight: The layer's real matrix (n, k).
+        variance: The variance that its entries are meant to have: 1 in Definition 3.1, and 1 / n in Definition 6.1.
+            By default it is their mean square, which suits a trained layer, whose scale is arbitrary.
+        pairs: How many random pairs x, y to try.
+        steps: The steps of gradient ascent from the worst of those pairs.
+        seed: The seed of the pairs.
+
+    Returns:
+        Two lower bounds on the least epsilon for which the condition holds.
+
+    Raises:
+        InputError: If the weight is not a real, finite, non-zero matrix, or another argument is outside its range.
+
+    Examples:
+        Exactly one of the rows 1 and -1 is active at any input, so this layer meets the condition exactly.
+
+        >>> import numpy as np
+        >>> from gcs_ray.diagnostics import wdc_deviation
+        >>> round(wdc_deviation(np.array([[1.0], [-1.0]]), steps=0).sampled, 6)
+        0.0
     """
     weight = as_layer(weight)
     variance = float(weight.square().mean()) if variance is None else variance
@@ -74,11 +124,11 @@ def wdc_deviation(
     require_count("steps", steps, least=0)
     n, k = weight.shape
     weight = weight / math.sqrt(n * variance)
-    drawn = torch.from_numpy(stream(seed).standard_normal((pairs, 2, k)))
+    drawn = torch.from_numpy(random_stream(seed).standard_normal((pairs, 2, k)))
     drawn = normalize(drawn.to(weight.device), dim=-1)
-    norms = _norms(weight, drawn)
+    norms = _gap_norms(weight, drawn)
     sampled = float(norms.max())
     if not steps:
         return Deviation(sampled, sampled)
-    climbed = _climb(weight, drawn[norms.argsort(descending=True)[:CLIMBERS]], steps)
-    return Deviation(sampled, max(sampled, float(_norms(weight, climbed).max())))
+    climbed = _climb(weight, drawn[norms.argsort(descending=True)[:ASCENT_STARTS]], steps)
+    return Deviation(sampled, max(sampled, float(_gap_norms(weight, climbed).max())))

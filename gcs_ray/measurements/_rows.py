@@ -16,7 +16,7 @@ def require_decoder(info: PriorInfo, sampling: str | None) -> None:
 
 
 class RowsMeasurement(IsotropicMeasurement):
-    """m rows at random, or those that `mask` marks."""
+    """Takes m rows of a basis at random, or the rows that `mask` marks."""
 
     # Revision 1 set `snr_db` against |A x| for a mask and for inpainting.
     revision: ClassVar[int] = 2
@@ -29,6 +29,7 @@ class RowsMeasurement(IsotropicMeasurement):
         return self.mask is None
 
     def masked_rows(self, info: PriorInfo) -> np.ndarray:
+        """The numbers of the rows that `mask` marks."""
         raise NotImplementedError
 
     def fixed_m(self, info: PriorInfo) -> int | None:

@@ -1,4 +1,4 @@
-"""The user's `matrix`; or their linear `forward(x, **args)` in torch, with its `adjoint` if they have one."""
+"""The measurement `custom`."""
 
 from functools import partial
 from typing import ClassVar, Self
@@ -17,12 +17,26 @@ from gcs_ray.operators.matrices import Dense, in_double
 
 
 class CustomMeasurement(LinearMeasurement):
+    """Your own linear measurement b = A x + e, given as a matrix or as a torch function.
+
+    All trials share A, and its number of rows takes the place of the spec's `m`. A is not rescaled. A function is
+    checked by a dot test before any work, which compares ⟨A x, y⟩ with ⟨x, A* y⟩ for random x and y. Tensors that the
+    function holds, such as a blur kernel, are copied once to the device of the signals, so it needs no code for GPUs.
+    """
+
     takes_args: ClassVar[str] = "forward"
 
     matrix: ArrayInput | None = None
+    """A [file](data-files.md) or array of shape (m, n), which multiplies the flattened signal. Complex entries may be
+    stored as a first or last axis of 2. Give either this or `forward`."""
     forward: CodeInput | None = None
+    """A linear torch function, as `"file.py:name"` or the function itself. It takes signals `(B, *shape)` and `args`,
+    and returns measurements `(B, ...)` in the precision of its input. Give either this or `matrix`."""
     adjoint: CodeInput | None = None
+    """The adjoint of `forward`, named in the same way and given the same `args`. If it is left out, the adjoint is
+    found by differentiating `forward`."""
     args: Arguments | None = None
+    """Keyword arguments for `forward` and `adjoint`. If it is left out, they get none."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -1,4 +1,4 @@
-"""The mean of each block of an image: super-resolution."""
+"""The measurement `downsample`."""
 
 from pydantic import PositiveInt
 
@@ -10,7 +10,13 @@ from gcs_ray.operators.matrices import Downsample
 
 
 class DownsampleMeasurement(LinearMeasurement):
+    """Super-resolution: b holds the mean of each square block of pixels, in every channel.
+
+    It gives n / factor² measurements, whatever the spec's `m`.
+    """
+
     factor: PositiveInt = 2
+    """The side of a block, in pixels. It must divide the height and the width."""
 
     def operator(self, info: PriorInfo) -> Operator:
         if len(info.shape) < 2 or any(side % self.factor for side in info.shape[-2:]):

@@ -1,4 +1,4 @@
-"""A x for a matrix with independent Gaussian entries of variance 1 / m."""
+"""The measurement `gaussian`."""
 
 from typing import ClassVar
 
@@ -10,9 +10,15 @@ from gcs_ray.operators import sampling
 
 
 class GaussianMeasurement(IsotropicMeasurement):
+    """b = A x + e, for an m by n matrix A of independent Gaussian entries with variance 1 / m.
+
+    Each trial draws its own matrix.
+    """
+
     can_be_padded: ClassVar[bool] = True
 
     complex: bool = False
+    """Whether A is complex. The real and imaginary parts of an entry then share its variance."""
 
     def default_label(self) -> str:
         return f"complex-{self.kind}" if self.complex else self.kind

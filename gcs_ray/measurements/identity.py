@@ -1,4 +1,4 @@
-"""The whole signal."""
+"""The measurement `identity`."""
 
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import PriorInfo
@@ -7,5 +7,10 @@ from gcs_ray.operators.matrices import Identity
 
 
 class IdentityMeasurement(LinearMeasurement):
+    """The whole signal: b = x + e.
+
+    It gives n measurements, whatever the spec's `m`.
+    """
+
     def operator(self, info: PriorInfo) -> Operator:
         return Identity(info.domain)

@@ -1,4 +1,4 @@
-"""Some entries of the signal as they are, unscaled."""
+"""The measurement `inpaint`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gcs_ray.core.draws import Keys
+from gcs_ray.core.inputs import ArrayInput
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.measurements._linear import Decibels
 from gcs_ray.measurements._rows import RowsMeasurement
 from gcs_ray.operators import sampling
 from gcs_ray.operators.bases import basis_for
@@ -22,6 +24,20 @@ if TYPE_CHECKING:
 
 
 class InpaintMeasurement(RowsMeasurement):
+    """Inpainting: b holds some entries of the signal as they are, without any scaling.
+
+    Each trial draws m distinct entries uniformly at random, unless a `mask` fixes them.
+    """
+
+    mask: ArrayInput | None = None
+    """The entries that are kept, in all trials: an array or image that is zero where an entry is missing, or a list of
+    entry numbers (see [Masks](data-files.md#masks)). It takes the place of the spec's `m`. If it is left out, the
+    entries are random."""
+    snr_db: Decibels | None = None
+    """The noise level relative to the signal, in decibels: 40 means 1%. It is set against sqrt(m / n) times the norm of
+    x, which m random entries have on average, so every mask gets the same noise on each entry. Give it in place of
+    `noise`, which applies if this is left out."""
+
     def masked_rows(self, info: PriorInfo) -> np.ndarray:
         assert self.mask
         return mask_rows(self.mask.value, info.shape)
@@ -32,5 +48,5 @@ class InpaintMeasurement(RowsMeasurement):
     def draw_operator(self, prior: Prior, m: int, keys: Keys) -> Operator:
         return sampling.uniform(basis_for("pixel", prior.info.domain), m, keys, scale=1.0)
 
-    def reference_norm(self, operator: Operator, x: Tensor, image: Tensor, m: int) -> Tensor:
-        return super().reference_norm(operator, x, image, m) * math.sqrt(m / x.shape[1])
+    def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
+        return super().reference_norm(operator, x, noiseless, m) * math.sqrt(m / x.shape[1])

@@ -1,7 +1,4 @@
-"""Cartesian MRI: b = P F S x, with coil maps S, the orthonormal 2-D DFT F, and one mask P for all coils.
-
-m counts the points of the mask, so each coil gives m measurements, and the acceleration is n / m.
-"""
+"""The measurement `mri`."""
 
 from __future__ import annotations
 
@@ -10,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
@@ -21,20 +18,12 @@ from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
-from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.measurements._linear import Decibels, LinearMeasurement
 from gcs_ray.measurements._rows import require_decoder
 from gcs_ray.operators import patterns, sampling
-from gcs_ray.operators.coils import (
-    CoilsInput,
-    CoilSpectra,
-    Sense,
-    arranged_maps,
-    coil_spectra,
-    image_sides,
-    sense,
-    simulated_maps,
-)
-from gcs_ray.operators.masks import mask_rows
+from gcs_ray.operators.coils import CoilsInput, image_sides, maps_of_one_slice, simulated_maps
+from gcs_ray.operators.masks import kspace_points
+from gcs_ray.operators.sense import CoilSpectra, Sense, coil_spectra, sense
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,13 +31,13 @@ if TYPE_CHECKING:
     from gcs_ray.priors.networks.decoder import Decoder
 
 Pattern = Literal["random-lines", "equispaced-lines", "variable-density", "poisson", "radial", "adapted-lines"]
-# By default the centre is this share of a side, over the acceleration: 8% at 4 and 4% at 8, as in fastMRI.
+# The default `centre` is this divided by the acceleration: 8% at 4 and 4% at 8, as in fastMRI.
 _CENTRE_TIMES_ACCELERATION = 0.32
 
 
 @lru_cache(maxsize=4)
 def _maps(coils: Input | int, sides: tuple[int, int]) -> np.ndarray:
-    return simulated_maps(coils, sides) if isinstance(coils, int) else arranged_maps(coils.value, sides)
+    return simulated_maps(coils, sides) if isinstance(coils, int) else maps_of_one_slice(coils.value, sides)
 
 
 def _spectra(prior: Prior, coils: Input | int) -> CoilSpectra:
@@ -60,19 +49,68 @@ def _line_coherences(decoder: Decoder) -> Tensor:
 
 
 def _fixed_operator(prior: Prior, measurement: MriMeasurement, m: int, seed: int) -> Sense:
+    """The operator that all trials share, under a mask or with `redraw = false`."""
     points, weights = measurement.points(prior, m, Keys.of(seed, device=prior.device).split("operator"))
     return sense(prior.remember(_spectra, measurement.coils), points[0], None if weights is None else weights[0])
 
 
 class MriMeasurement(LinearMeasurement):
+    """Cartesian MRI with one coil or several: b = P F S x + e.
+
+    S multiplies the image by each coil's sensitivity map, F is the orthonormal 2-D DFT, and P keeps the same m points
+    of every coil's spectrum. So m counts the points of the mask, each coil gives m measurements, and the acceleration
+    is n / m. No matrix is built. Images have one channel, may be real or complex, and may have any height and width.
+
+    Each pattern takes exactly m points. Below, r is the distance from frequency zero, with the spectrum's edges at 1.
+
+    | `sampling` | Points |
+    |---|---|
+    | `random-lines` | Whole columns: the centre, and the rest uniformly at random |
+    | `equispaced-lines` | Whole columns: the centre, and the rest evenly spread from a random offset |
+    | `variable-density` | Drawn without replacement, with weight 1 / (0.05² + r²) |
+    | `poisson` | Poisson discs, whose radius is in proportion to 0.25 + r and as large as leaves room for m points |
+    | `radial` | The points of the grid nearest to evenly spaced spokes, which are turned by a random angle |
+    | `adapted-lines` | Whole columns, [adapted to the network](../how-to/adapted-sampling.md) |
+
+    **Where frequency zero lies.** In your own `mask` it is the first entry, `[0, 0]`, as `numpy.fft.fft2` returns it.
+    Most MRI tools save masks with frequency zero in the middle, as after `fftshift`; for those, give `centred = true`.
+    """
+
     sampling: Pattern | None = None
+    """The pattern of points, from the table above. If it is left out, the pattern is `random-lines`, unless there is a
+    `mask`."""
     acceleration: Annotated[float, Field(ge=1)] | None = None
+    """n / m: the number of pixels for each measured point. For a pattern of lines it is rounded to a whole number of
+    lines. If it is left out, the spec's `m` is used."""
     centre: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of the columns, or for a pattern of points the share of each side, that is always sampled around
+    frequency zero. If it is left out it is 0.32 / acceleration, which gives fastMRI's 8% at acceleration 4 and 4% at 8;
+    for `radial` and `adapted-lines` it is then 0."""
     redraw: bool | None = None
+    """Whether each trial draws its own mask, as it does if this is left out. With `false`, all trials share one that
+    the seed fixes."""
     weighted: bool | None = None
+    """For `adapted-lines`: whether the loss weights each column to make up for how likely it was to be drawn, as it
+    does if this is left out. With `false`, the same columns, with the same noise, all have one weight."""
     mask: ArrayInput | None = None
+    """Your own points or lines, in place of a pattern: an array or image of zeros and one other value (see
+    [Masks](data-files.md#masks)). Frequency zero is its first entry, unless `centred = true`. It takes the place of the
+    spec's `m`, and a list of masks forms one curve over their accelerations. If it is left out, `sampling` draws the
+    points."""
     centred: bool | None = None
+    """Whether `mask` has frequency zero in its middle, at `[H // 2, W // 2]`, as after `fftshift`. With `false` it is
+    the first entry. If this is left out it is the first entry too, but a mask that looks centred is refused."""
     coils: CoilsInput = 1
+    """A number of coils to simulate, or a [file of sensitivity maps](data-files.md#k-space-and-coil-maps), which are
+    used as they are. Simulated coils are wires on a ring around the image, scaled so that the squared moduli of their
+    maps sum to 1; a single one has a flat map."""
+    noise: NonNegativeFloat = 0.0
+    """The absolute noise level. The noise is complex and Gaussian, and its expected squared norm over all coils is
+    noise², so each coefficient has variance noise² / (coils · m)."""
+    snr_db: Decibels | None = None
+    """The noise level relative to the signal, in decibels. Each coefficient's noise has standard deviation ‖S x‖ /
+    sqrt(coils · n), times 10^(-snr_db / 20), whatever the pattern and the acceleration. Give it in place of `noise`,
+    which applies if this is left out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -80,7 +118,7 @@ class MriMeasurement(LinearMeasurement):
         return table if "mask" in table else {"sampling": "random-lines", **table}
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _options_agree(self) -> Self:
         for name in ("sampling", "acceleration", "centre", "redraw") if self.mask else ():
             if getattr(self, name) is not None:
                 raise InputError(f"a mask fixes the points, so {name} has no meaning beside it")
@@ -92,7 +130,7 @@ class MriMeasurement(LinearMeasurement):
 
     @cached_property
     def options(self) -> Options:
-        # With its acceleration, a mask has a place on a curve.
+        # A mask's acceleration is recorded as if it were an option, so that figures can draw masks against it.
         values = self.mask.value if self.mask else None
         if values is None or len(np.unique(values[values != 0])) != 1:
             return super().options
@@ -109,9 +147,9 @@ class MriMeasurement(LinearMeasurement):
     def _takes_lines(self) -> bool:
         return str(self.sampling).endswith("-lines")
 
-    def _masked(self, sides: tuple[int, int]) -> np.ndarray:
+    def _points_of_mask(self, sides: tuple[int, int]) -> np.ndarray:
         assert self.mask
-        return mask_rows(self.mask.value, sides, "dft-2d", self.centred)
+        return kspace_points(self.mask.value, sides, self.centred)
 
     def _centre_sides(self, sides: tuple[int, int], m: int) -> tuple[int, int]:
         """The height and width of the part that is always sampled."""
@@ -124,11 +162,11 @@ class MriMeasurement(LinearMeasurement):
     def fixed_m(self, info: PriorInfo) -> int | None:
         height, width = image_sides(info.shape)
         if self.acceleration is None:
-            return len(self._masked((height, width))) if self.mask else None
-        size = height if self._takes_lines else 1
-        if not (count := round(info.n / size / self.acceleration)):
+            return len(self._points_of_mask((height, width))) if self.mask else None
+        step = height if self._takes_lines else 1
+        if not (count := round(info.n / step / self.acceleration)):
             raise InputError(f"acceleration = {self.acceleration:g} leaves nothing of {height} x {width} to measure")
-        return count * size
+        return count * step
 
     def check(self, info: PriorInfo, largest_m: int) -> None:
         if self.uses_network:
@@ -141,7 +179,9 @@ class MriMeasurement(LinearMeasurement):
         if m > info.n:
             raise InputError(f"m = {m} is more than the n = {info.n} points that there are to choose from")
         if self._takes_lines and m % sides[0]:
-            raise InputError(f"m = {m} is no whole number of lines of {sides[0]} points; or give an acceleration")
+            raise InputError(
+                f"m = {m} is no whole number of lines of {sides[0]} points; change m, or give an acceleration"
+            )
         if not self.mask and (size := math.prod(self._centre_sides(sides, m))) > m:
             raise InputError(
                 f"centre = {self.centre} holds {size} points, but acceleration {info.n / m:.3g} allows only {m}"
@@ -155,7 +195,7 @@ class MriMeasurement(LinearMeasurement):
         """Each trial's flat points (B, m), with frequency zero at index 0; and their weights in the loss, if any."""
         sides = image_sides(prior.shape)
         if not self.sampling:
-            return torch.as_tensor(self._masked(sides), device=keys.device).expand(len(keys), -1), None
+            return torch.as_tensor(self._points_of_mask(sides), device=keys.device).expand(len(keys), -1), None
         centre, count = self._centre_sides(sides, m), m // sides[0]
         if not self._takes_lines:
             return patterns.draw_points(self.sampling, sides, m, centre, keys), None
@@ -174,8 +214,8 @@ class MriMeasurement(LinearMeasurement):
             operator = sense(prior.remember(_spectra, self.coils), *self.points(prior, m, keys.split("operator")))
         return self.measure_by(operator, x, operator.m, keys)
 
-    def reference_norm(self, operator: Operator, x: Tensor, image: Tensor, m: int) -> Tensor:
-        """The size of A x on average over uniform masks, so every pattern gets the same noise on each coefficient."""
+    def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
+        """The norm that A x has on average over uniform masks, so that all patterns get the same noise."""
         maps = cast(Sense, operator).inner.maps
         sensitivity = squared_norms(maps.flatten(1).T.contiguous()).sqrt()
         return (squared_norms(sensitivity * x) * m / maps.numel()).sqrt()

@@ -1,7 +1,7 @@
-"""y = sign(A x + xi + tau), with A ~ N(0, 1), xi ~ N(0, noise^2), tau ~ U[-lam, lam] and lam = dither |x|.
+"""The measurement `one_bit`.
 
-The signal is fitted to (lam / m) A'y. The signs depend only on A's component along x, so the rest of A'y is N(0, m)
-in each other direction. Drawing that directly has the same law, and costs m + n draws in place of m n.
+A is never formed. The signs depend only on A's component along x, so in each other direction A'y is N(0, m). Drawing
+that directly gives the same distribution, and takes m + n random numbers in place of m n.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, ClassVar
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
@@ -23,9 +23,18 @@ if TYPE_CHECKING:
 
 
 class OneBitMeasurement(Measurement):
+    """One-bit measurements with dither: y = sign(A x + e + t).
+
+    A has independent N(0, 1) entries. Each threshold in t is uniform between -λ and λ, for λ = `dither` · ‖x‖. The
+    solver fits the signal to the back-projection (λ / m) Aᵀ y, which is close to x on average. Signals must be real.
+    """
+
     can_be_padded: ClassVar[bool] = True
 
+    noise: NonNegativeFloat = 0.0
+    """The standard deviation of each entry of e, which is added before the sign is taken."""
     dither: PositiveFloat = 3.0
+    """The largest threshold, as a multiple of the signal's norm."""
 
     @property
     def is_noisy(self) -> bool:
@@ -39,6 +48,6 @@ class OneBitMeasurement(Measurement):
         signs = (norm * along + self.noise * keys.split("noise").normal(m) + thresholds).sign()
         across = keys.split("operator").normal(prior.n, draw=1) * math.sqrt(m)
         back_projection = across + ((signs * along).sum(-1) - (across * unit).sum(-1))[:, None] * unit
-        # Each entry is off by about lam / sqrt(m), but not by Gaussian noise alone.
+        # Each entry of the target is off by about limit / sqrt(m). That error is not Gaussian noise alone.
         error_norm = limit[:, 0] * math.sqrt(prior.n / m)
         return Fit(Identity(prior.info.domain), limit / m * back_projection, noise=error_norm, noise_only=False)

@@ -1,4 +1,4 @@
-"""Phase retrieval: b = |A x| + e, for a Gaussian A."""
+"""The measurement `phase`."""
 
 from typing import ClassVar
 
@@ -6,5 +6,10 @@ from gcs_ray.measurements.gaussian import GaussianMeasurement
 
 
 class PhaseMeasurement(GaussianMeasurement):
+    """Phase retrieval: b = abs(A x) + e, where A is drawn as for `gaussian`.
+
+    x and -x have the same measurements, as has any phase of a complex x, so errors are taken up to that sign or phase.
+    """
+
     is_linear: ClassVar[bool] = False
     hides_sign: ClassVar[bool] = True

@@ -1,4 +1,4 @@
-"""sqrt(n / m) times m rows of an orthonormal basis: the measurements of Berk et al."""
+"""The measurement `subsampled`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import ArrayInput
 from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
@@ -29,15 +30,37 @@ def _local_coherences(decoder: Decoder, basis: Basis) -> Tensor:
 
 
 def _layer_coherence(decoder: Decoder, basis: Basis) -> float:
-    # Rounded, so that the rows of one network agree whichever machine made them.
+    # Rounded, so that results for one network hold the same value whichever machine computed them.
     return round(diagnostics.coherence(decoder, basis), 6)
 
 
 class SubsampledMeasurement(RowsMeasurement):
+    """m rows of an orthonormal basis U, times sqrt(n / m): the measurements of Berk et al.
+
+    Each trial draws its own rows, unless a `mask` fixes them. Named bases are applied by fast transforms.
+
+    **Where frequency zero lies.** In a `mask` for `dft` or `dft-2d` it is the first entry, as `numpy.fft` returns it.
+    If your mask has it in the middle, as after `fftshift`, give `centred = true`.
+    """
+
     basis: BasisInput = "dct"
+    """`dct` (type II), `dct3` (its transpose), `dft` or `hadamard`, which transform the flattened signal; any of these
+    followed by `-2d`, which transforms each channel of an image; `pixel`; or a [file](data-files.md) that holds a
+    unitary matrix of shape (n, n). `hadamard` needs lengths that are powers of two."""
     sampling: Literal["uniform", "bernoulli", "adapted", "adapted-distinct", "adapted-bernoulli"] = "uniform"
+    """How the rows are drawn. `uniform` takes exactly m distinct rows. `bernoulli` takes each with probability m / n,
+    and so m on average. The other three are [adapted to the network](../how-to/adapted-sampling.md), and give each row
+    a factor of its own in place of sqrt(n / m)."""
     weighted: bool | None = None
+    """For adapted sampling: whether the loss weights each row to make up for how likely it was to be drawn, as it does
+    if this is left out. With `false`, the same rows, with the same noise, all have one weight."""
+    mask: ArrayInput | None = None
+    """The rows that all trials take: an array or image of zeros and one other value, or a list of row numbers (see
+    [Masks](data-files.md#masks)). For `dft` and `dft-2d`, frequency zero is its first entry, unless `centred = true`.
+    It takes the place of the spec's `m`. If it is left out, `sampling` draws the rows."""
     centred: bool | None = None
+    """Whether a `mask` for `dft` or `dft-2d` has frequency zero in its middle, as after `fftshift`. With `false` it is
+    the first entry. If this is left out it is the first entry too, but a mask that looks centred is refused."""
 
     def default_label(self) -> str:
         basis = self.basis if isinstance(self.basis, str) else self.kind
@@ -76,15 +99,15 @@ class SubsampledMeasurement(RowsMeasurement):
         basis = prior.remember(basis_on_device, self.basis)
         if not self.uses_network:
             return (sampling.uniform if self.sampling == "uniform" else sampling.bernoulli)(basis, m, keys)
-        local, usual = prior.remember(_local_coherences, basis), math.sqrt(prior.n / m)
+        local, uniform_scale = prior.remember(_local_coherences, basis), math.sqrt(prior.n / m)
         if self.sampling == "adapted":
             rows, weights = sampling.adapted_rows(m, keys, local)
-            scale = usual * weights
+            scale = uniform_scale * weights
         elif self.sampling == "adapted-distinct":
             rows, scale = sampling.distinct_adapted_rows(m, keys, local)
         else:
             rows, scale = sampling.bernoulli_rows(sampling.optimised_chances(m, local), keys)
-        return rows_of(basis, rows, usual * scale.sign() if self.weighted is False else scale)
+        return rows_of(basis, rows, uniform_scale * scale.sign() if self.weighted is False else scale)
 
     def noise_weights(self, operator: Operator, m: int) -> Tensor | float:
         # A row's weight in the loss multiplies its noise too, and a row that only pads a batch has neither.

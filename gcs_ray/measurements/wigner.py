@@ -1,9 +1,11 @@
-"""The spiked Wigner model: M = x x' + noise |x|^2 H, with H symmetric, of variance 1/n (2/n on the diagonal)."""
+"""The measurement `wigner`."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import NonNegativeFloat
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.lazy import torch
@@ -14,12 +16,23 @@ from gcs_ray.measurements._spike import Spike
 if TYPE_CHECKING:
     from torch import Tensor
 
+# The matrix is drawn this many rows at a time.
 _BAND = 128
 
 
 class WignerMeasurement(Measurement):
+    """The spiked Wigner model: the n by n matrix M = x xᵀ + `noise` · ‖x‖² H is observed.
+
+    H is from the Gaussian orthogonal ensemble: symmetric, with entries of variance 1 / n, and 2 / n on the diagonal.
+    The solver fits x xᵀ to M in the Frobenius norm, so errors are taken up to sign. The signals must be real. m is n,
+    whatever the spec's `m`.
+    """
+
     is_fit: ClassVar[bool] = False
     hides_sign: ClassVar[bool] = True
+
+    noise: NonNegativeFloat = 0.0
+    """The factor on H, relative to the squared norm of the signal."""
 
     def fixed_m(self, info: PriorInfo) -> int:
         return info.n

@@ -1,4 +1,4 @@
-"""The spiked Wishart model: Y = u x' + s Z with m rows and s = noise |x|. M = Y'Y / m - s^2 I is applied through Y."""
+"""The measurement `wishart`."""
 
 from __future__ import annotations
 
@@ -18,11 +18,18 @@ if TYPE_CHECKING:
 
 
 class WishartMeasurement(Measurement):
+    """The spiked Wishart model: the m rows of Y = u xᵀ + s Z are observed, with s = `noise` · ‖x‖.
+
+    The vector u and the m by n matrix Z have independent N(0, 1) entries. The solver fits x xᵀ to YᵀY / m - s² I in the
+    Frobenius norm, so errors are taken up to sign. The signals must be real.
+    """
+
     is_fit: ClassVar[bool] = False
     hides_sign: ClassVar[bool] = True
     can_be_padded: ClassVar[bool] = True
 
     noise: NonNegativeFloat = 1.0
+    """The standard deviation of each entry's noise, relative to the norm of the signal."""
 
     @property
     def is_noisy(self) -> bool:
@@ -36,6 +43,7 @@ class WishartMeasurement(Measurement):
         deviation = self.noise * norm
         data = keys.split("noise").normal(m, n).mul_(deviation[:, None, None] / math.sqrt(m))
         data.baddbmm_(keys.split("operator").normal(m, 1) / math.sqrt(m), x[:, None])
+        # |data' data|_F equals |data data'|_F, so the smaller product is taken, a band of rows at a time.
         narrow = data if m < n else data.mT
         gram = sum((band @ narrow.mT).square().sum((1, 2)) for band in narrow.split(256, 1))
         frobenius = gram - 2 * deviation**2 * data.flatten(1).norm(dim=1) ** 2 + n * deviation**4

@@ -35,6 +35,7 @@ def aligned(estimate: Tensor, truth: Tensor) -> Tensor:
 
 
 def standard_scores(truth: Truth, estimate: Estimate) -> dict[str, Tensor]:
+    """`rre`, `mse` and `psnr` for each trial, and `latent_rre` where both sides have latents."""
     mse = squared_norms(estimate.x - truth.x) / truth.x.shape[1]
     scores = {
         "rre": relative_error(estimate.x, truth.x),

@@ -1,9 +1,10 @@
-"""The user's `function(truth, estimate, **args)`: from two batches of signals (B, *shape) to numbers (B,)."""
+"""The metric `custom`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from gcs_ray.core.inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.metric import Metric
@@ -16,16 +17,25 @@ if TYPE_CHECKING:
 
 
 class CustomMetric(Metric):
+    """A score from [your own function](../how-to/own-methods.md#write-a-metric).
+
+    In `metrics`, `"file.py:name"` or the function itself is short for this kind. The column has the function's name,
+    unless you give a `name`.
+    """
+
     takes_args: ClassVar[str] = "function"
 
     function: CodeInput
+    """`"file.py:name"`, or the function itself. It is called as `function(truth, estimate, **args)`, with two tensors
+    of shape `(B, *shape)`, and returns one number for each of the B trials."""
     args: Arguments | None = None
+    """Keyword arguments for the function. If it is left out, the function gets none."""
 
     def default_label(self) -> str:
         return str(self.function.value.name)
 
     @cached_property
-    def _bound(self) -> Any:
+    def _bound(self) -> Callable[[Tensor, Tensor], Tensor]:
         return partial(self.function.value.load(), **keyword_arguments(self.args))
 
     def check(self, info: PriorInfo) -> None:
@@ -33,5 +43,4 @@ class CustomMetric(Metric):
 
     def score(self, truth: Truth, estimate: Estimate) -> Tensor:
         # Copies, in case the function works in place.
-        values: Tensor = self._bound(*(signals.reshape(-1, *truth.shape).clone() for signals in (truth.x, estimate.x)))
-        return values
+        return self._bound(*(signals.reshape(-1, *truth.shape).clone() for signals in (truth.x, estimate.x)))

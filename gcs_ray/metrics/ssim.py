@@ -1,8 +1,4 @@
-"""The structural similarity of Wang et al., as scikit-image computes it by default.
-
-Means and sample variances are taken over a uniform window, wherever it fits, and the result is the mean over places
-and channels. The data range is PSNR's peak. Complex images are compared by their modulus.
-"""
+"""The metric `ssim`."""
 
 from __future__ import annotations
 
@@ -23,13 +19,22 @@ if TYPE_CHECKING:
 
 
 def _planes(signals: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Flat signals as real images (B, C, H, W)."""
     images = as_real(signals).reshape(-1, *shape)
     return images.movedim(-1, 1) if has_channels_last(shape) else images.reshape(len(images), -1, *shape[-2:])
 
 
 class SsimMetric(Metric):
+    """The structural similarity of Wang et al., as scikit-image's `structural_similarity` computes it by default.
+
+    Means and sample variances are taken over a uniform square window, at every place where it fits, and the result is
+    the mean over places and channels. The data range is the peak that the column `psnr` uses. Complex images are
+    compared by their modulus.
+    """
+
     better: Literal["lower", "higher"] = "higher"
     window: int = Field(default=7, ge=2)
+    """The side of the window, in pixels."""
 
     def check(self, info: PriorInfo) -> None:
         sides = info.shape[:2] if has_channels_last(info.shape) else info.shape[-2:]
@@ -53,6 +58,6 @@ class SsimMetric(Metric):
         product, squares, unbiased = mean_x * mean_y, mean_x**2 + mean_y**2, self.window**2 / (self.window**2 - 1)
         covariance = unbiased * (self._local_mean(x * y) - product)
         variances = unbiased * (self._local_mean(x * x + y * y) - squares)
-        first, second = ((share * peaks(truth)[:, None, None, None]) ** 2 for share in (0.01, 0.03))
-        similarity = (2 * product + first) * (2 * covariance + second) / ((squares + first) * (variances + second))
+        c1, c2 = ((share * peaks(truth)[:, None, None, None]) ** 2 for share in (0.01, 0.03))
+        similarity = (2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
         return similarity.flatten(1).mean(1)

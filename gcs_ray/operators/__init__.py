@@ -2,10 +2,10 @@
 
 from gcs_ray.core.operator import Domain, Operator, dot_test
 from gcs_ray.operators.bases import Basis, as_basis
-from gcs_ray.operators.coils import mri
 from gcs_ray.operators.function import Function
 from gcs_ray.operators.matrices import Dense, Diagonal, Downsample, Identity
 from gcs_ray.operators.rows import Rows, subsampled
+from gcs_ray.operators.sense import mri
 
 __all__ = [
     "Basis",

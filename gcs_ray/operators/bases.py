@@ -7,7 +7,7 @@ shape, channel by channel; any other transforms the flattened signal.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -20,107 +20,72 @@ from gcs_ray.core.inputs import Input, Reader, array_input, read_by
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior
-from gcs_ray.operators.matrices import OnDomain, complex_type, in_double, multiply, multiply_each
+from gcs_ray.operators.matrices import OnDomain, in_double, multiply, multiply_each
+from gcs_ray.operators.transforms import TRANSFORMS, Transform
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _FAMILIES = ("dct", "dct3", "dft", "hadamard")
 BASIS_NAMES = (*_FAMILIES, *(f"{family}-2d" for family in _FAMILIES), "pixel")
-# Up to this side, two matrix products transform an image faster than FFTs do. Their rounding depends on the batch, so
-# they are kept to single precision, in which no measurement is taken.
+# Up to this side, two matrix products transform an image faster than FFTs do. But their rounding depends on the batch,
+# and a measurement's must not. So they serve only in single precision, in which solvers work but nothing is measured.
 _LONGEST_PRODUCT = 128
-Transform = Callable[["Tensor"], "Tensor"]
-
-
-@lru_cache(maxsize=32)
-def _dct_tables(n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Makhoul's reordering, its inverse, and the phases that turn a real FFT of length n into a DCT."""
-    order = torch.cat([torch.arange(0, n, 2, device=device), torch.arange(1, n, 2, device=device).flip(0)])
-    angle = torch.arange(n // 2 + 1, dtype=torch.float64, device=device) * (-math.pi / (2 * n))
-    size = torch.full_like(angle, math.sqrt(2 / n))
-    size[0] = math.sqrt(1 / n)
-    return order, order.argsort(), torch.polar(size, angle).to(dtype)
-
-
-def _dct(x: Tensor) -> Tensor:
-    if x.is_complex():
-        return torch.complex(_dct(x.real), _dct(x.imag))
-    n = x.shape[-1]
-    order, _, phases = _dct_tables(n, complex_type(x), x.device)
-    half = torch.fft.rfft(x.gather(-1, order.expand(x.shape))) * phases
-    return torch.cat([half.real, -half.imag[..., 1 : (n + 1) // 2].flip(-1)], -1)
-
-
-def _inverse_dct(y: Tensor) -> Tensor:
-    if y.is_complex():
-        return torch.complex(_inverse_dct(y.real), _inverse_dct(y.imag))
-    n = y.shape[-1]
-    _, inverse, phases = _dct_tables(n, complex_type(y), y.device)
-    mirrored = torch.nn.functional.pad(y[..., (n + 1) // 2 :].flip(-1), (1, 0))
-    half = torch.complex(y[..., : n // 2 + 1], -mirrored) * phases.reciprocal()
-    return torch.fft.irfft(half, n).gather(-1, inverse.expand(y.shape))
-
-
-def _hadamard(x: Tensor) -> Tensor:
-    """Sylvester's ordering, which is its own inverse."""
-    n = x.shape[-1]
-    for _ in range(n.bit_length() - 1):
-        even, odd = x[..., 0::2], x[..., 1::2]
-        x = torch.cat([even + odd, even - odd], -1)
-    return x / math.sqrt(n)
-
-
-def _dft(x: Tensor) -> Tensor:
-    return torch.fft.fft(x, norm="ortho")
-
-
-def _inverse_dft(y: Tensor) -> Tensor:
-    return torch.fft.ifft(y, norm="ortho")
-
-
-def _same(x: Tensor) -> Tensor:
-    return x
-
-
-_TRANSFORMS: dict[str, tuple[Transform, Transform]] = {
-    "dct": (_dct, _inverse_dct),
-    "dct3": (_inverse_dct, _dct),
-    "dft": (_dft, _inverse_dft),
-    "hadamard": (_hadamard, _hadamard),
-    "pixel": (_same, _same),
-}
 
 
 @lru_cache(maxsize=32)
 def _matrix_of(transform: Transform, length: int, device: torch.device) -> Tensor:
+    """The float32 matrix M for which `x @ M` is `transform(x)`."""
     return transform(torch.eye(length, dtype=torch.float64, device=device)).float()
 
 
 @dataclass(frozen=True, eq=False)
 class Basis(OnDomain):
-    """An n x n unitary matrix, known by its action."""
+    """An orthonormal basis: a unitary matrix U of shape (n, n), which need not be stored. `as_basis` makes one.
+
+    `forward(x)` gives the coefficients U x, and `adjoint(y)` gives the signal back.
+
+    Attributes:
+        signals: The form of the signals.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray.operators import as_basis
+        >>> as_basis("hadamard", (4,)).rows(torch.tensor([1])).tolist()
+        [[0.5, -0.5, 0.5, -0.5]]
+    """
 
     @property
     def n(self) -> int:
+        """The number of rows, and of entries in a signal."""
         return self.domain.n
 
     def rows(self, index: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """The rows U[index], as a dense matrix, by default in double precision."""
+        """Build some rows of U as a dense matrix.
+
+        Args:
+            index: The rows' numbers, of any shape.
+            dtype: The real precision to compute in; by default float64.
+
+        Returns:
+            The rows, of shape `(*index.shape, n)`.
+        """
         picks = torch.zeros(*index.shape, self.n, dtype=dtype or torch.float64, device=index.device)
         return self.adjoint(picks.scatter_(-1, index[..., None], 1.0)).conj().resolve_conj()
 
 
 @dataclass(frozen=True, eq=False)
 class NamedBasis(Basis):
+    """One of `BASIS_NAMES`, applied by a fast transform."""
+
     name: str
 
     @property
     def is_complex(self) -> bool:
         return self.name.startswith("dft")
 
-    def _transform(self, x: Tensor, direction: int) -> Tensor:
-        transform = _TRANSFORMS[self.name.removesuffix("-2d")][direction]
+    def _transform(self, x: Tensor, is_inverse: bool) -> Tensor:
+        transform = TRANSFORMS[self.name.removesuffix("-2d")][is_inverse]
         if not self.name.endswith("-2d"):
             return transform(x)
         images = x.reshape(-1, *self.domain.shape[-2:])
@@ -131,14 +96,16 @@ class NamedBasis(Basis):
         return transform(along_rows.mT.contiguous()).mT.reshape(x.shape)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._transform(x, 0)
+        return self._transform(x, is_inverse=False)
 
     def adjoint(self, y: Tensor) -> Tensor:
-        return self._transform(y, 1)
+        return self._transform(y, is_inverse=True)
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixBasis(Basis):
+    """A basis whose rows are those of a stored matrix."""
+
     matrix: Tensor
 
     @property
@@ -185,8 +152,28 @@ def _named_basis(name: str, domain: Domain) -> Basis:
     return NamedBasis(domain, name)
 
 
-def as_basis(basis: str | Tensor | Basis, shape: tuple[int, ...], is_complex: bool = False) -> Basis:
-    """The basis for real or complex signals of this shape, from its name or its unitary matrix."""
+def as_basis(basis: str | Tensor | np.ndarray | Basis, shape: Sequence[int], is_complex: bool = False) -> Basis:
+    """Make an orthonormal basis from its name or its matrix.
+
+    Args:
+        basis: "dct", "dct3", "dft" or "hadamard", which transform the flattened signal; any of these followed by "-2d",
+            which transforms each channel of an image; "pixel"; or a unitary matrix (n, n). The Fourier bases have
+            frequency zero in their first row, as `numpy.fft` has. A `Basis` is returned as it is.
+        shape: The shape of one signal.
+        is_complex: Whether the signals are complex.
+
+    Returns:
+        The basis, which acts on flat signals (B, n).
+
+    Raises:
+        InputError: If the name is unknown, the matrix is not unitary, or the basis does not fit the shape.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray.operators import as_basis
+        >>> as_basis("hadamard-2d", (2, 2)).forward(torch.ones(1, 4)).round().tolist()
+        [[2.0, 0.0, 0.0, 0.0]]
+    """
     if isinstance(basis, Basis):
         return basis
     domain = Domain(tuple(shape), is_complex)
@@ -219,10 +206,10 @@ def check_basis(basis: Input | str, shape: tuple[int, ...]) -> None:
 
 @lru_cache(maxsize=8)
 def basis_for(basis: Input | str, domain: Domain) -> Basis:
-    """A spec's basis, on the CPU."""
+    """The basis that a spec names or gives as a matrix, on the CPU."""
     return as_basis(basis if isinstance(basis, str) else in_double(basis.value), *domain)
 
 
 def basis_on_device(prior: Prior, basis: Input | str) -> Basis:
-    """For `Prior.remember`, so that a matrix is uploaded once."""
+    """The same on the prior's device. Call it through `Prior.remember`, so that a matrix is uploaded once."""
     return basis_for(basis, prior.info.domain).to(prior.device, torch.float64)

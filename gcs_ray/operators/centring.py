@@ -1,11 +1,13 @@
-"""Frequency zero lies at index 0 in our Fourier bases, and in the middle of what most MRI tools save."""
+"""Where frequency zero lies: at index 0 in our Fourier bases, and in the middle of what most MRI tools save."""
 
 import math
 
 import numpy as np
 
-# How unlikely a crowd in the middle must be to be no accident, as a natural logarithm. Masks of lines have few
-# entries to go by, and are nearly always MRI's.
+from gcs_ray.core.errors import InputError, option
+
+# A mask looks centred if the log-likelihood ratio for denser sampling in its middle is above this. A mask of whole
+# lines needs less: it has few entries to judge by, and nearly always comes from MRI, where masks are centred.
 _EVIDENCE, _EVIDENCE_FOR_LINES = 8.0, 3.0
 # An image's lowest frequencies hold at least this many times the energy of its highest.
 _ENERGY_RATIO = 8.0
@@ -14,6 +16,13 @@ _ENERGY_RATIO = 8.0
 def fourier_axes(basis: object, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The lengths along which this basis takes a DFT; empty if it takes none."""
     return shape[-2:] if basis == "dft-2d" else (math.prod(shape),) if basis == "dft" else ()
+
+
+def looks_centred_error(what: str) -> InputError:
+    return InputError(
+        f"{what} seems to have frequency zero in its middle, as after fftshift. If so, give "
+        f"{option('centred', True)}; if frequency zero is its first entry, give {option('centred', False)}"
+    )
 
 
 def from_centred(rows: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -37,7 +46,7 @@ def _middle(values: np.ndarray, share: float) -> np.ndarray:
     return values[tuple(slice(middle - reach, middle + reach + 1) for middle, reach in reaches)]
 
 
-def _crowding(mask: np.ndarray) -> float:
+def _evidence_for_dense_middle(mask: np.ndarray) -> float:
     """The largest log-likelihood ratio, over windows of several sizes, for denser sampling in the middle."""
     overall, ratios = mask.mean(), [0.0]
     for share in 0.25 / 1.4 ** np.arange(12):
@@ -49,19 +58,23 @@ def _crowding(mask: np.ndarray) -> float:
 
 
 def mask_looks_centred(rows: np.ndarray, axes: tuple[int, ...]) -> bool:
+    """Whether the mask that marks these flat `rows` is densest in its middle, as one is after fftshift."""
     mask = np.zeros(axes, bool)
     mask.flat[rows % mask.size] = True
     lines = [mask.any(axis) for axis in range(mask.ndim) if mask.ndim > 1 and (mask.any(axis) == mask.all(axis)).all()]
     if lines:
+        # It is constant along one axis, so only the other holds evidence.
         mask = np.asarray(lines[0])
         if mask[len(mask) // 2] and not mask[0]:
             return True
-    needed = max(_EVIDENCE_FOR_LINES if lines else _EVIDENCE, 2 * _crowding(np.fft.fftshift(mask)))
-    return _crowding(mask) > needed
+    # The middle must also be clearly denser than the corners, where an uncentred mask has its low frequencies.
+    needed = max(_EVIDENCE_FOR_LINES if lines else _EVIDENCE, 2 * _evidence_for_dense_middle(np.fft.fftshift(mask)))
+    return _evidence_for_dense_middle(mask) > needed
 
 
 def spectra_look_centred(moduli: np.ndarray, measured: np.ndarray, axes: tuple[int, ...]) -> bool:
-    """For flat spectra, of which the entries that `measured` marks are known."""
+    """Whether flat spectra have far more energy in the middle than at the ends, among the entries that are
+    `measured`."""
     energy, counts = (part.reshape(-1, *axes).sum(0) for part in (np.square(moduli), measured))
     middle, ends = (
         _middle(shift(energy), 1 / 8).sum() / (_middle(shift(counts), 1 / 8).sum() or np.nan)

@@ -1,31 +1,21 @@
-"""Parallel MRI: b = P F S x, for coil maps S, the orthonormal 2-D DFT F, and one mask P for all coils."""
+"""Coil sensitivity maps, simulated or as users save them, and the layouts of k-space. No torch is needed."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import numpy as np
+from pydantic import PositiveInt
 
-from gcs_ray.core.batches import real_view
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.inputs import Input, Reader, array_input, read_by
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain, Product
-from gcs_ray.data.arrays import as_array, pairs_as_complex
-from gcs_ray.operators.masks import mask_rows
-from gcs_ray.operators.matrices import OnDomain, complex_type, in_double
-from gcs_ray.operators.rows import Rows
+from gcs_ray.data.arrays import pairs_as_complex
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-# A CPU takes the coils in groups whose images stay in its cache.
-_CACHE_BYTES = 2**20
 # The distance of simulated coils from the middle of the image, whose edges are at 1.
-_RING = 1.5
+_RING_RADIUS = 1.5
+# Of two axes of k-space, one holds frequencies if its energy's peak, over the mean, is this many times the other's.
+_CLEARLY_SHARPER = 2.0
 
 
 def _read_coils(reader: Reader, given: object) -> Input | int:
@@ -37,7 +27,7 @@ def _read_coils(reader: Reader, given: object) -> Input | int:
 
 
 # The type of an option that gives a number of coils to simulate, or their maps.
-CoilsInput = Annotated[Input | int, read_by(_read_coils)]
+CoilsInput = Annotated[Input | int, read_by(_read_coils, written_as=PositiveInt | str)]
 
 
 def image_sides(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -54,136 +44,77 @@ def simulated_maps(coils: int, sides: tuple[int, ...]) -> np.ndarray:
         return np.ones((1, *sides), complex)
     down, across = ((np.arange(side) - side // 2) / (side / 2) for side in sides)
     directions = np.exp(2j * np.pi * np.arange(coils) / coils)[:, None, None]
-    fields = directions / (_RING * directions - (across + 1j * down[:, None]))
+    fields = directions / (_RING_RADIUS * directions - (across + 1j * down[:, None]))
     maps: np.ndarray = fields / np.linalg.norm(fields, axis=0)
     return maps
 
 
-def coil_planes(array: np.ndarray, name: str, sides: tuple[int, ...] | None = None) -> np.ndarray:
-    """Maps or spectra as (C, H, W), or (S, C, H, W) for several slices. `name` says which, for messages.
+def _as_planes(array: np.ndarray, name: str, pairs_from_axes: int) -> np.ndarray:
+    """With three or four axes, none of length 1 but the first of three, and with any complex parts joined.
 
-    They may have the coils last, and the complex parts on a first or last axis of 2. Without the images' `sides`, the
-    coils are on the shorter of the two axes that could count them.
+    Real data with a first or last axis of 2 hold complex parts if they have at least `pairs_from_axes` axes.
     """
     planes = array.squeeze()
     if planes.dtype.kind != "c" and planes.ndim > 2 and 2 in (planes.shape[0], planes.shape[-1]):
-        if planes.shape[0] == planes.shape[-1] or (planes.ndim == 3 and name != "k-space"):
+        if planes.shape[0] == planes.shape[-1] or planes.ndim < pairs_from_axes:
             raise InputError(
                 f"in {name} of shape {list(array.shape)}, an axis of 2 may count coils or hold real and imaginary "
                 "parts; save them as complex numbers"
             )
         planes = pairs_as_complex(planes, -1 if planes.shape[-1] == 2 else 0)
-    planes = planes[None] if planes.ndim == 2 else planes
-    if planes.ndim > 2 and (planes.shape[-2:] != sides if sides else planes.shape[-1] < planes.shape[-3]):
-        planes = np.moveaxis(planes, -1, -3)
-    if planes.ndim not in (3, 4) or planes.shape[-2:] != (sides or planes.shape[-2:]):
-        wanted = ", ".join(map(str, sides or "HW"))
-        raise InputError(f"{name} must have shape [coils, {wanted}], not {list(array.shape)}")
+    if planes.ndim not in (2, 3, 4):
+        raise InputError(f"{name} must have shape [coils, H, W] or [slices, coils, H, W], not {list(array.shape)}")
     if not planes.any():
         raise InputError(f"every value of {name} is zero")
+    return planes[None] if planes.ndim == 2 else planes
+
+
+def _with_sides(planes: np.ndarray, sides: tuple[int, ...], name: str, saved_shape: tuple[int, ...]) -> np.ndarray:
+    """Complex planes with the coils before the height and width, which must be `sides`."""
+    planes = planes if planes.shape[-2:] == sides else np.moveaxis(planes, -1, -3)
+    if planes.shape[-2:] != sides:
+        raise InputError(f"{name} must have shape [coils, {sides[0]}, {sides[1]}], not {list(saved_shape)}")
     return planes.astype(complex)
 
 
-def arranged_maps(array: np.ndarray, sides: tuple[int, int] | None = None) -> np.ndarray:
-    """One set of maps (C, H, W), from any layout that `coil_planes` takes."""
-    maps = coil_planes(array, "the coil maps", sides)
+def arranged_maps(array: np.ndarray, sides: tuple[int, ...] | None = None) -> np.ndarray:
+    """Saved coil maps as (C, H, W), or as (S, C, H, W) for several slices.
+
+    They may have the coils last, and the complex parts on a first or last axis of 2. Without the images' `sides`, the
+    coils are on the shorter of the two axes that could count them.
+    """
+    # Maps may be real, so those of shape (2, H, W) could belong to two coils.
+    planes = _as_planes(array, "the coil maps", pairs_from_axes=4)
+    sides = sides or (planes.shape[-3:-1] if planes.shape[-1] < planes.shape[-3] else planes.shape[-2:])
+    return _with_sides(planes, sides, "the coil maps", array.shape)
+
+
+def maps_of_one_slice(array: np.ndarray, sides: tuple[int, int] | None = None) -> np.ndarray:
+    """`arranged_maps` for one set of maps (C, H, W)."""
+    maps = arranged_maps(array, sides)
     if maps.ndim > 3:
         raise InputError(f"the coil maps of shape {list(array.shape)} are for several slices; give those of one")
     return maps
 
 
-@dataclass(frozen=True, eq=False)
-class CoilSpectra(OnDomain):
-    """F S: the whole spectrum of each coil's image, one after another. `maps` has shape (C, H, W)."""
+def _has_coils_last(spectra: np.ndarray) -> bool:
+    """Whether the last axis, and not the third from last, counts the coils, or a single coil's slices.
 
-    maps: Tensor
-
-    @property
-    def m(self) -> int:
-        return self.maps.numel()
-
-    @property
-    def is_complex(self) -> bool:
-        return True
-
-    def forward(self, x: Tensor) -> Tensor:
-        maps = self.maps.to(x.device, complex_type(x))
-        return torch.fft.fft2(maps * x.unflatten(-1, (1, *maps.shape[1:])), norm="ortho").flatten(-3)
-
-    def adjoint(self, y: Tensor) -> Tensor:
-        maps = self.maps.to(y.device, complex_type(y))
-        return (maps.conj() * torch.fft.ifft2(y.unflatten(-1, maps.shape), norm="ortho")).sum(-3).flatten(-2)
-
-
-@dataclass(frozen=True, eq=False)
-class Sense(Product):
-    """P F S, where P takes the same points, with the same weights, from each coil's spectrum."""
-
-    outer: Rows
-    inner: CoilSpectra
-
-    def _density(self) -> Tensor:
-        """The diagonal of P* P for one coil, as (B, H, W) or (1, H, W)."""
-        points, sides = self.m // len(self.inner.maps), self.inner.maps.shape[1:]
-        one_coil = Rows(self.domain, self.outer.rows[..., :points], self.outer.scale[..., :points])
-        return one_coil.density().reshape(-1, *sides)
-
-    def squared_norm_bound(self) -> Tensor:
-        sensitivity = real_view(self.inner.maps[..., None]).square().sum((0, -1))
-        return self._density().amax((1, 2)) * sensitivity.max()
-
-    def gram(self) -> Callable[[Tensor], Tensor]:
-        maps, density = self.inner.maps, self._density()[:, None]
-        # Along a line that is measured whole, the DFT and its inverse cancel.
-        axes = [axis for axis in (-2, -1) if not torch.equal(density, density.narrow(axis, 0, 1).expand_as(density))]
-        axes, weights, conjugates = axes or [-1], density.to(maps.dtype), maps.conj().resolve_conj()
-
-        def apply(x: Tensor) -> Tensor:
-            images = x.reshape(len(x), 1, *maps.shape[1:]).to(maps.dtype)
-            total = torch.zeros_like(images[:, 0])
-            size = max(1, _CACHE_BYTES // images.nbytes) if x.device.type == "cpu" else len(maps)
-            for some, conjugate in zip(maps.split(size), conjugates.split(size), strict=True):
-                spectra = torch.fft.fftn(some * images, dim=axes).mul_(weights)
-                parts = torch.fft.ifftn(spectra, dim=axes).mul_(conjugate)
-                total += parts.sum(1) if len(some) > 1 else parts[:, 0]
-            return (total if self.domain.is_complex else total.real).reshape(x.shape)
-
-        return apply
-
-
-def coil_spectra(domain: Domain, maps: np.ndarray) -> CoilSpectra:
-    return CoilSpectra(domain, in_double(maps))
-
-
-def sense(spectra: CoilSpectra, points: Tensor, weights: Tensor | None = None) -> Sense:
-    """The operator that takes `points` (m,) or (B, m) of each coil's flat spectrum, times any `weights`."""
-    coils, n = len(spectra.maps), spectra.domain.n
-    rows = (points[..., None, :] + n * torch.arange(coils, device=points.device)[:, None]).flatten(-2)
-    scale = torch.ones_like(rows, dtype=torch.float64) if weights is None else weights.tile(coils)
-    return Sense(Rows(Domain((spectra.m,), True), rows, scale), spectra)
-
-
-def mri(
-    mask: Any, maps: Any = None, *, centred: bool | None = None, is_complex: bool = True, shape: Any = None
-) -> Sense:
-    """The operator of Cartesian MRI. It gives `fft2(maps * x, norm="ortho")` at the mask's points, coil after coil.
-
-    Args:
-        mask: The points (H, W), or the whole lines, that are measured.
-        maps: The coils' sensitivities (C, H, W); a number of coils to simulate; or None for one flat coil.
-        centred: Whether frequency zero is in the middle of `mask`, as after fftshift, and not at index 0.
-        is_complex: Whether the images are.
-        shape: Of one image, where neither `mask` nor `maps` shows it.
-
-    Raises:
-        InputError: If the arguments do not fit together, or the mask looks centred and that is not said.
-
-    >>> mri(np.arange(8) % 2 == 0, maps=4, shape=(6, 8)).shape
-    (96, 48)
+    Along an axis of frequencies the energy has a sharp peak, and from coil to coil it has none. Where that does not
+    tell the two axes apart, the shorter one counts the coils.
     """
-    mask, sides = as_array(mask), image_sides(tuple(shape)) if shape else None
-    if isinstance(maps, int | None):
-        maps = simulated_maps(maps or 1, sides or image_sides(mask.shape))
-    maps = arranged_maps(as_array(maps), sides)
-    points = torch.from_numpy(mask_rows(mask, maps.shape[1:], "dft-2d", centred))
-    return sense(coil_spectra(Domain(tuple(shape or maps.shape[1:]), is_complex), maps), points)
+    energy = np.square(abs(spectra), dtype=float).reshape(-1, *spectra.shape[-3:]).sum((0, 2))
+    first, last = (profile.max() / profile[profile > 0].mean() for profile in (energy.sum(1), energy.sum(0)))
+    if max(first, last) > _CLEARLY_SHARPER * min(first, last):
+        return bool(first > last)
+    return spectra.shape[-1] < spectra.shape[-3]
+
+
+def arranged_kspace(array: np.ndarray, sides: tuple[int, ...] | None = None) -> np.ndarray:
+    """Saved k-space as (C, H, W) or (S, C, H, W), from the layouts of `arranged_maps`. It needs no `sides`."""
+    planes = _as_planes(array, "k-space", pairs_from_axes=3)
+    if planes.dtype.kind != "c":
+        raise InputError("k-space must be complex, or have real and imaginary parts on a first or last axis of 2")
+    if sides:
+        return _with_sides(planes, sides, "k-space", array.shape)
+    return (np.moveaxis(planes, -1, -3) if _has_coils_last(planes) else planes).astype(complex)

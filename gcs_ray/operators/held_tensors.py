@@ -1,4 +1,4 @@
-"""Let a user's function work on any device, although the tensors that it holds are on one."""
+"""Let a user's function run on any device, although a tensor that it holds, such as a kernel, is on another."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 
-class BroughtAlong(TorchFunctionMode):
-    """Inside it, a tensor that meets one on `device` is replaced by its copy there, which is made once.
+class CopyToDevice(TorchFunctionMode):
+    """A context in which a torch call that mixes devices gets copies of its tensors on `device`, each made once.
 
     Args:
         device: Where the function's input is.
@@ -25,9 +25,9 @@ class BroughtAlong(TorchFunctionMode):
     def _copy(self, tensor: Tensor) -> Tensor:
         if tensor.device == self._device:
             return tensor
-        if tensor.grad_fn is not None:  # It was computed from the input, so its gradient must find the way back.
+        if tensor.grad_fn is not None:  # It was computed in this call, so the copy must pass gradients on.
             return tensor.to(self._device)
-        # A view such as `matrix.T` is a new object at each call, but what it looks at is not.
+        # A view such as `matrix.T` is a new object at each call, so the copy of its base is kept instead.
         base = tensor._base
         is_plain_view = base is not None and base.is_contiguous() and base.dtype == tensor.dtype
         if base is not None and is_plain_view and not (tensor.is_conj() or tensor.is_neg() or base.storage_offset()):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from gcs_ray.core.batches import cast
-from gcs_ray.core.lazy import fused, torch
+from gcs_ray.core.lazy import compiled_gram, torch
 from gcs_ray.core.operator import Domain, Operator
 
 if TYPE_CHECKING:
@@ -40,17 +40,18 @@ def multiply_each(stack: Tensor, matrix: Tensor) -> Tensor:
 
 
 def in_double(array: np.ndarray) -> Tensor:
+    """A copy of the array as a float64 or complex128 tensor on the CPU."""
     return torch.tensor(array, dtype=torch.complex128 if array.dtype.kind == "c" else torch.float64, device="cpu")
 
 
 def for_each_vector(values: Tensor, x: Tensor) -> Tensor:
-    """`values`, of shape (m,) or (B, m), with the leading axes of x."""
+    """`values`, of shape (m,) or (B, m), repeated for each vector of x, which has shape (B, n) or (B, T, n)."""
     return (values[:, None] if values.ndim == 2 and x.ndim == 3 else values).expand(*x.shape[:-1], -1)
 
 
 @dataclass(frozen=True, eq=False)
 class OnDomain(Operator):
-    """An operator whose first argument is its domain."""
+    """An operator whose first argument, `signals`, is its domain. It is square unless a subclass overrides `m`."""
 
     signals: Domain
 
@@ -65,7 +66,16 @@ class OnDomain(Operator):
 
 @dataclass(frozen=True, eq=False)
 class Identity(OnDomain):
-    """A x = x."""
+    """The operator A x = x.
+
+    Attributes:
+        signals: The form of the signals.
+
+    Examples:
+        >>> from gcs_ray.operators import Domain, Identity
+        >>> Identity(Domain((3, 4))).shape
+        (12, 12)
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         return x
@@ -79,7 +89,18 @@ class Identity(OnDomain):
 
 @dataclass(frozen=True, eq=False)
 class Dense(OnDomain):
-    """A stored matrix, real or complex: (m, n) for all trials, or (B, m, n)."""
+    """A stored matrix, real or complex.
+
+    Attributes:
+        signals: The form of the signals.
+        matrix: A tensor (m, n) for all trials, or (B, m, n) with a matrix for each.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray.operators import Dense, Domain
+        >>> Dense(Domain((2,)), torch.tensor([[1.0, 10.0]])).forward(torch.tensor([[2.0, 3.0]]))
+        tensor([[32.]])
+    """
 
     axes_of_one: ClassVar[Mapping[str, int]] = {"matrix": 2}
 
@@ -115,7 +136,7 @@ class Dense(OnDomain):
         def apply(x: Tensor) -> Tensor:
             if len(x) > _FEW_SIGNALS * len(matrices) or x.dtype != self.matrix.dtype:
                 return plain(x)
-            return torch.from_numpy(fused.gram_products(matrices, x.contiguous().numpy(force=True)))
+            return torch.from_numpy(compiled_gram.gram_products(matrices, x.contiguous().numpy(force=True)))
 
         return apply
 
@@ -131,7 +152,18 @@ class Dense(OnDomain):
 
 @dataclass(frozen=True, eq=False)
 class Diagonal(OnDomain):
-    """(A x)_i = weights_i x_i, for `weights` of shape (n,) or (B, n)."""
+    """Multiplies each entry of the signal by a weight.
+
+    Attributes:
+        signals: The form of the signals.
+        weights: A tensor (n,) for all trials, or (B, n) with a row for each.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray.operators import Diagonal, Domain
+        >>> Diagonal(Domain((2,)), torch.tensor([1.0, 10.0])).forward(torch.tensor([[2.0, 3.0]])).tolist()
+        [[2.0, 30.0]]
+    """
 
     axes_of_one: ClassVar[Mapping[str, int]] = {"weights": 1}
 
@@ -150,7 +182,18 @@ class Diagonal(OnDomain):
 
 @dataclass(frozen=True, eq=False)
 class Downsample(OnDomain):
-    """The mean of each `factor` x `factor` block of every channel."""
+    """Takes the mean of each square block of pixels, in every channel.
+
+    Attributes:
+        signals: The form of the images, whose last two axes are the height and the width.
+        factor: The side of a block. It must divide the height and the width.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray.operators import Domain, Downsample
+        >>> Downsample(Domain((2, 2)), factor=2).forward(torch.tensor([[1.0, 2.0, 3.0, 6.0]]))
+        tensor([[3.]])
+    """
 
     factor: int
 

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import darts, optimize, torch
+from gcs_ray.core.lazy import optimize, poisson_disc, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-# As distances from frequency zero, with the spectrum's edges at 1. Within the first, variable density levels off. A
-# Poisson disc's radius grows in proportion to the second plus the distance.
-_PLATEAU, _SMALLEST_DISC = 0.05, 0.25
+# Distances r from frequency zero are scaled so that the spectrum's edges are at 1.
+# Variable density is in proportion to 1 / (_PLATEAU^2 + r^2).
+_PLATEAU = 0.05
+# A Poisson disc's radius is in proportion to _SMALLEST_DISC + r.
+_SMALLEST_DISC = 0.25
 
 
 def _frequencies(length: int, device: torch.device) -> Tensor:
@@ -32,11 +34,13 @@ def _distances(sides: tuple[int, int], device: torch.device) -> Tensor:
 
 
 def _middle(length: int, count: int, device: torch.device) -> Tensor:
+    """Marks the `count` lowest frequencies, with frequency zero in the middle."""
     frequencies = _frequencies(length, device)
     return (frequencies >= -(count // 2)) & (frequencies < count - count // 2)
 
 
 def _lowest(ranks: Tensor, count: int) -> Tensor:
+    """The positions (B, count) of each row's lowest ranks."""
     return ranks.argsort(dim=-1, stable=True)[:, :count]
 
 
@@ -56,6 +60,7 @@ def draw_lines(pattern: str, width: int, count: int, centre: int, keys: Keys) ->
     if pattern == "random-lines":
         lines = _lowest(keys.uniform(width).masked_fill(is_centre, -1), count)
     else:
+        # The columns outside the centre are taken in equal steps, from a random offset.
         inner, outer = (~is_centre).long().argsort(stable=True).tensor_split([centre])
         steps = torch.arange(count - centre, device=keys.device) * len(outer) + keys.words(1) % max(len(outer), 1)
         lines = torch.cat([inner.expand(len(keys), -1), outer[steps // max(count - centre, 1)]], 1)
@@ -70,6 +75,7 @@ def _spoke_count(sides: tuple[int, int], m: int) -> int:
 
 
 def _distances_from_spokes(sides: tuple[int, int], m: int, keys: Keys) -> Tensor:
+    """Each point's distance (B, H W) from the nearest spoke, with the spokes turned by a random angle in each trial."""
     down, across = torch.meshgrid([_frequencies(side, keys.device) for side in sides], indexing="ij")
     spacing = math.pi / _spoke_count(sides, m)
     turns = down.atan2(across).flatten() / spacing + keys.uniform(1)
@@ -81,7 +87,7 @@ def _poisson_points(sides: tuple[int, int], m: int, is_centre: Tensor, keys: Key
     on_host, is_fixed = keys.on("cpu"), is_centre.cpu()
     orders = _lowest(on_host.uniform(len(is_fixed)).masked_fill(is_fixed, -1), len(is_fixed)).numpy()
     radii = (_SMALLEST_DISC + _distances(sides, on_host.device)).numpy()
-    points = np.stack([darts.poisson_disc(order, radii, is_fixed.numpy(), m) for order in orders])
+    points = np.stack([poisson_disc.poisson_disc(order, radii, is_fixed.numpy(), m) for order in orders])
     return torch.from_numpy(points).to(keys.device)
 
 
@@ -94,7 +100,8 @@ def draw_points(pattern: str, sides: tuple[int, int], m: int, centre: tuple[int,
     elif pattern == "radial":
         points = _lowest(_distances_from_spokes(sides, m, keys).masked_fill(is_centre, -1), m)
     else:
-        # Each point has an exponential clock whose rate is its density, and the first m to ring are taken.
-        clocks = -keys.uniform(height * width).log() * (_PLATEAU**2 + _distances(sides, device).flatten() ** 2)
-        points = _lowest(clocks.masked_fill(is_centre, -1), m)
+        # Weighted sampling without replacement: take the m smallest of Exp(1) / density.
+        ranks = -keys.uniform(height * width).log() * (_PLATEAU**2 + _distances(sides, device).flatten() ** 2)
+        points = _lowest(ranks.masked_fill(is_centre, -1), m)
+    # As ifftshift does, move frequency zero from the middle to index 0.
     return ((points // width - height // 2) % height * width + (points - width // 2) % width).sort(-1).values

@@ -13,7 +13,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain, Operator
 from gcs_ray.operators.bases import Basis, as_basis
-from gcs_ray.operators.masks import mask_rows
+from gcs_ray.operators.masks import mask_rows, require_rows_within, uncentred
 from gcs_ray.operators.matrices import OnDomain, for_each_vector
 
 if TYPE_CHECKING:
@@ -22,7 +22,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Rows(OnDomain):
-    """(A x)_i = scale_i x[rows_i], for `rows` and `scale` of shape (m,) or (B, m). A zero scale pads a trial's rows."""
+    """Takes some entries of a vector, and scales them: `(A x)[i] = scale[i] * x[rows[i]]`.
+
+    `Rows(...) @ basis` takes rows of a basis, which is what `subsampled` builds.
+
+    Attributes:
+        signals: The form of the vectors.
+        rows: The entries' numbers: an int64 tensor (m,) for all trials, or (B, m).
+        scale: A factor for each, of the same shape. A trial with fewer rows than its batch is padded by factors of 0.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray.operators import Domain, Rows
+        >>> A = Rows(Domain((3,)), rows=torch.tensor([2, 0]), scale=torch.tensor([1.0, 10.0]))
+        >>> A.forward(torch.tensor([[4.0, 5.0, 6.0]])).tolist()
+        [[6.0, 40.0]]
+    """
 
     axes_of_one: ClassVar[Mapping[str, int]] = {"rows": 1, "scale": 1}
 
@@ -45,7 +60,7 @@ class Rows(OnDomain):
         return scaled.new_zeros(*y.shape[:-1], self.domain.n).scatter_add(-1, for_each_vector(self.rows, y), scaled)
 
     def density(self) -> Tensor:
-        """The diagonal of A* A, which has no other entries: (n,) or (B, n)."""
+        """Return the diagonal of A* A, which is zero elsewhere, as a tensor (n,) or (B, n)."""
         return self.scale.new_zeros(*self.rows.shape[:-1], self.domain.n).scatter_add(-1, self.rows, self.scale**2)
 
 
@@ -55,39 +70,51 @@ def rows_of(basis: Basis, rows: Tensor, scale: Tensor | float) -> Operator:
     return Rows(Domain(basis.domain.shape, basis.is_complex or basis.domain.is_complex), rows, scales) @ basis
 
 
+def _is_mask(rows: Tensor, shape: tuple[int, ...]) -> bool:
+    """Whether it marks rows: by booleans, or by zero and one other number in the shape of a signal or a channel."""
+    fits = rows.shape in (shape, shape[-2:], (math.prod(shape),)) and rows.numel() > 2
+    return rows.dtype == torch.bool or (fits and len(np.unique(rows[rows != 0].numpy(force=True))) == 1)
+
+
 def subsampled(
-    basis: str | Tensor | Basis,
+    basis: str | Tensor | np.ndarray | Basis,
     signal_shape: Sequence[int],
-    rows: Tensor | np.ndarray,
+    rows: Tensor | np.ndarray | Sequence[int],
     scale: float | None = None,
     *,
     centred: bool | None = None,
 ) -> Operator:
-    """Rows of an orthonormal basis.
+    """Make the operator that takes some rows of an orthonormal basis. No matrix is built.
 
     Args:
-        basis: A name such as "dct" or "dft-2d", or a unitary matrix (n, n).
+        basis: A name such as "dct" or "dft-2d", or a unitary matrix (n, n), as for `as_basis`.
         signal_shape: The shape of one signal.
-        rows: Indices (m,) or (B, m), or a boolean mask.
+        rows: The rows' numbers, (m,) for all trials or (B, m); or a mask, of booleans or of zeros and ones in the
+            shape of a signal. For "dft" and "dft-2d", frequency zero is the first entry, unless `centred` is true.
         scale: A factor on every row; by default sqrt(n / m).
-        centred: Whether frequency zero is in the middle of `rows`, as after fftshift, and not at index 0.
+        centred: Whether `rows` has frequency zero in the middle of the spectrum, as after `fftshift`. If it is None,
+            frequency zero is the first entry, but a mask that looks centred is refused.
+
+    Returns:
+        An operator from flat signals (B, n) to measurements (B, m), in the order of `rows`.
 
     Raises:
-        InputError: If the basis or the rows do not fit the signals, or a mask looks centred and that is not said.
+        InputError: If the basis or the rows do not fit the signals, or the mask looks centred and `centred` is None.
 
-    >>> subsampled("dct", (8, 8), np.arange(10)).shape
-    (10, 64)
+    Examples:
+        >>> import gcs_ray
+        >>> gcs_ray.subsampled("dct", (8, 8), range(10)).shape
+        (10, 64)
     """
-    transform = as_basis(basis, tuple(signal_shape))
-    rows, name = torch.as_tensor(rows), basis if isinstance(basis, str) else None
-    if rows.dtype == torch.bool:
-        rows = torch.as_tensor(mask_rows(rows.cpu().numpy(), tuple(signal_shape), name, centred), device=rows.device)
-    elif centred:
-        listed = mask_rows(rows.flatten().cpu().numpy(), tuple(signal_shape), name, centred)
-        rows = torch.as_tensor(listed, device=rows.device).reshape(rows.shape)
-    if rows.is_floating_point() or rows.ndim not in (1, 2) or not rows.numel():
+    shape, name = tuple(signal_shape), basis if isinstance(basis, str) else None
+    transform, rows = as_basis(basis, shape), torch.as_tensor(rows)
+    if _is_mask(rows, shape):
+        rows = torch.as_tensor(mask_rows(rows.numpy(force=True), shape, name, centred), device=rows.device)
+    elif rows.is_floating_point() or rows.ndim not in (1, 2) or not rows.numel():
         raise InputError("rows must be a boolean mask or whole numbers of shape (m,) or (B, m), and select something")
-    rows = rows.long()
-    if rows.min() < 0 or rows.max() >= transform.n:
-        raise InputError(f"rows must lie between 0 and {transform.n - 1}, but span {rows.min()} to {rows.max()}")
+    else:
+        rows = rows.long()
+        require_rows_within(int(rows.min()), int(rows.max()), transform.n)
+        if centred:
+            rows = torch.as_tensor(uncentred(rows.numpy(force=True), shape, name), device=rows.device)
     return rows_of(transform, rows, math.sqrt(transform.n / rows.shape[-1]) if scale is None else scale)

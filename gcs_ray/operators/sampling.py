@@ -1,4 +1,4 @@
-"""Random operators, one for each trial, each with E A*A = I."""
+"""Random operators and random rows, one set for each trial, scaled so that A* A is the identity on average."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def gaussian(domain: Domain, m: int, keys: Keys, is_complex: bool = False) -> Dense:
-    """Entries of variance 1 / m."""
+    """A Gaussian matrix for each trial, with entries of variance 1 / m."""
     return Dense(domain, keys.normal(m, domain.n, is_complex=is_complex).mul_(1 / math.sqrt(m)))
 
 
@@ -27,7 +27,7 @@ def uniform(basis: Basis, m: int, keys: Keys, scale: float | None = None) -> Ope
 
 
 def bernoulli_rows(chances: Tensor, keys: Keys) -> tuple[Tensor, Tensor]:
-    """Each row j with its own chance w_j, and its scale 1 / sqrt(w_j). Rows of scale zero pad the batch."""
+    """Take each row j with its own chance w_j. Returns the rows and their scales 1 / sqrt(w_j), or 0 for padding."""
     kept, rows = (keys.uniform(len(chances)) < chances).sort(dim=-1, descending=True, stable=True)
     longest = max(1, int(kept.sum(-1).max()))
     rows = rows[:, :longest].contiguous()
@@ -35,7 +35,7 @@ def bernoulli_rows(chances: Tensor, keys: Keys) -> tuple[Tensor, Tensor]:
 
 
 def bernoulli(basis: Basis, m: int, keys: Keys) -> Operator:
-    """Each row with probability m / n, times sqrt(n / m): their Definition I.1."""
+    """Each row with probability m / n, times sqrt(n / m): Definition I.1 of Berk et al."""
     rows, scale = bernoulli_rows(torch.full([basis.n], m / basis.n, dtype=torch.float64, device=keys.device), keys)
     return rows_of(basis, rows, scale.sign() * math.sqrt(basis.n / m))
 
@@ -51,7 +51,7 @@ def adapted_rows(m: int, keys: Keys, local_coherences: Tensor) -> tuple[Tensor, 
 
 
 def _shares(local_coherences: Tensor) -> Tensor:
-    """The squared coherences over their sum. None is zero, so any number of distinct rows can be reached."""
+    """The squared coherences over their sum, raised above zero so that any number of distinct rows can be drawn."""
     squares = local_coherences.square()
     squares = squares.maximum(1e-12 * squares.max())
     return squares / squares.sum()
@@ -61,13 +61,13 @@ def optimised_chances(m: int, local_coherences: Tensor) -> Tensor:
     """w_j = min(1, c a_j^2) for the coherences a, with c such that they sum to m (Plan, Scott, Sheng and Yilmaz)."""
     shares = _shares(local_coherences)
     rising = shares.sort().values
-    # With the t largest at 1, c is (m - t) over the sum of the rest. Any other t than the right one gives less.
+    # If the t largest chances are capped at 1, c is (m - t) over the sum of the other shares. The right t maximises it.
     factors = (m - torch.arange(len(shares), device=shares.device)) / rising.cumsum(0).flip(0)
     return (factors.max() * shares).clamp(max=1)
 
 
 def _poisson(means: Tensor, uniform: Tensor) -> Tensor:
-    """Poisson numbers, by bisection of the distribution function around its Cornish-Fisher approximation."""
+    """Poisson numbers of these `means` from `uniform` ones, by bisection around the Cornish-Fisher approximation."""
     normal = torch.special.ndtri(uniform)
     below = (means + means.sqrt() * normal + (normal.square() - 1) / 6 - 8).floor().clamp(min=-1)
     for step in (8, 4, 2, 1):
@@ -85,7 +85,8 @@ def distinct_adapted_rows(
     """
     shares = _shares(local_coherences)
     is_fixed = torch.zeros_like(shares, dtype=torch.bool) if is_fixed is None else is_fixed
-    # The draws of each row are a Poisson process whose rate is its share, so they need not be made one by one.
+    # The draws need not be made one by one. Each row comes up as a Poisson process whose rate is its share, so it is
+    # enough to draw the time of its first arrival, and then how often it comes again before the m-th row arrives.
     arrivals = (-keys.uniform(len(shares)).log() / shares).masked_fill(is_fixed, -1)
     rows = arrivals.topk(m, largest=False, sorted=False).indices.sort(-1).values
     first = arrivals.gather(-1, rows)

@@ -33,10 +33,11 @@ def _sides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(side for side in shape[-2:] if side > 1) or (1,)
 
 
-def settled(
+def levels_and_extension(
     name: str, shape: tuple[int, ...], levels: int | None, extension: Extension | None
 ) -> tuple[int, Extension]:
-    """The levels and extension, by default PyWavelets' most, and periodic if every level can halve the sides."""
+    """The levels and the extension, with defaults for None: the most levels, and periodic if all of them halve
+    evenly."""
     sides = _sides(shape)
     levels = levels or max(1, pywt.dwt_max_level(min(sides), name))
     if levels > max(sides).bit_length():
@@ -55,14 +56,20 @@ def _coefficient_count(name: str, length: int, extension: Extension) -> int:
 def _blocks(
     name: str, length: int, extension: Extension, is_adjoint: bool, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """One level along one axis, with low and high bands interleaved: the inputs of each block, and its matrix."""
+    """One level of the transform along one axis, as a banded matrix that is cut into dense blocks of `_BLOCK` rows.
+
+    Returns the entries that each block reads (blocks, width), and the blocks' matrices (blocks, _BLOCK, width). The
+    coefficients of the low and the high band alternate.
+    """
     filters, count = np.array(pywt.Wavelet(name).filter_bank[:2]), _coefficient_count(name, length, extension)
+    # First the matrix's entries, as rows, columns and values.
     rows, taps = np.indices((count, filters.shape[1])).reshape(2, -1)
     columns = rows // 2 * 2 + (filters.shape[1] // 2 if extension == "periodic" else 1) - taps
     columns = columns % length if extension == "periodic" else columns
     is_inside = (columns >= 0) & (columns < length)
     rows, columns, values = rows[is_inside], columns[is_inside], filters[rows % 2, taps][is_inside]
     rows, columns = (columns, rows) if is_adjoint else (rows, columns)
+    # Then each (block, column) pair that has an entry, and the column's place within its block.
     pairs, pair_of_entry = np.unique(np.stack([rows // _BLOCK, columns], 1), axis=0, return_inverse=True)
     places = np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0])
     inputs = np.zeros((-(-(length if is_adjoint else count) // _BLOCK), places.max() + 1), np.int64)
@@ -74,11 +81,11 @@ def _blocks(
 
 @dataclass(frozen=True, eq=False)
 class Wavelets(OnDomain):
-    """W for real signals, channel by channel, with W* W = I.
+    """The wavelet transform W of real signals, channel by channel, with W* W = I.
 
-    With periodic extension it is an orthonormal basis. With zeros beyond the edges it suits any size, and has a few
-    more coefficients than the signal has entries. The levels follow each other, each with its bands interleaved and
-    with zeros where its low band went on to the next.
+    With periodic extension it is an orthonormal basis. With zeros beyond the edges it suits any size, and gives a few
+    more coefficients than the signal has entries. The output holds one level after another, each with its bands
+    interleaved. The low band of every level but the last is zero, since the next level holds it.
     """
 
     name: str
@@ -100,7 +107,8 @@ class Wavelets(OnDomain):
         return planes * sum(math.prod(counts) for _, counts in self._sizes())
 
     def _level(self, values: Tensor, sides: tuple[int, ...], counts: tuple[int, ...], is_adjoint: bool) -> Tensor:
-        """`values` has the planes on its last axis."""
+        """One level along each axis in turn. `values` has the sides first, and all images and channels on its last
+        axis."""
         for side, count in zip(sides, counts, strict=True):
             inputs, matrices = _blocks(self.name, side, self.extension, is_adjoint, values.dtype, values.device)
             windows = values.reshape(len(values), -1).index_select(0, inputs.flatten()).unflatten(0, inputs.shape)

@@ -1,4 +1,4 @@
-"""What stands in a network's place for a baseline. It says what the signals look like, and nothing else."""
+"""The stand-in for a network that a baseline gets. It gives the shape of the signals, and nothing else."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class AbsentPrior(Prior):
 
 
 class AbsentNetwork(Network):
-    """A plan adds these for itself; a spec cannot name one. With `inverted`, a data set gives 1 - image."""
+    """A plan adds these for its baselines; a spec cannot name one. With `inverted`, a data set gives 1 - image."""
 
     kind: str = NO_NETWORK
     shape: tuple[int, ...]
@@ -40,5 +40,5 @@ class AbsentNetwork(Network):
 
 
 def absent_for(domain: Domain, is_inverted: bool = False) -> AbsentNetwork:
-    """What stands in a network's place for signals of this form."""
+    """The stand-in network for signals of this shape and type."""
     return AbsentNetwork(shape=domain.shape, complex=domain.is_complex, inverted=is_inverted)

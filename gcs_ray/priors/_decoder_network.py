@@ -22,64 +22,116 @@ if TYPE_CHECKING:
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
-def dense_info(built: Architecture, is_double: bool = True) -> PriorInfo:
-    is_relu = built.activation == "relu"
+def dense_info(architecture: Architecture, is_double: bool = True) -> PriorInfo:
+    """The description of a fully connected network."""
+    is_relu = architecture.activation == "relu"
     return PriorInfo(
-        built.shape,
-        built.widths[0],
+        architecture.shape,
+        architecture.widths[0],
         is_double=is_double,
-        widths=built.widths,
-        final=built.final,
+        widths=architecture.widths,
+        final=architecture.final,
         has_relu_layers=is_relu,
-        is_homogeneous=not built.bias and {built.activation, built.final} <= {"linear", "relu", "leaky_relu"},
-        is_inverted=built.inverted,
+        is_homogeneous=not architecture.bias
+        and {architecture.activation, architecture.final} <= {"linear", "relu", "leaky_relu"},
+        is_inverted=architecture.inverted,
     )
 
 
 def as_trained(info: PriorInfo, header: Header) -> PriorInfo:
-    """With what a file from `gcs-ray train` says of its training."""
+    """`info`, with what the header of a file from `gcs-ray train` says about the network's training."""
     trained_on: Literal["mnist", "other"] = "mnist" if header.is_mnist else "other"
     return replace(info, is_inverted=header.architecture.inverted, has_unit_scale=True, trained_on=trained_on)
 
 
 class DecoderNetwork(Network):
-    """A subclass implements `make_module`. Overriding `describe` too spares the driver from loading torch."""
+    """The base of a kind of network that is a torch module from latents to signals.
+
+    A subclass implements `make_module`. If it overrides `describe` too, a spec is checked without loading torch.
+
+    Examples:
+        >>> import torch
+        >>> import gcs_ray
+        >>> class Cosines(gcs_ray.DecoderNetwork):
+        ...     k: int = 3
+        ...
+        ...     def make_module(self, keys):
+        ...         angles = torch.outer(torch.linspace(0, torch.pi, 32), torch.arange(self.k))
+        ...         return gcs_ray.MLP([angles.cos()])
+        >>> Cosines(kind="cosines", k=5).describe().widths
+        (5, 32)
+    """
 
     precision: Literal["float32", "float64"] | None = None
+    """The precision in which the decoder computes. Left out, it is float64 for a fully connected network or a module
+    with float64 weights, and float32 for any other. float32 limits the relative error to about 1e-6, so exact recovery
+    needs float64."""
     shape: Sizes | None = None
+    """How the output forms an image, as in `[3, 32, 32]`, with any channels first. Left out, signals have the network's
+    own shape."""
 
     def make_module(self, keys: Keys) -> nn.Module:
-        """The module, on the CPU. Any random weights come from `keys`, a batch of one."""
+        """Make the torch module.
+
+        Args:
+            keys: The source of any random weights, as a batch of one on the CPU.
+
+        Returns:
+            A module on the CPU, from latents (B, ...) to signals (B, ...).
+        """
         raise NotImplementedError
 
-    def prepared(
+    def _prepared(
         self, module: nn.Module, keys: Keys, latent_shape: Sizes | None = None, copy: bool = True
     ) -> networks.Decoder:
+        """`prepare(module)` with this entry's options, on the device of `keys`."""
         precision = self.precision or "auto"
         return networks.prepare(
             module, latent_shape, device=keys.device, precision=precision, shape=self.shape, copy=copy
         )
 
     def build(self, keys: Keys) -> networks.Decoder:
-        return self.prepared(self.make_module(keys.on("cpu")), keys)
+        """Make the module, and prepare it as `gcs_ray.prepare` does.
+
+        Args:
+            keys: The source of any random weights, as a batch of one.
+
+        Returns:
+            The decoder, on `keys.device`.
+        """
+        return self._prepared(self.make_module(keys.on("cpu")), keys)
 
     def describe(self) -> PriorInfo:
+        """Build the decoder, and run it on a few latents.
+
+        Returns:
+            What was found out about it.
+
+        Raises:
+            InputError: If `gcs_ray.prepare` refuses the module.
+        """
         return networks.observed_info(self.build(Keys.of(0)))
 
-    def describe_dense(self, built: Architecture) -> PriorInfo:
-        widths = built.widths
+    def _describe_dense(self, architecture: Architecture) -> PriorInfo:
+        """Describe a fully connected network without building it, and refuse one that is too large."""
+        widths = architecture.widths
         if self.shape and math.prod(self.shape) != widths[-1]:
             raise InputError(f"{option('shape', list(self.shape))} does not hold the network's {widths[-1]} outputs")
         if (size := 8 * sum(a * b for a, b in pairwise(widths))) > TRIAL_BYTES:
-            raise InputError(f"widths {list(widths)} need {size / 2**30:,.1f} GiB; the limit is {TRIAL_BYTES >> 30}")
-        return dense_info(replace(built, shape=self.shape or built.shape), self.precision != "float32")
+            raise InputError(
+                f"widths {list(widths)} need {size / 2**30:,.1f} GiB; the limit is {TRIAL_BYTES >> 30} GiB"
+            )
+        return dense_info(replace(architecture, shape=self.shape or architecture.shape), self.precision != "float32")
 
 
 class DrawnNetwork(DecoderNetwork):
-    """`draw` numbers independent draws of the weights; with `redraw`, every trial has its own."""
+    """A decoder with random weights, which come from the sweep's seed."""
 
     redraw: bool = False
+    """Give every trial a network of its own."""
     draw: NonNegativeInt | None = None
+    """The number of an independent draw of the weights, so `draw = [0, 1, 2]` gives three networks. Left out, the
+    weights are those of draw 0."""
 
     @property
     def is_redrawn(self) -> bool:

@@ -1,4 +1,4 @@
-"""A prior that is known by its denoiser: D(x, s), the mean of a signal given that it plus noise of level s is x."""
+"""The base of denoising priors, and the noise levels that their samplers step through."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _DRAWING_STEPS = 32
 
 
 def from_parts(parts: Tensor, is_complex: bool) -> Tensor:
-    """The reverse of `real_view`."""
+    """The reverse of `real_view`: signals (B, n) from real numbers, two for each entry if they are complex."""
     return torch.view_as_complex(parts.unflatten(-1, (-1, 2)).contiguous()) if is_complex else parts
 
 
@@ -31,11 +31,31 @@ def karras_levels(largest: float, smallest: float, count: int) -> list[float]:
 
 @dataclass(frozen=True, eq=False)
 class Denoiser(Prior):
-    """A subclass implements `denoise`. A noise level is the standard deviation of each real number in a signal.
+    """A prior that is known by its denoiser, as a diffusion model is.
+
+    The denoiser D(x, sigma) is the mean of a signal, given that the signal plus Gaussian noise is x. The noise level
+    sigma is the standard deviation of each real number, so of each part of a complex one.
+
+    `gcs_ray.load_prior` gives one for the kinds `mixture` and `diffusion`. For a kind of your own, subclass it and
+    implement `denoise`, and build that in a `Network` whose `describe` gives `k=0` and `role="denoiser"`.
 
     Attributes:
         centre: A typical signal (n,), around which sampling starts.
-        unit: Half the range of a signal's values: 0.5 for images in [0, 1]. The papers' settings are for a unit of 1.
+        unit: Half the range of a signal's values, so 0.5 for images in [0, 1]. The samplers' published settings are
+            for images in [-1, 1], and are scaled by this.
+
+    Examples:
+        Where the signals and the noise both have variance 1, the denoiser halves its input.
+
+        >>> import torch
+        >>> from gcs_ray import Denoiser, PriorInfo
+        >>> class White(Denoiser):
+        ...     def denoise(self, x, sigma):
+        ...         return x / (1 + sigma**2)
+        >>> info = PriorInfo(shape=(2,), k=0, role="denoiser")
+        >>> prior = White(info, torch.float64, torch.device("cpu"), centre=torch.zeros(2), unit=1.0)
+        >>> prior.denoise(torch.tensor([[2.0, 4.0]]), sigma=1.0).tolist()
+        [[1.0, 2.0]]
     """
 
     centre: Tensor
@@ -43,34 +63,51 @@ class Denoiser(Prior):
 
     @property
     def parts(self) -> int:
-        """How many real numbers a signal has."""
+        """How many real numbers a signal has: n, or 2 n if it is complex."""
         return self.n * (1 + self.is_complex)
 
     @property
     def largest_level(self) -> float:
-        """Noise that hides everything about a signal."""
+        """A noise level that hides everything about a signal. Samplers start there."""
         return self.unit * min(math.sqrt(self.parts), 80.0)
 
     @property
     def smallest_level(self) -> float:
-        """Noise that hides nothing of interest."""
+        """A noise level that hides nothing of interest. Samplers end there."""
         return 0.01 * self.unit
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
-        """D(x, sigma) for flat signals (B, n), in the precision of x and with gradients."""
+        """Estimate clean signals from noisy ones.
+
+        Args:
+            x: Flat noisy signals (B, n).
+            sigma: Their noise level, one number for the whole batch.
+
+        Returns:
+            D(x, sigma), of shape (B, n), in the precision of `x` and with gradients.
+        """
         raise NotImplementedError
 
     def draw(self, keys: Keys) -> Tensor:
-        """A flat signal from the prior for each key, in double precision.
+        """Draw signals from the prior.
 
-        It follows the probability-flow equation by a second-order multistep method, DPM-Solver++ (Lu et al.).
+        It solves the probability-flow equation by DPM-Solver++ (Lu et al.), a second-order multistep method.
+
+        Args:
+            keys: The keys of B trials.
+
+        Returns:
+            Flat signals (B, n), in double precision.
         """
         levels = karras_levels(max(self.largest_level, 80 * self.unit), self.smallest_level, _DRAWING_STEPS)
         x = self.centre + levels[0] * from_parts(keys.normal(self.parts), self.is_complex)
-        last: tuple[Tensor, float] | None = None
+        previous, previous_length = None, 0.0
         with torch.no_grad():
             for level, lower in pairwise(levels):
                 denoised, length = self.denoise(x, level), math.log(level / lower)
-                aim = denoised if last is None else denoised + (denoised - last[0]) * (length / (2 * last[1]))
-                x, last = aim + lower / level * (x - aim), (denoised, length)
+                aim = denoised
+                if previous is not None:  # Extrapolate the denoiser's output to the middle of this step.
+                    aim = denoised + (denoised - previous) * (length / (2 * previous_length))
+                x = aim + lower / level * (x - aim)
+                previous, previous_length = denoised, length
             return self.denoise(x, levels[-1])

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _CLUSTERING_ROUNDS, _FITTING_ROUNDS = 12, 4
-# As shares of the data's mean variance: the least floor of a fitted component, and of one that is given.
-_LEAST_FITTED_FLOOR, _LEAST_FLOOR = 1e-3, 1e-14
+# A fitted component's floor is at least this fraction of the data's mean variance.
+_LEAST_FITTED_FLOOR = 1e-3
+# A given component's floor is at least this fraction of the largest variance, so that it is never singular.
+_LEAST_FLOOR = 1e-14
 _ROWS_AT_ONCE = 2048
 
 
@@ -45,7 +47,7 @@ class Gaussians(NamedTuple):
 
     @property
     def variance(self) -> float:
-        """Of one entry, on average."""
+        """The variance of one entry of a signal, averaged over the entries."""
         totals = squared_norms(self.means - self.mean) + self.excesses.sum(1)
         return float(self.weights @ (totals / self.means.shape[1] + self.floors))
 
@@ -54,7 +56,10 @@ class Gaussians(NamedTuple):
         return (self.axes @ self.means[..., None])[..., 0]
 
     def evaluate(self, x: Tensor, noise_variance: float, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """For rows x (B, d): log(weight times density) up to a constant (B, K), and x - mean on the axes (B, K, r)."""
+        """Score noisy rows x (B, d) under each component. `offsets` is the result of `offsets()`.
+
+        Returns log(weight times density) up to a constant (B, K), and x - mean along each component's axes (B, K, r).
+        """
         count, rank, size = self.axes.shape
         along = (x @ self.axes.flatten(0, 1).T).view(len(x), count, rank) - offsets
         base = self.floors + noise_variance
@@ -66,13 +71,13 @@ class Gaussians(NamedTuple):
 
 
 def pick_components(weights: Tensor, keys: Keys) -> Tensor:
-    """One for each key, with the probabilities `weights`, of shape (K,) or (B, K)."""
+    """Draw a component's number for each key, with the probabilities `weights`, of shape (K,) or (B, K)."""
     return (weights.cumsum(-1)[..., :-1] < keys.split("component").uniform(1)).sum(1)
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture(Denoiser):
-    """A complex signal is modelled as its real and imaginary parts side by side."""
+    """A mixture of Gaussians as a prior. A complex signal counts as its real and imaginary parts side by side."""
 
     gaussians: Gaussians
 
@@ -96,12 +101,13 @@ class Mixture(Denoiser):
         _, means, axes, excesses, floors = self.gaussians
         rows = real_view(x).double()
         scores, along = self.gaussians.evaluate(rows, sigma**2, self._offsets)
-        # Subnormal shares would slow the products down many times over.
-        shares = torch.nn.functional.threshold(scores.softmax(1), 1e-30, 0.0)
+        # Each component's posterior probability. Subnormal ones would slow the products down many times over.
+        posterior = torch.nn.functional.threshold(scores.softmax(1), 1e-30, 0.0)
+        # A component's Wiener filter keeps this fraction of x - mean across its axes, and this much more along each.
         kept_across = floors / (floors + sigma**2)
         kept_along = 1 - sigma**2 / (excesses + floors[:, None] + sigma**2) - kept_across[:, None]
-        denoised = (shares @ kept_across)[:, None] * rows + (shares * (1 - kept_across)) @ means
-        denoised = denoised + (shares[..., None] * kept_along * along).flatten(1) @ axes.flatten(0, 1)
+        denoised = (posterior @ kept_across)[:, None] * rows + (posterior * (1 - kept_across)) @ means
+        denoised = denoised + (posterior[..., None] * kept_along * along).flatten(1) @ axes.flatten(0, 1)
         return from_parts(denoised, self.is_complex).to(x.dtype)
 
     def draw(self, keys: Keys) -> Tensor:
@@ -164,7 +170,8 @@ def fit_gaussians(rows: Tensor, count: int, rank: int, keys: Keys) -> Gaussians:
     """Up to `count` components of `rank` axes for the rows (N, d), which must not all be the same.
 
     After k-means, it alternates between fitting each component to its rows and giving each row to its likeliest
-    component. In many dimensions one component takes nearly all of a row, so that is as good as EM, and far cheaper.
+    component. In many dimensions EM would give nearly all of a row's weight to that component too, so this is as
+    good, and far cheaper.
     """
     least_floor, labels = _LEAST_FITTED_FLOOR * float(rows.var(0).mean()), _clusters(rows, count, keys)
     for rounds_left in reversed(range(_FITTING_ROUNDS)):

@@ -16,15 +16,24 @@ if TYPE_CHECKING:
 
 
 class UserModuleNetwork(Network):
-    """A live `module`, or the one that `factory(**args)` gives; filled from any `weights`."""
+    """The user's `module`, or the one that `factory(**args)` returns, with any `weights` loaded into it."""
 
     takes_args: ClassVar[str] = "factory"
 
     factory: CodeInput | None = None
+    """The class or function that makes the module, as `"path/to/file.py:name"` or `"package.module:name"`. It may also
+    name a module that is already built. From Python it may be the class or function itself."""
     module: ModuleInput | None = None
+    """From Python, the module itself, in place of `factory`."""
     args: Arguments | None = None
+    """The keyword arguments of `factory`, as in `{ latent = 8 }`."""
     weights: WeightsInput | None = None
+    """A safetensors, `.npz` or `torch.save` file to load into the module; see
+    [Weights](../how-to/own-models.md#load-your-weights). Left out, the module keeps the weights that it has, and any
+    that `factory` draws at random come from the sweep's seed."""
     weights_key: str | None = None
+    """The part of the weights file to read, such as `"generator_ema"`, or several parts with commas. Left out, the part
+    that fits the module is found."""
 
     @property
     def _source(self) -> Input:
@@ -36,12 +45,13 @@ class UserModuleNetwork(Network):
         return str(self._source.value.name)
 
     def make_module(self, keys: Keys) -> nn.Module:
+        """A copy of the user's module, before any `weights` are loaded."""
         found, name = self._source.value.load(), self._source.reference
         if self.module or isinstance(found, torch.nn.Module):
             if self.args:
                 raise InputError(f"{name} is a module that is already built, so it takes no {option('args')}")
             return networks.copy_of(found) if isinstance(found, torch.nn.Module) else found
-        # Without weights, the seed fixes the initial ones.
+        # The sweep's seed fixes the initial weights, which stay if no file replaces them.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(keys.words(1)))
             try:
@@ -52,13 +62,17 @@ class UserModuleNetwork(Network):
                 ) from error
         if not isinstance(module, torch.nn.Module):
             raise InputError(f"{name} must return a torch.nn.Module, not a {type(module).__name__}")
-        # A factory may hand out layers that it keeps, which must not be changed.
+        # The factory may share these layers with the user's other modules, which must not be changed.
         return networks.copy_of(module)
 
     def filled_module(self, keys: Keys) -> nn.Module:
         """A copy of the module on the CPU, with its weights."""
+        if self.weights_key and not self.weights:
+            raise InputError(f"{option('weights_key')} names a part of a file, but {option('weights')} gives none")
         module = self.make_module(keys.on("cpu"))
         if self.weights:
+            if not isinstance(module, torch.nn.Module):
+                raise InputError(f"{option('weights')} needs a torch.nn.Module, which {self._source.reference} is not")
             networks.load_weights(module, self.weights.value, self.weights.reference, self.weights_key)
             if unfilled := networks.unfilled_batch_norms(module):
                 raise InputError(

@@ -20,7 +20,7 @@ from gcs_ray.priors import networks
 from gcs_ray.priors._decoder_network import DecoderNetwork, as_trained
 from gcs_ray.priors.pretrained import header_of, vae_in
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 def blend(low: networks.MLP, high: networks.MLP, beta: float) -> networks.MLP:
@@ -30,13 +30,12 @@ def blend(low: networks.MLP, high: networks.MLP, beta: float) -> networks.MLP:
     if biases[-1] is not None:
         biases[-1] = beta * biases[-1] + (1 - beta) * low.biases[-1].double()
     weights = [*(weight.double() for weight in list(high.weights)[:-1]), last]
-    return networks.MLP(weights, biases, activation=high.activation, signal_shape=high.signal_shape).requires_grad_(
-        False
-    )
+    mixed = networks.MLP(weights, biases, activation=high.activation, signal_shape=high.signal_shape)
+    return mixed.requires_grad_(False)
 
 
 def beta_at(position: float, coherence_at: Callable[[float], float]) -> float:
-    """The beta whose coherence lies this share of the way from that at beta = 0 to that at beta = 1.
+    """The beta whose coherence lies this fraction of the way from that at beta = 0 to that at beta = 1.
 
     Coherence rises steeply, overshoots and falls back, so the search takes the first crossing. The result is
     rounded, so that every machine builds the same network.
@@ -59,13 +58,25 @@ def _coherence_curve(low: Input, high: Input, basis: Input | str) -> Callable[[f
 
 
 class BlendNetwork(DecoderNetwork):
-    """`position` runs evenly in coherence against `basis`, from `low` at 0 to `high` at 1; or give `beta` itself."""
+    """A mix of two trained networks, which varies the coherence as in Figure 1 of Berk et al.
+
+    It has the inner layers of `high`. Its last layer is beta W_high + (1 - beta) W_low, any biases of that layer are
+    mixed likewise, and its end is linear. Both networks must be fully connected, with last layers of one shape.
+
+    Give either `position` or `beta`.
+    """
 
     low: VaeInput
+    """The network of low coherence: the name of a shipped one, or a file from `gcs-ray train`."""
     high: VaeInput
-    position: Share | None = None
-    beta: Share | None = None
+    """The network of high coherence, named in the same way."""
+    position: Fraction | None = None
+    """Where the last layer's coherence lies, from that of `low` at 0 to that of `high` at 1. Even steps in `position`
+    are even steps in coherence, which even steps in `beta` are not. The first beta with that coherence is taken."""
+    beta: Fraction | None = None
+    """The weight of the last layer of `high`, from 0 to 1."""
     basis: BasisInput = "dct3"
+    """The basis against which `position` measures coherence: a name, or a file that holds a unitary matrix."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -80,11 +91,11 @@ class BlendNetwork(DecoderNetwork):
 
     def describe(self) -> PriorInfo:
         header = header_of(self.high)
-        return as_trained(self.describe_dense(replace(header.architecture, final="linear")), header)
+        return as_trained(self._describe_dense(replace(header.architecture, final="linear")), header)
 
     def build(self, keys: Keys) -> networks.Decoder:
         beta = self.beta
         if beta is None:
             beta = beta_at(self.position or 0, _coherence_curve(self.low, self.high, self.basis))
         module = blend(vae_in(self.low).dense_decoder, vae_in(self.high).dense_decoder, beta)
-        return replace(self.prepared(module, keys), info=self.describe())
+        return replace(self._prepared(module, keys), info=self.describe())

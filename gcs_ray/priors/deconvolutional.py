@@ -1,7 +1,6 @@
-"""The two-layer deconvolutional prior (Daskalakis et al., Appendix D.4).
+"""A random deconvolutional network.
 
-Transposed convolutions with Gaussian kernels each double the side, and are followed by a ReLU. They are written out
-as matrices, which gives these small networks the compiled path.
+Its transposed convolutions are written out as matrices, so that the compiled engine can run these small networks.
 """
 
 from __future__ import annotations
@@ -32,12 +31,21 @@ def deconvolution_matrix(kernel: Tensor, side: int) -> Tensor:
 
 
 class DeconvolutionalNetwork(DrawnNetwork):
-    """A latent of `channels` x `side` x `side`, and two layers that each multiply the channels by `expansion`."""
+    """The random two-layer deconvolutional network of Daskalakis et al., Appendix D.4.
+
+    The latent has the shape `channels` x `side` x `side`. Each of two transposed convolutions doubles the side,
+    multiplies the channels by `expansion`, and is followed by a ReLU. The kernels' entries are Gaussian, with variance
+    1 / (output channels x `kernel`²). Redrawn networks are solved one trial at a time.
+    """
 
     channels: PositiveInt = 1
+    """The number of channels of the latent."""
     expansion: Annotated[float, Field(gt=0, le=1e6)]
+    """The factor by which each layer multiplies the channels. The counts are rounded, and are at least 1."""
     side: PositiveInt = 4
+    """The height and width of the latent. The image's are four times this."""
     kernel: Annotated[int, Field(ge=2, le=64, multiple_of=2)] = 4
+    """The height and width of each kernel, an even number."""
 
     @property
     def _channels(self) -> list[int]:
@@ -49,7 +57,7 @@ class DeconvolutionalNetwork(DrawnNetwork):
 
     def describe(self) -> PriorInfo:
         widths = tuple(count * (self.side << layer) ** 2 for layer, count in enumerate(self._channels))
-        return self.describe_dense(Architecture(widths, self._image_shape, final="relu"))
+        return self._describe_dense(Architecture(widths, self._image_shape, final="relu"))
 
     def make_module(self, keys: Keys) -> networks.MLP:
         weights = []

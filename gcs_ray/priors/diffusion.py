@@ -1,7 +1,4 @@
-"""A diffusers model by its `id`, for images in [0, 1]; or the user's own denoiser, `module(x, sigma)`.
-
-If the `id` names an autoencoder, the prior is its decoder.
-"""
+"""A diffusers model, or the user's own denoiser. The torch code is in networks/diffusion.py."""
 
 from __future__ import annotations
 
@@ -25,25 +22,55 @@ from gcs_ray.priors._user_module import UserModuleNetwork
 
 # A pass with gradients keeps about this many bytes for each pixel and each channel of the first block.
 _BYTES_KEPT = 160
-# That many channels are assumed of the user's own denoiser.
+# The user's own denoiser is assumed to have this many channels in its first block.
 _USUAL_CHANNELS = 32
 
 
 def _activation_bytes(shape: tuple[int, ...], channels: int) -> int:
+    """An estimate of the memory of one trial's pass with gradients."""
     return min(_BYTES_KEPT * channels * math.prod(shape[-2:]), TRIAL_BYTES // 2)
 
 
 def _reduction(config: dict[str, Any]) -> int:
-    """By how much the model's blocks shrink each side of an image."""
+    """The factor by which the model's blocks shrink each side of an image."""
     return 1 << (len(config["block_out_channels"]) - 1)
 
 
 class DiffusionNetwork(UserModuleNetwork):
+    """A diffusion model that diffusers saved, or a denoiser of your own.
+
+    Give one of `id`, `factory` and `module`.
+
+    **With `id`** it needs the extra `diffusion`, and takes one of two kinds of model:
+
+    - An unconditional `UNet2DModel` is a denoising prior. It must work on pixels, have a schedule of betas, and predict
+      the noise, v or the image.
+    - An `AutoencoderKL`, such as `stabilityai/sd-vae-ft-mse`, is a decoder, for `lm`, `adam`, `sparse_gen` and `ilo`.
+
+    Both take images in [0, 1], as `dataset` gives them; the model's own [-1, 1] is handled inside. The model's weights
+    and configuration are its identity, so moving it changes no trial.
+
+    **With `factory` or `module`** it is your torch module, as a denoising prior. Its `forward(x, sigma)` takes noisy
+    signals `(B, *shape)` and their noise levels `(B,)`, and returns clean signals. A noise level is the standard
+    deviation of each real number. One that is random in eval mode is refused.
+
+    [Use a denoising prior](../how-to/denoising-priors.md) has an example of each.
+    """
+
     id: DiffusersInput | None = None
+    """A folder that diffusers saved, or a name on the Hugging Face hub: `"owner/name"`, `"owner/name/vae"` for a part
+    of a pipeline, or `"owner/name@revision"`."""
     shape: Sizes | None = None
+    """The shape of one signal, as in `[3, 64, 64]`. Your own denoiser needs it. For a diffusers model it may be any
+    size that the model can draw, and left out it is the size that the model was trained on."""
     range: Annotated[tuple[float, ...], Field(min_length=2, max_length=2)] | None = None
+    """The least and largest value of your own denoiser's signals, which sets the scale of the noise levels. Left out,
+    it is `[0, 1]`."""
     complex: bool | None = None
+    """Whether your own denoiser takes complex tensors. Its sigma is then the noise in each of their two parts. Left
+    out, signals are real."""
     precision: Literal["float32", "float64"] | None = None
+    """The precision in which the network computes. Left out, it is float32."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -52,10 +79,10 @@ class DiffusionNetwork(UserModuleNetwork):
                 'give one of id, as in "google/ddpm-cifar10-32"; factory, as in "models.py:Denoiser"; or from Python '
                 "a module"
             )
-        own = [name for name in ("args", "weights", "weights_key", "range", "complex") if getattr(self, name)]
-        if self.id and own:
+        not_for_id = [name for name in ("args", "weights", "weights_key", "range", "complex") if getattr(self, name)]
+        if self.id and not_for_id:
             raise InputError(
-                f"{option(own[0])} is for a denoiser of your own. A diffusers model takes images in [0, 1]"
+                f"{option(not_for_id[0])} is for a denoiser of your own. A diffusers model takes images in [0, 1]"
             )
         if not self.id and not self.shape:
             raise InputError(f"give the shape of one signal, as in {option('shape', [3, 32, 32])}")
@@ -83,6 +110,7 @@ class DiffusionNetwork(UserModuleNetwork):
         return config["latent_channels"], *(side // _reduction(config) for side in shape[1:])
 
     def _info(self) -> PriorInfo:
+        """The description that the options and any diffusers configuration give, without loading torch."""
         info = PriorInfo((), 0, bool(self.complex), self.precision == "float64", trained_on="other", role="denoiser")
         if not self.id:
             assert self.shape
@@ -96,7 +124,7 @@ class DiffusionNetwork(UserModuleNetwork):
         info = replace(info, shape=shape, activation_bytes=kept, value_range=(0.0, 1.0), has_unit_scale=True)
         if not is_autoencoder:
             return info
-        # The decoder's first and last convolutions, its middle block, and its others.
+        # One layer for each upsampling block, and three more: the first convolution, the middle block and the last.
         depth = len(config["block_out_channels"]) + 3
         return replace(info, k=math.prod(self._latent_shape(config, shape)), role="decoder", module_depth=depth)
 

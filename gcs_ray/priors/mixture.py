@@ -1,8 +1,4 @@
-"""A mixture of Gaussians, whose denoiser and posterior are known exactly.
-
-It is fitted to `data`; or given by its `means`, `covariances` and `weights`; or else it is the shipped fit to MNIST's
-training images.
-"""
+"""A mixture of Gaussians: its options and their checks. The arithmetic is in _gaussians.py."""
 
 from __future__ import annotations
 
@@ -35,21 +31,23 @@ DEFAULT_COMPONENTS, DEFAULT_RANK = 32, 48
 SHIPPED_MIXTURE = SHIPPED / "mnist-mixture.safetensors"
 _SHIPPED_INFO = PriorInfo((28, 28), 0, is_inverted=True, has_unit_scale=True, trained_on="mnist", role="mixture")
 # Unless `components` is given, each has at least this many signals on average.
-_SIGNALS_EACH = 200
+_SIGNALS_PER_COMPONENT = 200
 
 
 def _shipped() -> Gaussians:
+    """The fit to MNIST, which is not inverted."""
     stored = Gaussians(**{name: part.double() for name, part in safetensors_torch.load_file(SHIPPED_MIXTURE).items()})
-    # Half precision leaves the axes not quite orthonormal.
+    # The file is in half precision, which leaves the axes not quite orthonormal.
     return stored._replace(axes=torch.linalg.qr(stored.axes.mT).Q.mT.contiguous())
 
 
 def _rows(signals: np.ndarray) -> Tensor:
+    """The signals as flat rows of real numbers, in double precision."""
     return real_view(in_double(signals.reshape(len(signals), -1)))
 
 
-def _parts(signals: np.ndarray) -> int:
-    """How many real numbers each has."""
+def _real_size(signals: np.ndarray) -> int:
+    """How many real numbers each of the signals has."""
     return math.prod(signals.shape[1:]) * (1 + (signals.dtype.kind == "c"))
 
 
@@ -60,9 +58,9 @@ def _is_mnist(data: Input) -> bool:
 
 @lru_cache(maxsize=2)
 def _fitted(network: MixtureNetwork, seed: int) -> Gaussians:
-    """Always on the CPU, so that workers with and without a GPU have the same prior."""
+    """The fit is made on the CPU, so that workers with and without a GPU have the same prior."""
     rows = _rows(network.signals)
-    count = network.components or min(DEFAULT_COMPONENTS, max(1, len(rows) // _SIGNALS_EACH))
+    count = network.components or min(DEFAULT_COMPONENTS, max(1, len(rows) // _SIGNALS_PER_COMPONENT))
     rank = min(DEFAULT_RANK if network.rank is None else network.rank, rows.shape[1] - 1)
     return fit_gaussians(rows, count, rank, Keys.of(seed).split("mixture"))
 
@@ -84,14 +82,38 @@ def _check_covariances(covariances: np.ndarray, count: int, n: int) -> None:
 
 
 class MixtureNetwork(Network):
+    """A mixture of Gaussians: a denoising prior whose denoiser and posterior are known exactly.
+
+    - **Without options** it is the shipped fit to MNIST's 60,000 training images. Like the shipped decoders it draws
+      dark digits on white, unless `invert = false`.
+    - **With `data`** it is fitted to those signals. Each component has `rank` principal axes, and one variance in all
+      other directions. Every worker makes the same fit, from the sweep's seed.
+    - **With `means` and `covariances`** it is as given. Each is an array, or a file such as `"gm.npz:means"`.
+
+    A complex signal counts as 2n real numbers, with each entry's two parts side by side. It computes in float64.
+    """
+
     data: TrainingInput | None = None
+    """The [file or folder](data-files.md) of signals to fit. They should not be those that you recover. An MNIST folder
+    gives its training images."""
     components: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """The number of Gaussians to fit. Left out, there is one for every 200 signals, up to 32."""
     rank: NonNegativeInt | None = None
+    """The number of principal axes of each fitted component. Left out, it is 48. A component gets no more than half as
+    many as it has signals."""
     invert: bool | None = None
+    """Whether the fit is to 1 - image, in which case a sweep inverts its images too. Left out, MNIST is inverted, as
+    `gcs-ray train` inverts it, and other data are not."""
     means: ArrayInput | None = None
+    """The means of K components, of shape `(K, ...)`."""
     covariances: ArrayInput | None = None
+    """Their covariances, which may be singular: one variance for each `(K,)`, diagonals `(K, n)`, or matrices `(K, n,
+    n)`."""
     weights: ArrayInput | None = None
+    """K positive numbers, which are scaled to sum to 1. Left out, the components have equal weights."""
     shape: Sizes | None = None
+    """The shape of one signal, as in `[28, 28]` for flat rows. Left out, it is that of the data or the means, with any
+    channels moved first."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -102,7 +124,7 @@ class MixtureNetwork(Network):
         if not self.data and (self.components or self.rank is not None):
             raise InputError(
                 f"components and rank say how to fit data, so give {option('data')} too: signals other than those to "
-                f"be recovered. Without any of them it is the shipped fit to MNIST, of {DEFAULT_COMPONENTS} components"
+                f"be recovered. Or leave both out for the shipped fit to MNIST, of {DEFAULT_COMPONENTS} components"
             )
         if self.means and self.invert is not None:
             raise InputError("invert is for data; means and covariances are taken as they are")
@@ -126,7 +148,7 @@ class MixtureNetwork(Network):
 
     def _check_parameters(self, rows: np.ndarray) -> None:
         assert self.covariances
-        _check_covariances(self.covariances.value, len(rows), _parts(rows))
+        _check_covariances(self.covariances.value, len(rows), _real_size(rows))
         weights = self.weights.value if self.weights else np.ones(len(rows))
         if weights.size != len(rows) or weights.dtype.kind == "c" or not (weights > 0).all():
             raise InputError(f"weights must be {len(rows)} positive numbers, one for each of the means")
@@ -143,8 +165,8 @@ class MixtureNetwork(Network):
             return info
         self._check_data(signals)
         rank = min(DEFAULT_RANK if self.rank is None else self.rank, info.n)
-        if (size := 8 * (self.components or DEFAULT_COMPONENTS) * rank * _parts(signals)) > TRIAL_BYTES:
-            raise InputError(f"the mixture needs {size / 2**30:,.1f} GiB, and the limit is {TRIAL_BYTES >> 30}")
+        if (size := 8 * (self.components or DEFAULT_COMPONENTS) * rank * _real_size(signals)) > TRIAL_BYTES:
+            raise InputError(f"the mixture needs {size / 2**30:,.1f} GiB, and the limit is {TRIAL_BYTES >> 30} GiB")
         is_mnist, low, high = _is_mnist(self.data), signals.real.min(), signals.real.max()
         return replace(
             info,

@@ -1,4 +1,4 @@
-"""The user's own: a live `module`, or the one that `factory(**args)` gives; filled from any `weights`."""
+"""The user's own decoder."""
 
 from __future__ import annotations
 
@@ -17,10 +17,22 @@ from gcs_ray.priors._user_module import UserModuleNetwork
 
 
 class ModuleNetwork(UserModuleNetwork, DecoderNetwork):
+    """Your own decoder: a torch module from latents `(B, *latent_shape)` to real or complex signals `(B, ...)`.
+
+    Give either `factory` or `module`. gcs-ray works on a copy in eval mode, so a module passed from Python keeps its
+    mode, buffers, gradients and precision. A module is refused if it passes no gradient, or if even in eval mode it is
+    random or depends on the rest of its batch. If `weights` is a file that `gcs-ray train` trained on inverted images,
+    a sweep inverts its images too.
+
+    [Use your own decoder](../how-to/own-models.md) goes from a checkpoint to a figure.
+    """
+
     # Revision 1 did not invert the images for weights that `gcs-ray train` had trained on inverted ones.
     revision: ClassVar[int] = 2
 
     latent_shape: Sizes | None = None
+    """The shape of one latent, as in `[100, 1, 1]`. Left out, it is taken from the module's attribute of that name, or
+    from a first layer that is linear or a transposed convolution."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -29,8 +41,9 @@ class ModuleNetwork(UserModuleNetwork, DecoderNetwork):
         return self
 
     def build(self, keys: Keys) -> networks.Decoder:
-        decoder = self.prepared(self.filled_module(keys), keys, self.latent_shape, copy=False)
+        decoder = self._prepared(self.filled_module(keys), keys, self.latent_shape, copy=False)
         info = replace(decoder.info, trained_on="other") if decoder.info.trained_on == "nothing" else decoder.info
-        with suppress(InputError):  # Most files are not from `gcs-ray train`.
-            info = as_trained(info, read_header(self.weights.value, "")) if self.weights else info
+        if self.weights:
+            with suppress(InputError):  # Only a file from `gcs-ray train` has this header.
+                info = as_trained(info, read_header(self.weights.value, self.weights.reference))
         return replace(decoder, info=info)

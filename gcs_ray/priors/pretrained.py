@@ -7,15 +7,18 @@ import os
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.inputs import Input, VaeInput
 from gcs_ray.core.parse import parse
 from gcs_ray.core.prior import PriorInfo
-from gcs_ray.data.header import Header, read_header
+from gcs_ray.data.header import Architecture, Header, read_header
 from gcs_ray.priors import networks
 from gcs_ray.priors._decoder_network import DecoderNetwork, as_trained
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 def header_of(file: Input) -> Header:
@@ -27,41 +30,66 @@ def vae_in(file: Input) -> networks.VAE:
     return networks.load_vae(file.value, file.reference)
 
 
+def _activation_bytes(convolutional: Architecture) -> int:
+    """Each stage keeps four float32 arrays: its input, its activation, and the gradients of both."""
+    pixels = math.prod(convolutional.shape[-2:])
+    # Going back from the image, each stage has a quarter of the pixels.
+    return 16 * sum(count * pixels // 4**stage for stage, count in enumerate(reversed(convolutional.channels), 1))
+
+
 class PretrainedNetwork(DecoderNetwork):
+    """The decoder of a variational autoencoder: one that ships with gcs-ray, or one that `gcs-ray train` wrote.
+
+    | Shipped network | Decoder | Draws |
+    |---|---|---|
+    | `mnist-low-coherence` | 20-500-500-784 with a linear end and the coherence regulariser | Logits of digits |
+    | `mnist-high-coherence` | 20-500-500-784 with a linear end | Logits of digits |
+    | `mnist-sigmoid` | 20-500-500-784 with a sigmoid end | Digits in [0, 1] |
+    | `phantom-64` | Convolutional, with k = 48 | 64 x 64 phantoms |
+
+    The digits are 28 x 28 and dark on white: 1 - MNIST. For any network that was trained on inverted images, a sweep
+    inverts its images too. The encoder comes with the decoder, for `encoded` signals.
+    [Train a decoder](../how-to/training.md#the-shipped-networks) says how the shipped ones were made.
+    """
+
     id: VaeInput
+    """The name of a shipped network, or a file from `gcs-ray train`."""
 
     def default_label(self) -> str:
         return Path(self.id.reference).stem
 
     def describe(self) -> PriorInfo:
         header = header_of(self.id)
-        info = self.describe_dense(built := header.architecture)
-        if built.channels:
-            # Each stage keeps its input, its activation and their gradients, on a grid of a quarter the next one's.
-            entries = sum(
-                count * math.prod(built.shape[-2:]) // 4**at for at, count in enumerate(built.channels[::-1], 1)
-            )
-            info = PriorInfo(info.shape, info.k, is_double=self.precision == "float64", activation_bytes=16 * entries)
+        info = self._describe_dense(header.architecture)
+        if header.architecture.channels:
+            memory = _activation_bytes(header.architecture)
+            info = PriorInfo(info.shape, info.k, is_double=self.precision == "float64", activation_bytes=memory)
         return replace(as_trained(info, header), has_encoder=True)
 
     def build(self, keys: Keys) -> networks.Decoder:
         vae = vae_in(self.id)
-        return vae.as_prior(self.prepared(vae.decoder, keys, vae.architecture.widths[:1]), self.describe())
+        return vae.as_prior(self._prepared(vae.decoder, keys, vae.architecture.widths[:1]), self.describe())
 
 
-def pretrained(name: str | os.PathLike[str]) -> Any:
-    """A trained decoder: a torch module in float32, from latents to flat signals.
+def pretrained(name: str | os.PathLike[str]) -> nn.Module:
+    """Load a trained decoder.
 
     Args:
-        name: A file that `gcs-ray train` wrote; or "mnist-low-coherence", "mnist-high-coherence" or "mnist-sigmoid",
-            which go from 20 latents to 784 pixels and draw dark digits on white: 1 - MNIST; or "phantom-64", a
-            convolutional decoder of 64 x 64 phantoms.
+        name: A file that `gcs-ray train` wrote, or a shipped network: `"mnist-low-coherence"`,
+            `"mnist-high-coherence"`, `"mnist-sigmoid"` or `"phantom-64"`. The network kind `pretrained` describes them.
+
+    Returns:
+        A frozen torch module in float32, from latents (B, k) to flat signals (B, n). A fully connected one is an `MLP`.
 
     Raises:
-        InputError: If it is neither.
+        InputError: If `name` is neither a shipped network nor such a file.
 
-    >>> pretrained("mnist-sigmoid").widths
-    (20, 500, 500, 784)
+    Examples:
+        >>> import torch
+        >>> import gcs_ray
+        >>> decoder = gcs_ray.pretrained("mnist-sigmoid")
+        >>> decoder(torch.zeros(3, 20)).shape
+        torch.Size([3, 784])
     """
     file = parse(PretrainedNetwork, {"kind": "pretrained", "id": name}, spell=lambda _: "name").id
     return networks.load_vae(file.value, file.reference).decoder

@@ -1,4 +1,4 @@
-"""Gaussian weights. The sizes are `widths`; or k, then `depth` layers that each grow by `expansion`."""
+"""A fully connected network with Gaussian weights."""
 
 from __future__ import annotations
 
@@ -18,14 +18,27 @@ from gcs_ray.priors._decoder_network import DrawnNetwork
 
 
 class RandomNetwork(DrawnNetwork):
+    """A fully connected ReLU network with Gaussian weights, as in Daskalakis et al.
+
+    The weights of a layer with w outputs are N(0, 1 / w), and come from the sweep's seed. Give either `widths`, or all
+    of `k`, `expansion` and `depth`. Redrawn networks are solved in batches by `lm`, `adam` and `negation`, and one
+    trial at a time by other solvers.
+    """
+
     takes_stacked_priors: ClassVar[bool] = True
 
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] | None = None
+    """The sizes from the latent to the signal, as in `[10, 250, 600]`."""
     k: PositiveInt | None = None
+    """The size of the latent."""
     expansion: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    """The factor by which each layer grows. Layer i has `k * expansion ** i` outputs, rounded."""
     depth: Annotated[int, Field(ge=1, le=32)] | None = None
+    """The number of layers."""
     final: Literal["relu", "linear", "sigmoid"] = "relu"
+    """The activation after the last layer."""
     bias: bool = False
+    """Give each layer biases, with the same distribution as its weights."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -42,7 +55,7 @@ class RandomNetwork(DrawnNetwork):
         return "-".join(map(str, ["random", *(self.widths or ())]))
 
     def describe(self) -> PriorInfo:
-        return self.describe_dense(Architecture(self.sizes, self.sizes[-1:], final=self.final, bias=self.bias))
+        return self._describe_dense(Architecture(self.sizes, self.sizes[-1:], final=self.final, bias=self.bias))
 
     def make_module(self, keys: Keys) -> networks.MLP:
         draws = count()
@@ -51,11 +64,12 @@ class RandomNetwork(DrawnNetwork):
         )
 
     def build_stacked(self, keys: Keys) -> networks.StackedDecoder:
-        own, draws = keys.split(self.draw or 0), count()
-        layers = networks.gaussian_layers(self.sizes, lambda shape: own.normal(*shape, draw=next(draws)), self.bias)
-        return networks.StackedDecoder.like(_typical(self, keys.device), *layers)
+        keys, draws = keys.split(self.draw or 0), count()
+        layers = networks.gaussian_layers(self.sizes, lambda shape: keys.normal(*shape, draw=next(draws)), self.bias)
+        return networks.StackedDecoder.like(_representative(self, keys.device), *layers)
 
 
 @lru_cache(maxsize=1)
-def _typical(network: RandomNetwork, device: torch.device) -> networks.Decoder:
+def _representative(network: RandomNetwork, device: torch.device) -> networks.Decoder:
+    """One more network from the same distribution, which is the same for every batch."""
     return network.build(Keys.of(0, device=device).split("typical"))

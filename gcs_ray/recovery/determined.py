@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from gcs_ray.core.batches import real_view
-from gcs_ray.core.draws import Keys
 from gcs_ray.core.limits import LARGEST_DENSE_LATENT
 from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit
+from gcs_ray.solvers.engines.decoder_statistics import sample_signals
 
 
 def _rank(vectors: Tensor) -> Tensor:
@@ -17,23 +17,18 @@ def _rank(vectors: Tensor) -> Tensor:
     return rank
 
 
-@torch.no_grad()
-def sample_signals(prior: Prior, count: int) -> Tensor:
-    latents = Keys.of(0, device=prior.device).split("samples").normal(count, prior.k)[0]
-    return torch.cat([prior.decode(part) for part in latents.split(32)]).to(prior.info.domain.dtype).nan_to_num(0, 0, 0)
-
-
 def _differences(prior: Prior) -> tuple[Tensor, Tensor]:
+    """k + 1 differences of generated signals, and their rank."""
     differences = sample_signals(prior, prior.k + 2).diff(dim=0)
     return differences, _rank(differences)
 
 
 def is_determined(prior: Prior, problem: Fit) -> Tensor:
-    """False for a trial whose measurements see no more than k directions of the range.
+    """For each trial, False if its measurements cannot single out a signal in the range. True is no guarantee.
 
-    It takes k + 1 to pick one point of a curved k-dimensional set. Counting on differences of generated signals
-    discounts repeated rows, zero rows and pixels that the decoder never changes; for a very large latent, the
-    measurements are only counted. True is no guarantee.
+    It takes k + 1 independent measurements to pick one point of a curved k-dimensional set. They are counted as the
+    rank of A on differences of generated signals, which ignores repeated rows, zero rows and pixels that the decoder
+    never changes. For a very large latent, the rows of A are merely counted.
     """
     real_measurements = real_view(problem.target).shape[1]
     if prior.k > LARGEST_DENSE_LATENT:

@@ -1,8 +1,6 @@
 """The user's measurement files, turned into the A and b that `recover` takes; and its result, as a file."""
 
 import io
-from collections import Counter
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,35 +9,25 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
-from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.files import write_atomically
 from gcs_ray.core.inputs import ArrayInput, CodeInput, Input, SignalsInput
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex
 from gcs_ray.data.signals import fit_shape
 from gcs_ray.operators.bases import BasisInput, basis_for
-from gcs_ray.operators.centring import fourier_axes, image_shift_phases, spectra_look_centred
+from gcs_ray.operators.centring import fourier_axes, image_shift_phases, looks_centred_error, spectra_look_centred
 from gcs_ray.operators.coils import CoilsInput
 from gcs_ray.operators.masks import mask_rows
 from gcs_ray.operators.rows import rows_of
 from gcs_ray.recovery.recover import Recovery
 
-_MEANINGS = {
-    "approximate": "the fit is not exact, and the estimated error comes from measurements that were held out. That is "
-    "to be expected of a real image, which lies outside the network's range, or under noise (give --noise). If "
-    "neither applies, check the order of A's columns and the scale of b, and try --set restarts=99.",
-    "poor_fit": "the fit hardly predicts the measurements, so x is not to be trusted. Either A does not describe "
-    "how b was made (check order, scale and --centred), or the network cannot draw such signals, or a baseline's "
-    "alpha is too large, or there are too few measurements for so much noise.",
-    "underdetermined": "there are too few independent measurements to single out a signal, so this one may "
-    "be wrong however well it fits.",
-    "max_iterations": "the solver had not finished; give --set max_iterations=N.",
-    "nan": "the network or the operator gave NaN from every start.",
-}
 
+class MeasurementFiles(BaseModel):
+    """The files that `gcs-ray recover` was given.
 
-class Measured(BaseModel):
-    """b is `measurements` as stored or `images` in [0, 1]. A is from `matrix`, `basis`, `coils` or `operator`."""
+    b is in `measurements`, as stored, or in `images`, scaled to [0, 1]. A comes from one of `matrix`, `basis`, `coils`
+    and `operator`.
+    """
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 
@@ -54,62 +42,81 @@ class Measured(BaseModel):
     operator: CodeInput | None = None
     operator_args: dict[str, Any] = {}
 
-    def is_read_from(self, path: Path) -> bool:
+    def includes(self, path: Path) -> bool:
+        """Whether `path` is one of the files, under any name."""
         return any(isinstance(file, Input) and file.path and file.path.samefile(path) for _, file in self)
 
-    def shown_shape(self) -> tuple[int, ...] | None:
-        """That of one signal, where the images, a whole mask or the matrix show it."""
+    def signal_shape(self) -> tuple[int, ...] | None:
+        """The shape of one signal, if the matrix, the images or a mask of a whole image show it."""
         if self.matrix:
             return self.matrix.value.shape[-1:]
         if self.images and self.basis:
             return self.images.value.shape[1:]
         return self.mask.value.shape if self.mask and self.mask.value.squeeze().ndim == 2 else None
 
-    def readings(self, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
-        """A; and b under each convention that it may follow, by a description of that if there are several."""
+    @property
+    def _file_of_b(self) -> Input:
         file = self.measurements or self.images
         assert file
-        b = file.value.reshape(len(file.value), -1) if self.images and not self.basis else file.value
+        return file
+
+    def kspace_arguments(self) -> dict[str, Any]:
+        """With `coils`: the arguments of `recover_kspace` that come from the files."""
+        maps = self.coils.value if isinstance(self.coils, Input) else self.coils
+        mask = self.mask.value if self.mask else None
+        return {"kspace": self._file_of_b.value, "maps": maps, "mask": mask, "centred": self.centred}
+
+    def operator_and_targets(self, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
+        """Without `coils`: A, and b under each convention that it may follow. A sole convention has an empty name."""
+        if self.basis:
+            return self._in_basis(self.basis, info, magnitude)
+        b = self._file_of_b.value
+        b = b.reshape(len(b), -1) if self.images else b
         if self.operator:
             return partial(self.operator.value.load(), **self.operator_args), {"": b}
-        if self.matrix:
-            matrix = as_matrix(self.matrix.value, info.n)
-            return matrix, {"": b[:, 0] if b.shape == (*matrix.shape[-2:-1], 1) else b}
-        return self._of_basis(file, info, magnitude)
+        assert self.matrix
+        matrix = as_matrix(self.matrix.value, info.n)
+        is_column = b.shape == (*matrix.shape[-2:-1], 1)
+        return matrix, {"": b[:, 0] if is_column else b}
 
-    def _of_basis(self, file: Input, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
-        assert self.basis
-        b, basis, axes = file.value, basis_for(self.basis, info.domain), fourier_axes(self.basis, info.shape)
-        mask = self.mask.value if self.mask else np.ones(info.shape, bool)
-        rows, saved = (mask_rows(mask, info.shape, self.basis, centred) for centred in (self.centred, False))
-        is_complex, m = (basis.is_complex or info.is_complex) and not magnitude, len(rows)
-        if (
-            is_complex
-            and b.dtype.kind != "c"
-            and b.ndim > 1
-            and (b.shape[-2:] == (m, 2) or (len(b), b.shape[-1]) == (2, m))
-        ):
-            b = pairs_as_complex(b, -1 if b.shape[-2:] == (m, 2) else 0)
+    def _coefficients(self, places: np.ndarray, info: PriorInfo, is_complex: bool) -> np.ndarray:
+        """b as (m,) or (B, m), from a file that holds that, or whole signals of which these m `places` count."""
+        file, m = self._file_of_b, len(places)
+        b = file.value
+        if is_complex and b.dtype.kind != "c" and b.ndim > 1:
+            if b.shape[-2:] == (m, 2):
+                b = pairs_as_complex(b, -1)
+            elif (len(b), b.shape[-1]) == (2, m):
+                b = pairs_as_complex(b, 0)
         b = b[:, 0] if b.shape == (m, 1) else b
-        if self.images or b.ndim > 2 or not (b.shape[-1:] == (m,) or b.size % info.n) or m == info.n:
+        adds_up_to_signals = b.shape[-1:] != (m,) and b.size % info.n == 0
+        if self.images or b.ndim > 2 or adds_up_to_signals or m == info.n:
             # Whole images or spectra, with anything at all in the places that were not measured.
-            b = fit_shape(np.atleast_2d(b), info.shape, file.reference, is_complex).reshape(-1, info.n)
-            b = b[:, saved][0] if file.value.ndim == 1 else b[:, saved]
-        if axes and self.centred is None and b.shape[-1] == m:
-            spectra = np.zeros((*b.shape[:-1], info.n))
-            spectra[..., saved] = abs(b)
-            if spectra_look_centred(spectra, np.isin(np.arange(info.n), saved), axes):
-                raise InputError(
-                    f"{file.reference} seems to have frequency zero in its middle, as after fftshift. If so, give "
-                    f"{option('centred', True)}; if frequency zero is its first entry, give {option('centred', False)}"
-                )
-        operator = rows_of(basis, torch.from_numpy(rows), self.scale)
-        if not (self.centred and is_complex and b.shape[-1] == m):
+            b = fit_shape(np.atleast_2d(b), info.shape, file.reference, is_complex).reshape(-1, info.n)[:, places]
+            b = b[0] if file.value.ndim == 1 else b
+        return np.asarray(b)
+
+    def _in_basis(self, name: Input | str, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
+        basis, axes = basis_for(name, info.domain), fourier_axes(name, info.shape)
+        mask = self.mask.value if self.mask else np.ones(info.shape, bool)
+        # The measured rows of the basis, and their places in a saved spectrum. The two differ if that is centred.
+        rows, places = (mask_rows(mask, info.shape, name, centred) for centred in (self.centred, False))
+        is_complex = (basis.is_complex or info.is_complex) and not magnitude
+        b, operator = self._coefficients(places, info, is_complex), rows_of(basis, torch.from_numpy(rows), self.scale)
+        if b.shape[-1] != len(rows):  # `recover` refuses it, and says which shape would do.
             return operator, {"": b}
-        return operator, {"fftshift(fft(ifftshift(x)))": b * image_shift_phases(rows, axes), "fftshift(fft(x))": b}
+        if axes and self.centred is None:
+            moduli = np.zeros((*b.shape[:-1], info.n))
+            moduli[..., places] = abs(b)
+            if spectra_look_centred(moduli, np.isin(np.arange(info.n), places), axes):
+                raise looks_centred_error(self._file_of_b.reference)
+        if self.centred and is_complex:
+            return operator, {"fftshift(fft(ifftshift(x)))": b * image_shift_phases(rows, axes), "fftshift(fft(x))": b}
+        return operator, {"": b}
 
 
 def write_recovery(result: Recovery[np.ndarray], shape: tuple[int, ...], out: Path) -> None:
+    """Save the result's fields as an .npz file, with each signal in this `shape`."""
     arrays: dict[str, Any] = {name: np.asarray(value) for name, value in vars(result).items() if value is not None}
     arrays |= {name: arrays[name].reshape(*result.residual.shape, *shape) for name in arrays.keys() & {"x", "spread"}}
     # NumPy would pickle an array of Python strings.
@@ -117,15 +124,3 @@ def write_recovery(result: Recovery[np.ndarray], shape: tuple[int, ...], out: Pa
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     write_atomically(out, buffer.getvalue())
-
-
-def describe(result: Recovery[np.ndarray]) -> Iterator[str]:
-    """A line for each signal, then what each status other than a good fit's means."""
-    statuses, residuals, errors = np.atleast_1d(result.status, result.residual, result.estimated_error)
-    for index, (status, residual, error) in enumerate(zip(statuses, residuals, errors, strict=True)):
-        estimate = "" if np.isnan(error) else f", estimated error {error:.2g}"
-        yield f"signal {index}: {status}, relative residual {residual:.2g}{estimate}"
-    for status, count in Counter(statuses).items():
-        if status in _MEANINGS:
-            word = "Note" if status == "approximate" else "Warning"
-            yield f"{word}: {count} of {len(statuses)} {status}: {_MEANINGS[status]}"

@@ -1,4 +1,4 @@
-"""How wrong an inexact fit is, judged by how well it would have predicted measurements that it had not been given."""
+"""Estimate the error of an inexact fit from how well it predicts measurements that it was not given."""
 
 import math
 from dataclasses import replace
@@ -15,26 +15,30 @@ from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.recovery.determined import sample_signals
+from gcs_ray.solvers.engines.decoder_statistics import sample_signals
 from gcs_ray.solvers.engines.derivatives import in_float32
 
 _PROBES = 8
 
 
 class HeldOut(NamedTuple):
-    """For each trial: an estimate of |x' - x| / |x|, and whether the fit says next to nothing about unseen rows."""
+    """For each trial: an estimate of the relative error, and whether the fit hardly predicts unseen measurements."""
 
     error: Tensor
     is_useless: Tensor
 
 
 def _typical_signal_and_probes(decoder: Decoder) -> tuple[Tensor, Tensor]:
+    """The mean of some generated signals, and Gaussian vectors with which to estimate an operator's gain."""
     probes = Keys.of(0, device=decoder.device).split("gain").normal(_PROBES, decoder.n)[0]
     return sample_signals(decoder, 2 * _PROBES).mean(0), probes
 
 
 def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, residual: Tensor) -> Tensor:
-    """Near the fit, a measurement that is left out is missed by its residual over one minus its leverage."""
+    """The summed squared error in predicting each measurement from a fit to all the others.
+
+    To first order, a measurement that is left out is missed by its residual divided by one minus its leverage.
+    """
     assert found.z is not None
     tangents = decoder.remember(in_float32).with_tangents(found.z.float())[1]
     jacobian = problem.to(decoder.device, torch.float32).jacobian(found.x.float(), tangents).double()
@@ -42,7 +46,7 @@ def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, re
     diagonal = gram.diagonal(dim1=1, dim2=2)
     diagonal += 1e-9 * diagonal.mean(1, keepdim=True) + 1e-300
     leverage = (jacobian * torch.linalg.solve(gram, jacobian)).sum(1)
-    # The other rows say next to nothing of one that the fit can match whatever it holds, so a typical signal stands in.
+    # At a leverage near 1 the other rows hardly predict a row, so it counts as missed by what a typical signal misses.
     typical = decoder.remember(_typical_signal_and_probes)[0].expand_as(found.x)
     unexplained = real_view(problem.residual(typical))
     return squared_norms(torch.where(leverage < 0.9, real_view(residual) / (1 - leverage), unexplained))
@@ -51,7 +55,7 @@ def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, re
 def _missed_after_refitting(
     solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, residual: Tensor, keys: Keys
 ) -> Tensor:
-    """Some rows are left out of a second fit.."""
+    """The same sum, estimated from a second fit that leaves out a tenth of the rows, or up to a quarter of a few."""
     m = problem.operator.m
     order = keys.shared().split("held out").permutation(m)[0]
     held, kept = order.tensor_split([max(math.ceil(m / 10), min(m // 4, 30))])

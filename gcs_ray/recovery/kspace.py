@@ -13,39 +13,41 @@ from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior
 from gcs_ray.data.arrays import as_array
 from gcs_ray.operators.centring import image_shift_phases, mask_looks_centred, spectra_look_centred
-from gcs_ray.operators.coils import Sense, coil_planes, coil_spectra, image_sides, sense, simulated_maps
-from gcs_ray.operators.masks import mask_rows
+from gcs_ray.operators.coils import arranged_kspace, arranged_maps, image_sides, simulated_maps
+from gcs_ray.operators.masks import kspace_points
+from gcs_ray.operators.sense import Sense, coil_spectra, sense
 from gcs_ray.priors.networks.decoder import prepare
-from gcs_ray.recovery.recover import Recovery, absent_prior, recover
+from gcs_ray.recovery.recover import Array, Recovery, absent_prior, joined, recover
 
 _PLANE = (-2, -1)
 
 
-def _arranged(kspace: np.ndarray, maps: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+def _spectra_and_maps(kspace: np.ndarray, maps: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """The spectra (S, C, H, W), and the maps (S, C, H, W) or (1, C, H, W)."""
-    if kspace.dtype.kind != "c" and 2 not in (kspace.shape[0], kspace.shape[-1]):
-        raise InputError("k-space must be complex, or have real and imaginary parts on a first or last axis of 2")
     if isinstance(maps, int):
         if maps < 1:
             raise InputError(f"{option('coils', maps)} must be at least 1, or a file of maps")
-        sides = coil_planes(kspace, "k-space").shape[-2:]
-        planes = coil_planes(kspace, "k-space", sides)
-        if maps not in (1, planes.shape[-3]):
+        spectra = arranged_kspace(kspace)
+        if maps not in (1, spectra.shape[-3]):
             raise InputError(f"k-space of shape {list(kspace.shape)} does not have {maps} coils")
-        return planes.reshape(-1, maps, *sides), simulated_maps(maps, sides)[None]
-    maps = coil_planes(maps, "the coil maps")
+        return spectra.reshape(-1, maps, *spectra.shape[-2:]), simulated_maps(maps, spectra.shape[-2:])[None]
+    # A single map shows the sides of the images. Otherwise k-space shows better than the maps which axis is which.
+    spectra = arranged_kspace(kspace, maps.squeeze().shape if maps.squeeze().ndim == 2 else None)
+    maps = arranged_maps(maps, spectra.shape[-2:])
     maps = maps.reshape(-1, *maps.shape[-3:])
-    planes = coil_planes(kspace, "k-space", maps.shape[-2:])
-    planes = planes.reshape(-1, *(maps.shape if maps.shape[1] == 1 else planes.shape)[-3:])
-    if planes.shape[1] != maps.shape[1] or len(maps) not in (1, len(planes)):
+    # With one coil, every plane of k-space is a slice.
+    coils = 1 if maps.shape[1] == 1 else spectra.shape[-3]
+    spectra = spectra.reshape(-1, coils, *spectra.shape[-2:])
+    if coils != maps.shape[1] or len(maps) not in (1, len(spectra)):
         raise InputError(
-            f"as slices x coils x height x width, k-space has shape {list(planes.shape)}, but the maps have "
+            f"as slices x coils x height x width, k-space has shape {list(spectra.shape)}, but the maps have "
             f"{list(maps.shape)}"
         )
-    return planes, maps
+    return spectra, maps
 
 
 def _is_centred(spectra: np.ndarray) -> bool:
+    """Whether the energy is in the middle, and not in the corners. Raises InputError if it is in neither."""
     sides, moduli = spectra.shape[-2:], np.linalg.norm(spectra, axis=(0, 1))
     for centred, seen in ((True, moduli), (False, np.fft.fftshift(moduli))):
         if spectra_look_centred(seen, np.ones(sides), sides):
@@ -57,13 +59,13 @@ def _is_centred(spectra: np.ndarray) -> bool:
 
 
 def _masks(spectra: np.ndarray, mask: np.ndarray | None, centred: bool) -> np.ndarray:
-    """(S, H, W), for spectra with frequency zero at index 0, as these masks have it too."""
+    """Each slice's points (S, H, W). They and `spectra` have frequency zero first; `centred` is for the user's mask."""
     is_filled, sides = np.asarray(spectra.any(1)), spectra.shape[-2:]
     if mask is None:
-        # A slice with no data at all is solved as well, and gives zeros.
+        # A slice with no data at all counts as fully measured, and so gives an image of zeros.
         return is_filled | ~is_filled.any(_PLANE, keepdims=True)
     given = np.zeros(sides, bool)
-    given.flat[rows := mask_rows(mask, sides, "dft-2d", centred)] = True
+    given.flat[rows := kspace_points(mask, sides, centred)] = True
     if mask_looks_centred(rows, sides) or (given & is_filled.any(0)).sum() < given.sum() / 2:
         raise InputError(
             "the mask does not fit this k-space: it marks mostly zeros, or has frequency zero in another place. "
@@ -73,17 +75,18 @@ def _masks(spectra: np.ndarray, mask: np.ndarray | None, centred: bool) -> np.nd
 
 
 def _without_image_shift(spectra: np.ndarray, maps: np.ndarray, centred: bool) -> np.ndarray:
-    """As spectra of fft2(x), where they may be those of fft2(ifftshift(x)). Centred k-space usually is.
+    """The spectra as those of fft2(x), although they may have been saved as those of fft2(ifftshift(x)).
 
-    The maps tell: under the right convention, they explain more of the coils' zero-filled images.
+    Under the right convention, the maps explain more of the coils' zero-filled images. If they explain both alike, as
+    one flat coil does, the image is taken to have been shifted just if k-space was centred.
     """
     sides = spectra.shape[-2:]
     shifted = spectra * image_shift_phases(np.arange(np.prod(sides)), sides).reshape(sides)
     usual, other = (shifted, spectra) if centred else (spectra, shifted)
-    middle = len(spectra) // 2
-    own = maps[middle % len(maps)]
-    directions = own.conj() / np.linalg.norm(own, axis=0).clip(min=1e-300)
-    fits = [np.linalg.norm((directions * scipy.fft.ifft2(one[middle])).sum(0)) for one in (usual, other)]
+    middle_slice = len(spectra) // 2
+    its_maps = maps[middle_slice % len(maps)]
+    directions = its_maps.conj() / np.linalg.norm(its_maps, axis=0).clip(min=1e-300)
+    fits = [np.linalg.norm((directions * scipy.fft.ifft2(one[middle_slice])).sum(0)) for one in (usual, other)]
     return other if fits[1] > 1.001 * fits[0] else usual
 
 
@@ -97,36 +100,53 @@ def _problems(
         yield operator, spectra[at : at + size, :, masks[at]].reshape(size, -1)
 
 
+def _as_images(result: Recovery[np.ndarray], sides: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The fields of a result, with x and any spread as (S, H, W), even if the decoder's output is flat."""
+    fields = {name: values for name, values in vars(result).items() if values is not None}
+    return fields | {name: fields[name].reshape(-1, *sides) for name in fields.keys() & {"x", "spread"}}
+
+
 def recover_kspace(
-    kspace: Any,
-    maps: Any,
+    kspace: Array,
+    maps: np.ndarray | Tensor | int,
     solver: str | None = None,
     *,
     decoder: nn.Module | Prior | None = None,
-    mask: Any = None,
+    mask: np.ndarray | Tensor | None = None,
     centred: bool | None = None,
     device: str | None = None,
     **options: Any,
-) -> Recovery[Any]:
+) -> Recovery[Array]:
     """Recover images from undersampled Cartesian k-space, under the orthonormal DFT.
 
     Args:
-        kspace: (C, H, W), or (S, C, H, W) for S slices. The coils may be last, and the complex parts on an axis of 2.
+        kspace: The coils' spectra (C, H, W), or (S, C, H, W) for S slices, with zeros where nothing was measured. The
+            coils may be on the last axis, and the real and imaginary parts on a first or last axis of 2.
         maps: The coils' sensitivities (C, H, W) or (S, C, H, W); or 1 for a single flat coil.
         solver: A kind of solver; by default "tv", or with a `decoder` as in `recover`.
         decoder: A network, for the solvers that need one. Without it the images are complex.
-        mask: The points (H, W), or the lines, to use. By default those where any coil's value is not zero.
-        centred: Whether frequency zero is in the middle of k-space and mask. By default the data show it.
+        mask: The points (H, W), or the lines, to use. It must have frequency zero where `kspace` has. By default each
+            slice uses the points at which any coil's value is not zero.
+        centred: Whether `kspace` and `mask` have frequency zero in the middle, as after `fftshift`, and not in their
+            first entry. If it is None, frequency zero is taken to be where the energy is.
         device: Where to compute.
-        options: Any others of `recover`, and the solver's, such as alpha=0.005.
+        **options: Any other arguments of `recover`, and the solver's options, such as `alpha=0.005`.
 
     Returns:
-        As `recover` does, with x of shape (H, W) for one slice and (S, H, W) for several.
+        What `recover` returns, with x of shape (H, W) for one slice and (S, H, W) for several.
 
     Raises:
-        InputError: If the arguments do not fit together.
+        InputError: If the arguments do not fit together, or `centred` is None and the data do not show it.
+
+    Examples:
+        >>> import numpy as np
+        >>> import gcs_ray
+        >>> image = np.outer(np.hanning(8), np.hanning(8))
+        >>> kspace = np.fft.fft2(image, norm="ortho")
+        >>> np.allclose(gcs_ray.recover_kspace(kspace, 1, "adjoint", centred=False).x, image)
+        True
     """
-    spectra, maps = _arranged(as_array(kspace), maps if isinstance(maps, int) else as_array(maps))
+    spectra, maps = _spectra_and_maps(as_array(kspace), maps if isinstance(maps, int) else as_array(maps))
     sides, centred = spectra.shape[-2:], _is_centred(spectra) if centred is None else centred
     if decoder is None:
         decoder = absent_prior(None, sides, device, is_complex=True)
@@ -137,13 +157,5 @@ def recover_kspace(
     spectra = np.fft.ifftshift(spectra, _PLANE) if centred else spectra
     masks = _masks(spectra, None if mask is None else as_array(mask), centred)
     problems = _problems(_without_image_shift(spectra, maps, centred), maps, masks, Domain(sides, decoder.is_complex))
-    results = [vars(recover(decoder, operator, b, solver, **options)) for operator, b in problems]
-
-    def joined(name: str) -> Any:
-        values: Any = np.concatenate([result[name] for result in results])
-        values = values.reshape(-1, *sides) if name in ("x", "spread") else values
-        if isinstance(kspace, Tensor) and name not in ("status", "iterations"):
-            values = torch.tensor(values, device=kspace.device)
-        return values[0] if len(spectra) == 1 else values
-
-    return Recovery(**{name: joined(name) for name, value in results[0].items() if value is not None})
+    parts = [_as_images(recover(decoder, operator, b, solver, **options), sides) for operator, b in problems]
+    return joined(parts, kspace, is_single=len(spectra) == 1)

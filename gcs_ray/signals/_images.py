@@ -20,18 +20,19 @@ from gcs_ray.data.signals import arrange, pixel_range
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Data that reach past this are on another scale than a network for values of about 1, such as 0 to 255.
+# A network for values of about 1 refuses data that reach past this, such as floats from 0 to 255.
 _LARGEST_UNIT_VALUE = 8.0
-# A data set up to this size is uploaded once. Of a larger one, each batch uploads its own items.
+# A data set up to this size is uploaded whole, once. For a larger one, each batch uploads only its own items.
 _MOST_BYTES_ON_A_GPU = 2**29
 
 
-def _order(prior: Prior, seed: int, count: int) -> Tensor:
+def _item_order(prior: Prior, seed: int, count: int) -> Tensor:
     return Keys.of(seed, device=prior.device).split("items").permutation(count)[0]
 
 
 @lru_cache(maxsize=4)
 def _arranged(data: Input, domain: Domain) -> tuple[np.ndarray, tuple[float, float]]:
+    """The data in the order of the domain's entries, and their `pixel_range`."""
     images = arrange(data.value, domain.shape, data.reference, domain.is_complex)
     return images, pixel_range(images)
 
@@ -49,13 +50,15 @@ def _uploaded(prior: Prior, data: Input) -> Tensor:
 
 
 class ImagesSignal(Signal):
-    """Item number `index` of `data`; or else its items in a random order that depends on the seed alone.
-
-    They are inverted for a network that was trained on inverted images.
-    """
+    """The base of the kinds that take their signals from `data`."""
 
     data: SignalsInput = Field(default=MNIST_TEST, validate_default=True)
+    """A [file or folder](data-files.md), an array or tensor, or `"mnist-test"` for MNIST's test images. It must be
+    given for a trained network that is not known to be MNIST's. Trials take the images in a random order that depends
+    on the seed alone, and use them all before any repeats, so trial t has the same image at every m."""
     index: NonNegativeInt | None = None
+    """The number of one image, counted from 0, that all trials recover. Each index gets masks, noise and starts of its
+    own. If it is left out, the trials go through all the images."""
 
     @property
     def own_draws(self) -> tuple[str | int, ...]:
@@ -80,6 +83,7 @@ class ImagesSignal(Signal):
             raise InputError("the data are complex, but the network's output is real")
 
     def check_scale(self, info: PriorInfo, low: float, high: float, advice: str) -> None:
+        """Refuse signals from `low` to `high` if they are far too large for the network. `advice` ends the message."""
         if info.has_unit_scale and max(abs(low), abs(high)) > _LARGEST_UNIT_VALUE:
             raise InputError(f"the data span {low:g} to {high:g}, but the network is for values of about 1. {advice}")
 
@@ -87,7 +91,7 @@ class ImagesSignal(Signal):
         """Each trial's item number, and its flat image in double precision."""
         images = self.images(prior.info)
         if self.index is None:
-            items = prior.remember(_order, keys.seed, len(images))[keys.trial % len(images)]
+            items = prior.remember(_item_order, keys.seed, len(images))[keys.trial % len(images)]
         else:
             items = torch.full_like(keys.trial, self.index)
         if prior.device.type != "cpu" and images.nbytes <= _MOST_BYTES_ON_A_GPU:

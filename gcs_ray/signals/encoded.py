@@ -1,4 +1,4 @@
-"""G(E(image)), with the encoder's mean; or, with `sample`, a draw from its posterior."""
+"""The signal `encoded`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 
 class EncodedSignal(ImagesSignal):
+    """An image after a pass through the network's encoder E and decoder G: x = G(E(image)).
+
+    So it resembles the image, and lies in the network's range. Only `pretrained` networks have an encoder. The images
+    are read, and inverted if the network was trained so, as for `dataset`.
+    """
+
     sample: bool = False
+    """Whether the latent is a draw from the encoder's posterior, in place of its mean."""
 
     def check(self, info: PriorInfo) -> None:
         if not info.has_encoder:

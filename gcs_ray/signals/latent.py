@@ -1,4 +1,4 @@
-"""G(z) for z ~ N(0, I), rescaled to `norm` if that is given; or a draw from a denoising prior."""
+"""The signal `latent`."""
 
 from typing import ClassVar, cast
 
@@ -14,9 +14,16 @@ from gcs_ray.solvers import engines
 
 
 class LatentSignal(Signal):
+    """A signal from the network itself: x = G(z), for a latent z drawn from N(0, I).
+
+    Under a denoising prior, x is a draw from that prior.
+    """
+
     takes_stacked_priors: ClassVar[bool] = True
 
     norm: PositiveFloat | None = None
+    """The norm to which x is rescaled. It needs a ReLU network without biases, since only then does x stay in the
+    range. If it is left out, x is not rescaled."""
 
     def check(self, info: PriorInfo) -> None:
         if info.role == "none":

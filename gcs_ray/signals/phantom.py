@@ -1,7 +1,4 @@
-"""Random heads in the manner of Shepp and Logan: a bright skull, a grey inside, and ellipses lighter or darker than it.
-
-Values lie in [0, 1], and edges are one pixel wide. A phantom depends on the seed and the trial's number alone.
-"""
+"""The signal `phantom`, and the phantoms that `gcs-ray train` draws."""
 
 from __future__ import annotations
 
@@ -32,7 +29,8 @@ _INNER = ((-0.48, 0.48), (-0.36, 0.36), (0.12, 0.36), (0.09, 0.2), (0, math.pi),
 _SKULL_THICKNESS, _SKULL_VALUE = 0.08, 0.95
 
 
-def _drawn(ranges: tuple[tuple[float, float], ...], keys: Keys) -> list[Tensor]:
+def _uniform_within(ranges: tuple[tuple[float, float], ...], keys: Keys) -> list[Tensor]:
+    """For each of the `ranges`, a uniform number within it for each trial, of shape (B, 1, 1)."""
     shares = keys.uniform(len(ranges), 1, 1).unbind(1)
     return [low + (high - low) * share for (low, high), share in zip(ranges, shares, strict=True)]
 
@@ -40,30 +38,31 @@ def _drawn(ranges: tuple[tuple[float, float], ...], keys: Keys) -> list[Tensor]:
 def _depth(down: Tensor, across: Tensor, ellipse: list[Tensor]) -> Tensor:
     """How far each pixel lies inside the ellipse, to first order near its edge."""
     row, column, first, second, angle = ellipse[:5]
-    along = ((down - row) * angle.cos() + (across - column) * angle.sin()) / first
-    athwart = ((across - column) * angle.cos() - (down - row) * angle.sin()) / second
-    radius = along.hypot(athwart).clamp(min=1e-9)
-    return (1 - radius) * radius / (along / first).hypot(athwart / second).clamp(min=1e-9)
+    first_axis = ((down - row) * angle.cos() + (across - column) * angle.sin()) / first
+    second_axis = ((across - column) * angle.cos() - (down - row) * angle.sin()) / second
+    radius = first_axis.hypot(second_axis).clamp(min=1e-9)
+    return (1 - radius) * radius / (first_axis / first).hypot(second_axis / second).clamp(min=1e-9)
 
 
 def phantoms(sides: tuple[int, int], keys: Keys, ellipses: int = ELLIPSES, is_complex: bool = False) -> Tensor:
     """One image (B, H, W) for each of the `keys`. A complex one is the real one times a smooth random phase."""
     down, across = ((2 * torch.arange(side, device=keys.device).double() + 1) / side - 1 for side in sides)
-    down, head = down[:, None], _drawn(_HEAD, keys.split("head"))
+    down, head = down[:, None], _uniform_within(_HEAD, keys.split("head"))
 
     def covered(depth: Tensor) -> Tensor:
+        """The share of each pixel that lies inside an edge."""
         return (0.5 + depth * (math.sqrt(math.prod(sides)) / 2)).clamp(0, 1)
 
     inside = head[-1]
     for number in range(ellipses):
-        *ellipse, sign = _drawn((*_INNER, (-1, 1)), keys.split("ellipse", number))
+        *ellipse, sign = _uniform_within((*_INNER, (-1, 1)), keys.split("ellipse", number))
         inside = inside + ellipse[-1] * sign.sign() * covered(_depth(down, across, ellipse))
     depth = _depth(down, across, head)
     images = covered(depth) * (_SKULL_VALUE + (inside.clamp(0, 1) - _SKULL_VALUE) * covered(depth - _SKULL_THICKNESS))
     if not is_complex:
         return images
-    level, *slopes, bowl = _drawn(((-math.pi, math.pi), (-1, 1), (-1, 1), (-1, 1)), keys.split("phase"))
-    return torch.polar(images, level + slopes[0] * down + slopes[1] * across + bowl * (down**2 + across**2))
+    level, *slopes, curvature = _uniform_within(((-math.pi, math.pi), (-1, 1), (-1, 1), (-1, 1)), keys.split("phase"))
+    return torch.polar(images, level + slopes[0] * down + slopes[1] * across + curvature * (down**2 + across**2))
 
 
 def training_phantoms(sides: tuple[int, int], count: int) -> np.ndarray:
@@ -79,10 +78,23 @@ def training_phantoms(sides: tuple[int, int], count: int) -> np.ndarray:
 
 
 class PhantomSignal(Signal):
+    """A random head in the manner of Shepp and Logan, which needs no data and no network.
+
+    It has a bright skull, a grey inside, and lighter or darker ellipses, all of random size, place and angle. Values
+    lie between 0 and 1, and edges are one pixel wide. Trial t has the same phantom at every m and for every network,
+    and its `item` is t. A network that was trained on inverted images gets 1 - phantom.
+    """
+
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=2)] | None = None
+    """The height and width. It may be left out if there is a network, whose shape is then used."""
     ellipses: Annotated[int, Field(ge=0, le=1000)] = ELLIPSES
+    """The number of ellipses inside the head."""
     complex: bool = False
+    """Whether the phantom is multiplied by a smooth random phase."""
     representation: bool = True
+    """Whether each image is also projected onto the network's range, which gives the column `representation_rre`. That
+    tells what the network cannot draw from what the measurements lost, and costs about as much as recovering the
+    image."""
 
     @property
     def is_projected(self) -> bool:
@@ -102,6 +114,11 @@ class PhantomSignal(Signal):
         image_sides(info.shape)
 
     def draw(self, prior: Prior, keys: Keys) -> Truth:
-        own = Keys.of(keys.seed, 0, keys.trial, keys.device).split("phantom")
-        x = phantoms(image_sides(prior.shape), own, self.ellipses, self.complex).flatten(1).to(prior.info.domain.dtype)
+        # m is left out of the keys, so that a trial has the same phantom at every m.
+        phantom_keys = Keys.of(keys.seed, 0, keys.trial, keys.device).split("phantom")
+        x = (
+            phantoms(image_sides(prior.shape), phantom_keys, self.ellipses, self.complex)
+            .flatten(1)
+            .to(prior.info.domain.dtype)
+        )
         return Truth(1 - x if prior.info.is_inverted else x, prior.shape, None, keys.trial, 1.0)

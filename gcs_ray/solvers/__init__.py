@@ -1,1 +1,4 @@
-"""`[[solvers]]`: each file is the kind of that name. The loops that the iterative ones share are in engines/."""
+"""`[[solvers]]`: each file is the kind of that name, and those that begin with an underscore are shared by several.
+
+The loops of `lm`, `adam` and `negation` are in engines/.
+"""

@@ -1,18 +1,17 @@
 """What the solvers that need no network have in common."""
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import PriorInfo, Role
 from gcs_ray.core.solver import Solver
+from gcs_ray.solvers._checks import require_linear
 
 
 class Baseline(Solver):
-    """A solver of linear problems that uses only the form of the prior's signals."""
+    """A solver for linear measurements that uses nothing of the prior but the shape and type of its signals."""
 
     @property
     def prior_role(self) -> Role:
         return "none"
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
-        if not measurement.is_linear:
-            raise InputError(f"it needs linear measurements, which those of kind = {measurement.kind!r} are not")
+        require_linear(measurement)

@@ -1,4 +1,4 @@
-"""What the solvers that draw from the posterior under a denoising prior have in common."""
+"""The base of `dps`, `ddnm` and `daps`, which draw from the posterior under a denoising prior."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from gcs_ray.core.sizing import CPU_BYTES, working_bytes
 from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.metrics._standard import aligned
 from gcs_ray.priors._denoiser import Denoiser, from_parts
+from gcs_ray.solvers._checks import require_linear
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,7 +34,7 @@ DrawCount = Annotated[int, Field(ge=1, le=MOST_DRAWS)]
 
 
 def ddpm_levels(unit: float, count: int) -> list[float]:
-    """Falling noise levels at even times of the schedule of Ho et al., in the limit of many steps."""
+    """`count` falling noise levels, at evenly spaced times of the continuous form of the schedule of Ho et al."""
     times = np.linspace(1, 0, count, endpoint=False)
     levels: list[float] = (unit * np.sqrt(np.expm1(0.1 * times + 19.9 / 2 * times**2))).tolist()
     return levels
@@ -41,16 +42,20 @@ def ddpm_levels(unit: float, count: int) -> list[float]:
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """T draws of each of B trials, on their way down the noise levels. Their states are real, of shape (B, T, d)."""
+    """T chains for each of B trials. A chain goes down the noise levels, and its last state is one draw.
+
+    The chains' state is a real tensor (B, T, d), in which a complex entry is two real ones.
+    """
 
     prior: Denoiser
-    keys: list[Keys]  # One for each of the T draws.
+    keys: list[Keys]  # The batch's keys for each of the T chains.
 
     def noise(self, step: int, size: int = 0) -> Tensor:
-        """Standard normal numbers for a state, or `size` of them for each chain."""
+        """Standard normal numbers for this step: (B, T, d), or (B, T, `size`)."""
         return torch.stack([keys.normal(size or self.prior.parts, draw=step) for keys in self.keys], 1)
 
     def start(self, level: float) -> Tensor:
+        """The first state: a typical signal with noise of this level."""
         return real_view(self.prior.centre) + level * self.noise(0)
 
     def signals(self, state: Tensor) -> Tensor:
@@ -60,7 +65,7 @@ class Chains:
         return real_view(self.prior.denoise(self.signals(state).flatten(0, 1), level)).reshape(state.shape)
 
     def report(self, state: Tensor, steps: int = 1) -> None:
-        """For a history: the mean of the draws, after this many more calls of the denoiser for each."""
+        """Give a history the chains' mean, after `steps` more calls of the denoiser for each chain."""
         iterates.report_iterate(lambda: self.signals(state.mean(1)), steps=steps * len(self.keys))
 
 
@@ -69,12 +74,16 @@ Run = Callable[[Chains], "Tensor"]
 
 
 def averaged(groups: Iterator[Tensor], hides_sign: bool = False) -> tuple[Tensor, Tensor | None]:
-    """The mean of the draws in these groups (B, T, n), and their standard deviation if there are several."""
+    """The mean (B, n) of the draws in these groups (B, T, n), and their standard deviation if there are several.
+
+    With `hides_sign`, each draw is first given the sign or phase that brings it nearest to the first.
+    """
     first, total, squares, count = None, torch.zeros(()), torch.zeros(()), 0
     for group in groups:
         first = group[:, :1] if first is None else first
         if hides_sign:
             group = aligned(group.flatten(0, 1), first.expand_as(group).flatten(0, 1)).view_as(group)
+        # Sums of differences from the first draw keep a small spread from being lost to rounding.
         changes = group - first
         total, squares, count = total + changes.sum(1), squares + changes.abs().square().sum(1), count + group.shape[1]
     assert first is not None
@@ -83,31 +92,29 @@ def averaged(groups: Iterator[Tensor], hides_sign: bool = False) -> tuple[Tensor
 
 
 def with_spread(x: Tensor, spread: Tensor | None, **stats: Tensor) -> Estimate:
-    """A sweep keeps the spread's root mean square, as `stats_spread`."""
+    """An estimate with this `spread` (B, n), whose root mean square a sweep keeps as `stats_spread`."""
     if spread is not None:
         stats["spread"] = (squared_norms(spread) / spread.shape[1]).sqrt()
     return Estimate(x, stats=stats, spread=spread)
 
 
-def require_fit(measurement: Measurement, takes_magnitudes: bool) -> None:
-    """Raise InputError unless the measurements are linear, or magnitudes where those are taken."""
-    if not (measurement.is_linear or (takes_magnitudes and measurement.is_fit and measurement.hides_sign)):
-        wanted = "linear measurements or their magnitudes" if takes_magnitudes else "linear measurements"
-        advice = "; dps and daps take magnitudes" if measurement.is_fit and measurement.hides_sign else ""
-        raise InputError(f"it needs {wanted}, which those of kind = {measurement.kind!r} are not{advice}")
-
-
 class Sampler(Solver):
-    """The mean of `draws` draws, which each go down `steps` noise levels, or down the given `levels`.
-
-    A subclass implements `default_levels` and `runner`.
-    """
+    """Averages `draws` draws. A subclass implements `default_levels` and `runner`."""
 
     takes_magnitudes: ClassVar[bool] = True
 
     steps: Steps | None = None
+    """The number of noise levels. Left out, it is 100 for `ddnm`, 200 for `daps`, and 50 for `dps`, or 1,000 if `dps`
+    is given `zeta` or `weight`.
+    """
     levels: Annotated[tuple[PositiveFloat, ...], Field(min_length=2, max_length=MOST_STEPS)] | None = None
+    """The noise levels themselves, in place of `steps`: standard deviations in the units of the signal, from the
+    largest to the smallest. Left out, the method's own schedule is used.
+    """
     draws: DrawCount = 1
+    """How many draws are averaged. An exact draw has twice the squared error of the posterior mean, so more draws lower
+    the error. With several, the column `stats_spread` holds the root mean square of the pixels' standard deviations.
+    """
 
     @model_validator(mode="after")
     def _levels_fall(self) -> Self:
@@ -123,31 +130,32 @@ class Sampler(Solver):
 
     @property
     def calls_per_level(self) -> int:
-        """Of the denoiser. They are what `iterations` counts."""
+        """How often a chain calls the denoiser at each level."""
         return 1
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
-        require_fit(measurement, self.takes_magnitudes)
+        require_linear(measurement, or_magnitudes=self.takes_magnitudes)
 
     def default_levels(self, prior: Denoiser) -> list[float]:
-        """`steps` levels, or the method's usual number."""
+        """The method's own schedule, with `steps` levels or its usual number."""
         raise NotImplementedError
 
     def runner(self, prior: Denoiser, fit: Fit, levels: list[float], keys: Keys) -> Run:
-        """Does the work that all draws share. `keys` are for that work alone."""
+        """Do the work that all chains share, with these `keys`, and return the function that runs some chains."""
         raise NotImplementedError
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
         denoiser, keys = cast(Denoiser, prior), keys.split("sampler")
         fit = problem if self.takes_magnitudes and isinstance(problem, Fit) else problem.as_linear(self.kind)
         levels = list(self.levels or self.default_levels(denoiser))
+        # The chains are run in groups that fit in memory.
         room = CPU_BYTES * (1 if prior.device.type == "cpu" else 64)
         at_once = max(1, room // (len(keys) * working_bytes(prior.info)))
 
         def groups(run: Run) -> Iterator[Tensor]:
             for start in range(0, self.draws, at_once):
                 chains = Chains(denoiser, [keys.split(draw) for draw in range(start, min(start + at_once, self.draws))])
-                # A history shows the first group's way down. The others would only repeat it.
+                # A history follows only the first group. The others would show the same levels again.
                 with iterates.unreported() if start else nullcontext():
                     state = run(chains)
                 yield chains.signals(state)

@@ -1,7 +1,7 @@
-"""Functions of A'A, by which a sampler treats each singular direction of any operator as its paper says.
+"""Functions of A'A, by which a sampler treats each singular direction of any operator A by itself.
 
-Everything here is real: a complex signal or measurement is its two parts side by side. Vectors have the shape
-(B, T, d), for T draws of each of B trials.
+Everything here is real: a complex signal or measurement has its two parts side by side. Vectors have the shape
+(B, T, d), for T chains of each of B trials.
 """
 
 from __future__ import annotations
@@ -21,19 +21,19 @@ from gcs_ray.priors._denoiser import from_parts
 if TYPE_CHECKING:
     from torch import Tensor
 
-# From eigenvalues of A'A, of shape (B or 1, T or 1, K), a factor for each of several vectors.
+# Several functions f_i at once: from some eigenvalues of A'A, of shape (B or 1, T or 1, K), the values of each f_i.
 Factors = Callable[["Tensor"], Sequence["Tensor"]]
 
-# An eigenvalue below this share of the largest is zero.
+# An eigenvalue below this fraction of the largest counts as zero.
 _NEGLIGIBLE = 1e-10
 _MOST_LANCZOS_STEPS = 20
-# The entries of a matrix that is applied to a part of the identity at once.
+# An operator is written out as a matrix in blocks of about this many entries.
 _BLOCK = 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class RealMap:
-    """An operator, between real vectors."""
+    """An operator as a map between real vectors."""
 
     operator: Operator
 
@@ -54,6 +54,7 @@ class RealMap:
         return real_view(back) if self.operator.domain.is_complex else back.real
 
     def normal(self, x: Tensor) -> Tensor:
+        """A'A x."""
         return self.adjoint(self.forward(x))
 
     def decomposition(self, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -82,13 +83,15 @@ def part_noise(fit: Fit) -> Tensor:
 
 
 class Spectrum(ABC):
+    """One way to apply functions of A'A. `spectrum_of` picks the cheapest."""
+
     @abstractmethod
     def combine(self, factors: Factors, *vectors: Tensor) -> Tensor:
         """The sum of f_i(A'A) v_i, where `factors` gives the f_i. They must be finite at zero."""
 
 
 def _at_zero(factors: Factors, values: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Each f(0), and each f(values) - f(0)."""
+    """Each f(0), which applies to the null space; and each f(values) - f(0), which the other directions add."""
     both = factors(torch.nn.functional.pad(values, (1, 0)))
     return [factor[..., :1] for factor in both], [factor[..., 1:] - factor[..., :1] for factor in both]
 
@@ -114,7 +117,7 @@ class _Projection(Spectrum):
 
 @dataclass(frozen=True, eq=False)
 class _Decomposed(Spectrum):
-    """A stored matrix is decomposed once."""
+    """For a stored matrix: the eigenvalues and eigenvectors of A'A, as `RealMap.decomposition` gives them."""
 
     values: Tensor
     vectors: Tensor
@@ -140,6 +143,7 @@ def _lanczos(real: RealMap, start: Tensor, steps: int) -> tuple[Tensor, Tensor]:
         overlaps = image[:, :, None] @ known.mT
         projected[:, :, step, : step + 1] = overlaps[:, :, 0]
         rest = image - (overlaps @ known)[:, :, 0]
+        # Orthogonalise a second time, to remove what rounding left.
         rest = rest - (rest[:, :, None] @ known.mT @ known)[:, :, 0]
         length = rest.norm(dim=2, keepdim=True)
         vector = (rest / length).where(length > 1e-7 * projected.abs().amax((2, 3))[..., None], 0)
@@ -148,7 +152,7 @@ def _lanczos(real: RealMap, start: Tensor, steps: int) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True, eq=False)
 class _Krylov(Spectrum):
-    """Any other operator, without a matrix. It is exact if A'A has at most `steps` distinct eigenvalues."""
+    """For any other operator: Lanczos steps. They are exact if A'A has at most `steps` distinct eigenvalues."""
 
     real: RealMap
     steps: int
@@ -165,7 +169,7 @@ class _Krylov(Spectrum):
 
 
 def spectrum_of(real: RealMap, keys: Keys) -> Spectrum:
-    """The cheapest way to apply functions of this operator, which a random vector reveals."""
+    """The cheapest way to apply functions of this operator's A'A. A random vector shows which that is."""
     if real.operator.is_stored:
         return _Decomposed(*real.decomposition(keys.device))
     probe = keys.split("spectrum").normal(1, real.shape[1])

@@ -1,13 +1,12 @@
-"""The Lasso for a stored matrix of far more columns than rows, solved on a few columns at a time.
+"""The Lasso for a stored matrix with far more columns than rows, solved on a few columns at a time.
 
-A solution has at most m coefficients that are not zero. So each round runs FISTA on the 2 m most promising columns, and
-takes one product with the whole matrix to see whether any other is wanted. The first rounds lead down to alpha from a
-large value, which keeps the right columns among the promising ones.
+A solution has at most m coefficients that are not zero. So each round runs FISTA on a *working set*, the 2 m most
+promising columns, and then takes one product with the whole matrix to see whether any other column is needed. Over the
+first rounds the penalty's weight falls from a large value to alpha, which keeps the right columns among the promising.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,41 +17,43 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate
 from gcs_ray.operators.matrices import Dense, Identity
-from gcs_ray.solvers._proximal import Objective, Penalty, fista
+from gcs_ray.solvers._fista import L1Problem, Penalty, ToSignals, fista
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-# On the way down, alpha is this share of the largest gradient, for a round of this many iterations.
-# Later rounds are longer.
-_FADING, _SHORT_ROUND, _LONG_ROUND = 0.5, 30, 60
-# A shorter run might end before it is down at alpha.
-_FEWEST_COLUMNS, _FEWEST_ITERATIONS = 256, 600
+# Until it is down at alpha, a round's weight is this fraction of the largest entry of the gradient.
+_FADING = 0.5
+# The iterations of a round before that, and the fewest of one after it.
+_SHORT_ROUND, _LONG_ROUND = 30, 60
+_FEWEST_COLUMNS = 256
+# With a lower limit on iterations, a run might end before its weight is down at alpha.
+_FEWEST_ITERATIONS = 600
 
 
-def _size(m: int) -> int:
+def _working_set_size(m: int) -> int:
     return max(2 * m, _FEWEST_COLUMNS)
 
 
-def suits_working_sets(objective: Objective, max_iterations: int) -> bool:
-    """Whether they apply, and save enough to make up for picking the columns."""
-    operator = objective.operator
+def suits_working_sets(problem: L1Problem, max_iterations: int) -> bool:
+    """Whether working sets can be used, and would save enough to make up for picking their columns."""
+    operator = problem.operator
     is_real_matrix = isinstance(operator, Dense) and not (operator.is_complex or operator.domain.is_complex)
-    is_wide = operator.domain.n >= 4 * _size(operator.m)
-    return is_real_matrix and is_wide and objective.penalty.is_orthonormal and max_iterations >= _FEWEST_ITERATIONS
+    is_wide = operator.domain.n >= 4 * _working_set_size(operator.m)
+    return is_real_matrix and is_wide and problem.penalty.is_orthonormal and max_iterations >= _FEWEST_ITERATIONS
 
 
 def fista_on_working_sets(
-    objective: Objective, max_iterations: int, tolerance: float, keys: Keys, shown: Callable[[Tensor, Tensor], Tensor]
+    problem: L1Problem, max_iterations: int, tolerance: float, keys: Keys, to_signals: ToSignals
 ) -> Estimate:
-    """As `fista`, where `suits_working_sets`."""
-    assert isinstance(objective.operator, Dense)
-    basis, matrix, m = objective.penalty.transform, objective.operator.matrix, objective.operator.m
-    size = _size(m)
-    matrix = torch.cat([basis.forward(rows) for rows in matrix.flatten(0, -2).split(16)]).unflatten(
-        0, matrix.shape[:-1]
-    )
-    whole = replace(objective, operator=Dense(Domain((basis.m,)), matrix), back=basis.forward(objective.back))
+    """The same result as `fista` gives, for a problem that `suits_working_sets`."""
+    assert isinstance(problem.operator, Dense)
+    basis, matrix, m = problem.penalty.transform, problem.operator.matrix, problem.operator.m
+    size = _working_set_size(m)
+    # Change to the basis, so that the unknowns are the coefficients. A few rows at a time stay in the cache.
+    transformed = torch.cat([basis.forward(rows) for rows in matrix.flatten(0, -2).split(16)])
+    matrix = transformed.unflatten(0, matrix.shape[:-1])
+    whole = replace(problem, operator=Dense(Domain((basis.m,)), matrix), back=basis.forward(problem.back))
     penalty = Penalty(Identity(Domain((size,))), is_orthonormal=True)
     found, descent, weight = torch.zeros_like(whole.back), whole.back, whole.back.abs().amax(1)
     trials, iterations = torch.arange(len(found), device=found.device), torch.zeros_like(keys.trial)
@@ -60,13 +61,14 @@ def fista_on_working_sets(
     while len(trials):
         weight, x = (_FADING * descent.abs().amax(1)).clamp(whole.alpha, weight), found[trials]
         is_last = weight == whole.alpha
+        # The most promising columns are those in use, and those along which the misfit falls fastest.
         chosen = (descent.abs() + weight[:, None] * x.sign().abs()).topk(size, sorted=False).indices.sort().values
-        own = whole.operator.transposed().mT.expand(len(x), -1, -1).gather(2, chosen[:, None].expand(-1, m, -1))
-        part = Objective(Dense(Domain((size,)), own), whole.back.gather(1, chosen), whole.energy, weight, penalty)
+        columns = whole.operator.transposed().mT.expand(len(x), -1, -1).gather(2, chosen[:, None].expand(-1, m, -1))
+        part = L1Problem(Dense(Domain((size,)), columns), whole.back.gather(1, chosen), whole.energy, weight, penalty)
 
         def signals(values: Tensor, places: Tensor, chosen: Tensor = chosen, trials: Tensor = trials) -> Tensor:
-            spread = values.new_zeros(len(values), basis.m).scatter(1, chosen[places], values)
-            return shown(basis.adjoint(spread), trials[places])
+            coefficients = values.new_zeros(len(values), basis.m).scatter(1, chosen[places], values)
+            return to_signals(basis.adjoint(coefficients), trials[places])
 
         spent = int(iterations[trials].max())
         length = min(max(_LONG_ROUND, spent // 2) if is_last.all() else _SHORT_ROUND, max_iterations - spent)
@@ -76,6 +78,7 @@ def fista_on_working_sets(
         found[trials] = x = torch.zeros_like(x).scatter(1, chosen, inner.x)
         iterations[trials] += inner.stats["iterations"]
         descent = whole.back - whole.operator.gram()(x)
+        # At the minimum, no column outside the working set has a gradient above alpha.
         excess = (descent.abs() - whole.alpha[:, None]).clamp(min=0).scatter(1, chosen, 0)
         done = is_last & (inner.status == CONVERGED) & (squared_norms(excess) <= tolerance * whole.alpha**2)
         status[trials[done]] = CONVERGED

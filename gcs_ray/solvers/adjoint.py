@@ -1,8 +1,4 @@
-"""Zero-filling: A* b, with any weights on the rows undone, at the scale that fits the measurements best.
-
-That is the least-norm solution for rows of a basis, inpainting, block means and one coil. For several coils it is the
-usual combination, the sum of conj(S_c) times each zero-filled image.
-"""
+"""The solver `adjoint`: one product with A*, and one with A to find the scale."""
 
 from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
@@ -16,6 +12,14 @@ from gcs_ray.solvers._baseline import Baseline
 
 
 class AdjointSolver(Baseline):
+    """Zero-filling: `A* b`, with any weights on the rows undone, at the scale that fits the measurements best.
+
+    It is a baseline, so it needs no network, and it takes any linear measurement. For rows of a basis, inpainting,
+    block means and MRI with one coil, it is the solution of least norm. For several coils it is the usual combination:
+    the sum of each coil's zero-filled image times the conjugate of its map. If the signals are real, it returns the
+    real part.
+    """
+
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
         fit = problem.as_linear("zero-filling")
         operator, target = fit.operator, fit.target
@@ -24,7 +28,7 @@ class AdjointSolver(Baseline):
             target = operator.outer.adjoint(target) / torch.where(density > 0, density, 1)
             operator = operator.inner
         x = operator.adjoint(target)
-        # An operator on real signals may take only those, so the two parts are measured apart.
+        # An operator for real signals may refuse complex ones, so the real and imaginary parts go through it in turn.
         is_split = x.is_complex() and not prior.is_complex
         image = operator.forward(x.real) + 1j * operator.forward(x.imag) if is_split else operator.forward(x)
         x = x * (squared_norms(x) / squared_norms(image)).nan_to_num(0)[:, None]

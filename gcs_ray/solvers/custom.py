@@ -1,4 +1,4 @@
-"""The user's `function(decoder, problem, z, **args)`, which gets a batch and a random latent for each trial."""
+"""The solver `custom`: calls a user's function, and checks what it returns."""
 
 from __future__ import annotations
 
@@ -30,11 +30,9 @@ _STATUS_CODES = {name: code for code, name in enumerate(STATUS_NAMES) if code no
 
 @contextmanager
 def _seeded(keys: Keys) -> Iterator[None]:
-    """A solver that draws from a global generator still repeats, as long as its batch is the same."""
-    seed, states = (
-        int(keys.select(slice(1)).split("global generators").words(1)),
-        (random.getstate(), np.random.get_state()),
-    )
+    """Seed the global generators from the batch's first trial, so that a solver that uses them repeats its results."""
+    seed = int(keys.select(slice(1)).split("global generators").words(1))
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[keys.device] if keys.device.type == "cuda" else []):
         torch.manual_seed(seed)
         random.seed(seed)
@@ -42,8 +40,8 @@ def _seeded(keys: Keys) -> Iterator[None]:
         try:
             yield
         finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 def _tensor(value: Any, name: str, prior: Prior) -> Tensor:
@@ -55,6 +53,7 @@ def _tensor(value: Any, name: str, prior: Prior) -> Tensor:
 
 
 def _rows(value: Any, name: str, count: int, size: int, prior: Prior) -> Tensor:
+    """The "latents" or "signals" that the solver returned, as (count, size) in double precision."""
     rows = _tensor(value, name, prior)
     if rows.shape[:1] != (count,) or rows.numel() != count * size:
         fits_other = name == "latents" and rows.numel() == count * prior.n
@@ -81,7 +80,7 @@ def _status(value: Any, count: int, prior: Prior) -> Tensor:
 
 
 def _trace(value: Any, count: int, prior: Prior) -> Tensor:
-    """A list has the batch's losses at each iteration; an array has a row for each trial."""
+    """The trace as (count, T). A list is taken to hold the batch's losses at each iteration, so it is transposed."""
     trace = _tensor(value, "trace", prior).double()
     trace = trace.T if isinstance(value, list | tuple) and trace.ndim == 2 else trace
     if trace.ndim != 2 or len(trace) != count:
@@ -90,10 +89,11 @@ def _trace(value: Any, count: int, prior: Prior) -> Tensor:
 
 
 class CustomSolver(Solver):
-    """The function returns latents, or with `returns = "signal"` signals; alone, or in a dict as "z" or "x".
+    """Your own solver: a Python function that solves a batch of trials.
 
-    The dict may also hold "iterations", "status", "trace" and any other number for each trial. A function that has a
-    parameter `keys` gets the trials' `Keys`.
+    It is called as `function(decoder, problem, z, **args)`, where z holds a latent from N(0, I) for each trial, and it
+    returns latents or signals. Unless the entry has a `name`, its label is the function's name.
+    [Write a solver](../how-to/own-methods.md#write-a-solver) says what the function can use and return.
     """
 
     # Revision 1 called every finite result converged.
@@ -101,9 +101,19 @@ class CustomSolver(Solver):
     takes_args: ClassVar[str] = "function"
 
     function: CodeInput
+    """The function, as `"file.py:name"` or `"package.module:name"`; or, from Python, the function itself."""
     args: Arguments | None = None
+    """Keyword arguments for the function. A list is swept if the parameter's default or annotation is a number; any
+    other list is passed as it is, unless it is written `{ sweep = [...] }`. Left out, there are none.
+    """
     returns: Literal["latent", "signal"] | None = None
+    """Whether the function returns latents `(B, k)`, or signals `(B, n)`, which need not lie in the network's range.
+    Left out, it is `latent` if the function needs a decoder, and `signal` otherwise.
+    """
     needs: Role | None = None
+    """The prior that the function needs: a `decoder`, a `denoiser`, a `mixture` (the denoiser whose posterior is
+    known), or `none`, which makes it a baseline. Left out, it is `decoder`.
+    """
 
     def default_label(self) -> str:
         return str(self.function.value.name)
@@ -122,16 +132,18 @@ class CustomSolver(Solver):
         self.function.value.load()
 
     def _estimate(self, prior: Prior, found: Any, count: int) -> Estimate:
+        """Check what the function returned for `count` trials, and make it an `Estimate`."""
         main = "z" if self.stays_in_range else "x"
         parts = dict(found) if isinstance(found, Mapping) else {main: found}
         if main not in parts or (self.stays_in_range and "x" in parts):
-            raise InputError('the solver\'s dict must hold its latents as "z"; or, with returns = "signal", "x"')
+            raise InputError(
+                'the solver\'s dict must hold latents as "z" and no "x"; or, with returns = "signal", signals as "x"'
+            )
         z = _rows(parts.pop("z"), "latents", count, prior.k, prior) if "z" in parts else None
-        x = (
-            engines.generate(prior, z)
-            if z is not None and main == "z"
-            else _rows(parts.pop("x"), "signals", count, prior.n, prior)
-        )
+        if z is not None and self.stays_in_range:
+            x = engines.generate(prior, z)
+        else:
+            x = _rows(parts.pop("x"), "signals", count, prior.n, prior)
         status = _status(parts.pop("status"), count, prior) if "status" in parts else None
         trace = _trace(parts.pop("trace"), count, prior) if "trace" in parts else None
         stats = {str(name): _for_each_trial(value, name, count, prior) for name, value in parts.items()}
@@ -140,9 +152,8 @@ class CustomSolver(Solver):
     def prepare(self, prior: Prior, traced: bool = False) -> Solve:
         loaded, arguments = self.function.value.load(), keyword_arguments(self.args)
         function = partial(loaded, **arguments)
-        wants_keys = (
-            "keys" in inspect.signature(getattr(loaded, "forward", loaded)).parameters.keys() - arguments.keys()
-        )
+        parameters = inspect.signature(getattr(loaded, "forward", loaded)).parameters
+        wants_keys = "keys" in parameters and "keys" not in arguments
 
         def solve(problem: Problem, keys: Keys) -> Estimate:
             start = random_starts(keys, prior.k).to(prior.dtype)

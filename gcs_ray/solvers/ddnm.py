@@ -1,9 +1,8 @@
-"""The denoising diffusion null-space model, in its form for noisy measurements, DDNM+ (Wang, Yu and Zhang).
+"""The solver `ddnm`, which treats each singular direction of A by itself.
 
-Each singular direction of A is treated by itself. Where the measurements show it more precisely than the next noise
-level, they replace the denoiser's estimate, and their noise is topped up to that level. Where they show it less
-precisely, they move the estimate part of the way. The null space takes a DDIM step. This is also the sampler of DDRM
-(Kawar et al.) with its usual eta_b = 1.
+Where the measurements show a direction more precisely than the next noise level, they replace the denoiser's estimate,
+and their noise is topped up to that level. Where they show it less precisely, they move the estimate part of the way.
+The null space takes a DDIM step.
 """
 
 from __future__ import annotations
@@ -30,7 +29,11 @@ DEFAULT_STEPS = 100
 
 
 def _factors(noise: Tensor, level: float, eta: float, values: Tensor) -> list[Tensor]:
-    """On A'(b - A D), on fresh noise, and on the noise that the denoiser found, for a step to this level."""
+    """The weights of three vectors in a step to this `level`, along singular directions with eigenvalues `values`.
+
+    The vectors are A'(b - A D), fresh noise, and the noise that the denoiser D removed. `blur` is how precisely the
+    measurements show a direction.
+    """
     is_measured, kept = values > 0, level * math.sqrt(1 - eta**2)
     blur = noise * values.rsqrt()
     is_sharp = is_measured & (blur <= level)
@@ -40,9 +43,19 @@ def _factors(noise: Tensor, level: float, eta: float, values: Tensor) -> list[Te
 
 
 class DdnmSolver(Sampler):
+    """DDNM+, the denoising diffusion null-space model for noisy measurements (Wang, Yu and Zhang).
+
+    At each noise level, each singular direction of A is taken from the measurements or from the denoiser, whichever
+    shows it more precisely. This is also the sampler of DDRM (Kawar et al.) with its usual `eta_b = 1`. It needs a
+    denoising prior, but not its gradients, and takes linear measurements. Noise that is not declared is taken to be
+    zero, and `iterations` counts the calls of the denoiser. [The samplers](../explanation/samplers.md) compares it with
+    the others.
+    """
+
     takes_magnitudes: ClassVar[bool] = False
 
     eta: Annotated[float, Field(ge=0, le=1)] = 0.85
+    """How much of each level's noise is drawn afresh, as in DDIM: none with 0, and all with 1."""
 
     def default_levels(self, prior: Denoiser) -> list[float]:
         return ddpm_levels(prior.unit, self.steps or DEFAULT_STEPS)

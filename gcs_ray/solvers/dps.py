@@ -1,14 +1,12 @@
-"""Diffusion posterior sampling (Chung et al.): an ancestral step, and one down the gradient of |b - A D(x, s)|.
+"""The solver `dps`: at each noise level s, an ancestral step, and then a step down the gradient of |b - A D(x, s)|.
 
-The length of the second step decides everything, and there are three ways to set it.
+The length of the second step decides everything. `zeta` and `weight` fix it, and by default it is derived as follows
+(Rozet et al.). Given x, the clean signal has the covariance s^2 J, where J is the denoiser's Jacobian. So the residual
+r has the covariance S = s^2 A J A' + s_y^2 I for noise s_y, and the likelihood's score is J'A' S^-1 r.
 
-- `zeta` is the paper's: the same at every level, in the variance-preserving form and for signals with a unit of 1.
-- `weight` adds that many times the gradient to the score, as deepinv does.
-- By default it needs no tuning. Given x, the clean signal has the covariance s^2 J, where J is the denoiser's Jacobian,
-  so the residual r has the covariance S = s^2 A J A' + s_y^2 I, and the likelihood's score is J'A' S^-1 r (Rozet et
-  al.). One step of a Krylov method for S^-1 r gives the paper's direction with the right length, and each further
-  one of the `inner_steps` improves the direction, for one more backward pass. Under a Gaussian prior the limit is
-  exact. Magnitudes are first given the phases that they are expected to have, which takes another backward pass.
+A Krylov method finds S^-1 r. Its first step gives the paper's direction with the right length, and each further step
+improves the direction, for one more backward pass. Under a Gaussian prior the limit is exact. Magnitudes are first
+given their expected phases, which takes another backward pass.
 """
 
 from __future__ import annotations
@@ -41,11 +39,12 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
 
 
 class _Linearised:
-    """The denoiser near a state.
+    """The denoiser D at a state x with noise `level` s, with its Jacobian J there.
 
     Attributes:
         clean: D(x, s).
-        image: A D.
+        image: A D(x, s).
+        real: A, as a map between real vectors.
     """
 
     def __init__(self, chains: Chains, fit: Fit, state: Tensor, level: float) -> None:
@@ -57,54 +56,76 @@ class _Linearised:
         self.clean = self._tracked.detach()
         self.image = fit.operator.forward(chains.signals(self.clean))
 
-    def pulled(self, change: Tensor) -> Tensor:
+    def back_propagated(self, change: Tensor) -> Tensor:
         """J' times a change of the clean signal."""
         return torch.autograd.grad(self._tracked, self._state, change, retain_graph=True)[0]
 
 
 def _expected_phases(near: _Linearised, magnitudes: Tensor, noise: Tensor, probe: Tensor) -> Tensor:
-    """The mean of each entry's sign or phase, given its magnitude. Around A D, all entries have about one variance."""
+    """The mean of each measurement's lost sign or phase, given its magnitude.
+
+    The entries of A x are taken to be normal around A D, all with one variance, which a random `probe` estimates.
+    """
     image = near.real.forward(probe)
     # Rows that only pad a batch are zero.
     rows = (image != 0).sum(2, keepdim=True).clamp(min=1)
-    variance = near.level**2 * _dot(near.real.adjoint(image), near.pulled(probe)) / rows
+    variance = near.level**2 * _dot(near.real.adjoint(image), near.back_propagated(probe)) / rows
     variance = variance.maximum(_RIDGE * near.level**2 * _dot(image, image) / rows) + noise.square()
-    sureness = (magnitudes * near.image.abs()).clamp(min=0) / variance
+    # Given its magnitude, a phase has a von Mises distribution with this concentration.
+    concentration = (magnitudes * near.image.abs()).clamp(min=0) / variance
     special = torch.special
     return near.image.sgn() * (
-        special.i1e(sureness) / special.i0e(sureness) if near.image.is_complex() else sureness.tanh()
+        special.i1e(concentration) / special.i0e(concentration) if near.image.is_complex() else concentration.tanh()
     )
 
 
-def _matched_score(near: _Linearised, residual: Tensor, noise: Tensor, steps: int) -> Tensor:
-    """J'A' S^-1 r, by generalised conjugate residuals.
+def _likelihood_score(near: _Linearised, residual: Tensor, noise: Tensor, steps: int) -> Tensor:
+    """J'A' S^-1 r, by `steps` steps of the method of generalised conjugate residuals.
 
-    Unlike conjugate gradients, they stay stable where J is not symmetric, or no signal fits all the measurements.
+    Unlike conjugate gradients, it stays stable where J is not symmetric, or where no signal fits all the measurements.
     """
     score, least = torch.zeros_like(near.clean), 1e-16 * _dot(residual, residual)
     found: list[tuple[Tensor, Tensor]] = []
     for _ in range(steps):
         back = near.real.adjoint(residual)
-        pulled = near.pulled(back).add(back, alpha=_RIDGE)
-        image = near.level**2 * near.real.forward(pulled) + noise.square() * residual
-        for earlier_pulled, earlier_image in found:
+        direction = near.back_propagated(back).add(back, alpha=_RIDGE)
+        image = near.level**2 * near.real.forward(direction) + noise.square() * residual
+        for earlier_direction, earlier_image in found:
             overlap = _dot(image, earlier_image)
-            pulled, image = pulled - overlap * earlier_pulled, image - overlap * earlier_image
+            direction, image = direction - overlap * earlier_direction, image - overlap * earlier_image
         size = _dot(image, image)
         scale = size.rsqrt().where((size > 0) & (_dot(residual, residual) > least), 0)
-        found.append((pulled := pulled * scale, image := image * scale))
+        found.append((direction := direction * scale, image := image * scale))
         length = _dot(residual, image)
-        score, residual = score + length * pulled, residual - length * image
+        score, residual = score + length * direction, residual - length * image
     return score
 
 
 class DpsSolver(Sampler):
+    """Diffusion posterior sampling (Chung et al.). It is the default for a denoising prior.
+
+    At each noise level s it takes an ancestral step, and then a step down the gradient of ‖b - A D(x, s)‖, so it needs
+    the gradients of the denoiser D. By default it finds the length of that step itself, from D's Jacobian. Give at most
+    one of `zeta`, `weight` and `inner_steps`. It takes linear measurements or their magnitudes. Noise that is not
+    declared is taken to be zero, and `iterations` counts the calls of the denoiser.
+    [The samplers](../explanation/samplers.md) compares it with the others.
+    """
+
     zeta: PositiveFloat | None = None
+    """The paper's step length, which is the same at every level, for images in [-1, 1] and the variance-preserving
+    form. Its best value depends on the problem. Left out, the length is found at each level.
+    """
     weight: PositiveFloat | None = None
+    """deepinv's step length: this many times the gradient is added to the prior's score. Its best value depends on the
+    problem. Left out, the length is found at each level.
+    """
     inner_steps: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The steps of the Krylov method that weighs the residual by its covariance. Each costs one backward pass through
+    the denoiser at every level. Left out, it is 3.
+    """
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _one_rule_for_the_step(self) -> Self:
         if sum(given is not None for given in (self.zeta, self.weight, self.inner_steps)) > 1:
             raise InputError("give only one of zeta, weight and inner_steps")
         return self
@@ -116,19 +137,22 @@ class DpsSolver(Sampler):
 
     def runner(self, prior: Denoiser, fit: Fit, levels: list[float], keys: Keys) -> Run:
         target, unit = fit.target[:, None], prior.unit
-        noise = part_noise(fit)
+        noise, has_fixed_step = part_noise(fit), bool(self.zeta or self.weight)
 
         def guidance(chains: Chains, near: _Linearised, lower: float, step: int) -> Tensor:
+            """The second step, towards the measurements, on the way to the level `lower`."""
             level, phases = near.level, near.image.sgn() if fit.magnitude else 1
-            if fit.magnitude and not (self.zeta or self.weight):
+            if fit.magnitude and not has_fixed_step:
                 phases = _expected_phases(near, target, noise, chains.noise(len(levels) + step))
             residual = real_view(target * phases - near.image)
-            if not (self.zeta or self.weight):
-                return (level**2 - lower**2) * _matched_score(
-                    near, residual, noise, self.inner_steps or DEFAULT_INNER_STEPS
-                )
-            downhill = near.pulled(near.real.adjoint(torch.nn.functional.normalize(residual, dim=2, eps=1e-300)))
+            if not has_fixed_step:
+                score = _likelihood_score(near, residual, noise, self.inner_steps or DEFAULT_INNER_STEPS)
+                return (level**2 - lower**2) * score
+            downhill = near.back_propagated(
+                near.real.adjoint(torch.nn.functional.normalize(residual, dim=2, eps=1e-300))
+            )
             if self.zeta:
+                # The paper's step is for the variance-preserving state, which is ours over hypot(unit, level).
                 return self.zeta * math.hypot(unit, level) * math.hypot(unit, lower) / unit * downhill
             return (level**2 - lower**2) * (self.weight or 0) * downhill
 

@@ -1,11 +1,8 @@
-"""The posterior under a mixture of Gaussians and linear measurements, which is another mixture.
+"""The solver `exact`. Under a mixture of Gaussians and linear measurements, the posterior is another such mixture.
 
-Its mean has the least squared error that any method can have on signals from that prior. With `draws`, the result is
-instead the mean of that many exact draws, which is what a perfect sampler would give.
-
-A component's signal is mean + W'u + sqrt(floor) v, for standard normal u and v. In the singular directions V of A the
-measurements are y = V x plus independent noise, so v and that noise add up to a diagonal covariance, and u has a
-least-squares problem of r unknowns.
+A component's signal is mean + W'u + sqrt(floor) v, where u and v are standard normal, and the r rows of W are its
+scaled principal axes. Along the singular directions V of A, the measurements are y = V x plus independent noise. So v
+and that noise add up to a diagonal covariance, which leaves a least-squares problem in the r entries of u.
 """
 
 from __future__ import annotations
@@ -25,7 +22,8 @@ from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.priors._denoiser import from_parts
 from gcs_ray.priors._gaussians import Mixture, pick_components
-from gcs_ray.solvers._sampler import DrawCount, averaged, require_fit, with_spread
+from gcs_ray.solvers._checks import require_linear
+from gcs_ray.solvers._sampler import DrawCount, averaged, with_spread
 from gcs_ray.solvers._spectrum import RealMap, part_noise
 
 if TYPE_CHECKING:
@@ -41,15 +39,20 @@ class _Measured(NamedTuple):
 
 
 class _Component(NamedTuple):
-    """A draw from its posterior is mean + u loadings + sqrt(floor) (v - ((v V') shrinkage) V), for normal u and v."""
+    """One component's posterior.
+
+    A draw is mean + u loadings + sqrt(floor) v', for standard normal u and v. Here v' is v, shrunk along each measured
+    direction until the fraction `explained` of its variance there is gone.
+    """
 
     log_weight: Tensor  # (B,), up to a constant
     mean: Tensor  # (B, 1, d)
     loadings: Tensor  # (B, r, d)
     floor: Tensor
-    explained: Tensor  # (B, 1, q): the share of the floor's variance that each measured direction loses
+    explained: Tensor  # (B, 1, q)
 
     def variances(self, squared_directions: Tensor) -> Tensor:
+        """Of each entry of the signal (B, d), from the squares of the entries of V."""
         unexplained = (1 - self.explained @ squared_directions)[:, 0].clamp(min=0)
         return self.loadings.square().sum(1) + self.floor * unexplained
 
@@ -94,9 +97,11 @@ def _components(prior: Mixture, measured: _Measured) -> Iterator[_Component]:
         rows = torch.cat([torch.cat([seen * roots, misfit * roots], 1).mT, prior_rows.expand(len(y), -1, -1)], 1)
         factor = torch.linalg.qr(rows, mode="r").R
         triangle, fitted, left = factor[:, :rank, :rank], factor[:, :rank, rank:], factor[:, rank, rank]
+        # The component's weight is the likelihood of y: `left` is its misfit, and `volume` its log determinant.
         volume = (floor + noise).log().where(precision > 0, 0).sum((1, 2))
         volume = volume + triangle.diagonal(dim1=1, dim2=2).square().log().sum(1)
         explained = floor * precision
+        # What the measurements leave open of the principal axes.
         free = loadings - (seen * explained) @ directions
         free = torch.linalg.solve_triangular(triangle.mT, free, upper=False)
         centre = mean + (misfit * explained) @ directions + fitted.mT @ free
@@ -116,6 +121,7 @@ def _moments(prior: Mixture, measured: _Measured) -> tuple[Tensor, Tensor]:
 
 
 def _draws(prior: Mixture, measured: _Measured, count: int, keys: Keys) -> Iterator[Tensor]:
+    """`count` exact draws, each of shape (B, 1, n)."""
     components = list(_components(prior, measured))
     weights, rank = torch.stack([one.log_weight for one in components], 1).softmax(1), prior.gaussians.axes.shape[1]
     for own in map(keys.split, range(count)):
@@ -125,14 +131,25 @@ def _draws(prior: Mixture, measured: _Measured, count: int, keys: Keys) -> Itera
 
 
 class ExactSolver(Solver):
+    """The exact posterior mean under a `mixture` prior and linear measurements.
+
+    On signals drawn from that mixture, no method has a lower mean squared error, so it shows how much of a sampler's
+    error is the sampler's fault. The column `stats_spread` holds the root mean square of the pixels' posterior standard
+    deviations. Noise that is not declared is taken to be zero. It writes A out as a matrix, and refuses a problem for
+    which that needs more than 4 GiB.
+    """
+
     draws: DrawCount | None = None
+    """Return the mean of this many exact draws, as a perfect sampler would; 1 gives one exact draw. Left out, the
+    result is the posterior mean itself.
+    """
 
     @property
     def prior_role(self) -> Role:
         return "mixture"
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
-        require_fit(measurement, takes_magnitudes=False)
+        require_linear(measurement)
         _require_room(largest_m * (1 + info.is_complex), info.n * (1 + info.is_complex))
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:

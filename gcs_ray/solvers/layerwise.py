@@ -1,8 +1,4 @@
-"""Invert a ReLU network from its last layer back (Lei, Jalal, Dhillon and Dimakis).
-
-A positive output is an equation for the layer's input, and a zero is an inequality. Where the equations have full
-rank they settle it. Otherwise a linear program finds one of the inputs that fit. It runs on the CPU.
-"""
+"""The solver `layerwise`: least squares, or else a linear program, for one layer after another."""
 
 from __future__ import annotations
 
@@ -23,12 +19,15 @@ if TYPE_CHECKING:
 
     from gcs_ray.priors.networks.decoder import Decoder
 
-# A recovered activation below this share of the largest is a zero, blurred by rounding.
+# A recovered activation below this fraction of the largest is taken for a zero with rounding error.
 _ZERO = 1e-9
 
 
 def invert_layer(weight: Tensor, values: Tensor, active: Tensor, nonnegative: bool) -> Tensor:
-    """For each row, an h with (W h)_i = values_i on the active units and (W h)_i <= values_i on the rest, if any."""
+    """Each trial's input h with (W h)_i = values_i on the `active` units, and (W h)_i <= values_i on the rest.
+
+    Where there is no such h, it is the least-squares fit to the active units.
+    """
     found = torch.linalg.lstsq(weight * active[..., None], (values * active)[..., None], rcond=1e-10, driver="gelsd")
     inputs: Tensor = found.solution[..., 0].clone()
     for trial in (found.rank < weight.shape[1]).nonzero()[:, 0]:
@@ -41,6 +40,14 @@ def invert_layer(weight: Tensor, values: Tensor, active: Tensor, nonnegative: bo
 
 
 class LayerwiseSolver(Solver):
+    """Inverts a fully connected ReLU network from its last layer back (Lei, Jalal, Dhillon and Dimakis).
+
+    It needs the whole signal without noise, which is the measurement `identity`. Each positive output of a layer is an
+    equation for that layer's input, and each zero is an inequality. Equations of full rank settle the input; otherwise
+    a linear program finds one of the inputs that fit. A trial has converged if its relative residual is at most 1e-6.
+    The inversion runs on the CPU, whatever the device.
+    """
+
     @property
     def stays_in_range(self) -> bool:
         return True
@@ -59,8 +66,8 @@ class LayerwiseSolver(Solver):
         values = values.logit() if stack.final == "sigmoid" else values
         for layer in reversed(range(depth)):
             weight, bias = stack.weights[layer].cpu().double(), stack.biases[layer]
-            is_gated = stack.final == "relu" or layer + 1 < depth
-            active = values > _ZERO * values.abs().amax(1, keepdim=True) if is_gated else values.isfinite()
+            has_relu = stack.final == "relu" or layer + 1 < depth
+            active = values > _ZERO * values.abs().amax(1, keepdim=True) if has_relu else values.isfinite()
             values = values.where(active, 0) - (0 if bias is None else bias.cpu())
             size = max(1, CPU_BYTES // weight.nbytes)
             parts = zip(values.split(size), active.split(size), strict=True)

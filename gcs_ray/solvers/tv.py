@@ -1,8 +1,4 @@
-"""Total variation: x minimises |A x - b|^2 / 2 + `alpha` |D x|_1, for the differences D between neighbouring pixels.
-
-As in SigPy and BART, the differences wrap around at the edges. With `isotropic`, a pixel's two differences count by
-their Euclidean length. Each channel has its own.
-"""
+"""The solver `tv`: FISTA, with the differences between neighbouring pixels as the penalty's transform."""
 
 from __future__ import annotations
 
@@ -15,7 +11,8 @@ from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.matrices import OnDomain
-from gcs_ray.solvers._proximal import Penalty, ProximalSolver
+from gcs_ray.solvers._fista import Penalty
+from gcs_ray.solvers._proximal import ProximalSolver
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,7 +22,7 @@ _DUAL_STEPS = 5
 
 @dataclass(frozen=True, eq=False)
 class _Differences(OnDomain):
-    """Each entry less the one before it: down an image and then across it, or along a flat signal."""
+    """D: each entry minus the one before it, down an image and then across it, or along a flat signal."""
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -51,11 +48,21 @@ class _Differences(OnDomain):
 
 
 class TvSolver(ProximalSolver):
+    """Total variation: x minimises ‖A x - b‖² / 2 + `alpha` ‖D x‖₁.
+
+    D takes the differences between neighbouring pixels of each channel, or neighbouring entries of a flat signal. They
+    wrap around at the edges, as in SigPy and BART. It is a baseline, so it needs no network, and it takes any linear
+    measurement. It looks for a complex image only if the signals are complex.
+    """
+
     isotropic: bool = False
+    """Whether a pixel's vertical and horizontal differences count by their Euclidean length, rather than by the sum of
+    their moduli.
+    """
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
         fit, differences = problem.as_linear("total variation"), _Differences(prior.info.domain)
         directions = len(differences.axes)
         # |D|^2 is at most 4 for each direction.
-        penalty = Penalty(differences, 4 * directions, _DUAL_STEPS, directions if self.isotropic else 1)
+        penalty = Penalty(differences, 4 * directions, _DUAL_STEPS, group=directions if self.isotropic else 1)
         return self.minimise(fit.operator, fit.target, penalty, keys)

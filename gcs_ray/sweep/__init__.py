@@ -1,1 +1,1 @@
-"""From a spec to rows of Parquet: identity, scheduling and the store."""
+"""From a spec to rows of Parquet. `run.py` ties together `spec/` (what to compute), `store/` and `execute/`."""

@@ -28,7 +28,7 @@ _TIMED_SECONDS = 0.25
 
 
 def convolutional_decoder() -> torch.nn.Module:
-    """It runs in float32, where a GPU that rounded to TF32 would miss every recovery."""
+    """A small float32 decoder. A GPU that rounded float32 to TF32 would fail every recovery with it."""
     nn = torch.nn
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -37,7 +37,7 @@ def convolutional_decoder() -> torch.nn.Module:
 
 @dataclass(frozen=True)
 class Check:
-    """A `solver`'s entry, and the rest of a spec on which its median rre must be below `limit`."""
+    """A `solver` must reach a median rre below `limit` on this `spec`. `problem` describes the spec in words."""
 
     solver: Mapping[str, Any]
     problem: str
@@ -91,7 +91,7 @@ class Finding:
 
 
 def gpu_names() -> dict[str, str]:
-    """The GPUs that torch can use, by their devices."""
+    """The model of each GPU that torch can use, by its device's name, such as "cuda:0"."""
     count = 0 if devices.why_no_gpu() else torch.cuda.device_count()
     return {f"{devices.GPU}:{number}": torch.cuda.get_device_name(number) for number in range(count)}
 
@@ -107,6 +107,7 @@ def installation() -> dict[str, str]:
 
 
 def _errors(worker: Worker, count: int) -> np.ndarray:
+    """The rre of the first `count` trials. Raises RuntimeError if any fails."""
     rows = worker.run(Batch(0, np.zeros(count, int), np.arange(count)))
     if "error" in rows.schema.names:
         raise RuntimeError(rows["error"].drop_null()[0].as_py())
@@ -115,6 +116,7 @@ def _errors(worker: Worker, count: int) -> np.ndarray:
 
 
 def _trials_a_second(worker: Worker) -> float:
+    """The best rate over batches of growing size."""
     count, best = _COMPARED_TRIALS, 0.0
     while True:
         began = time.perf_counter()
@@ -127,6 +129,7 @@ def _trials_a_second(worker: Worker) -> float:
 
 
 def _fault(check: Check, errors: np.ndarray, on_cpu: np.ndarray | None) -> str:
+    """What is wrong with these errors, by themselves or beside those on the CPU; empty if nothing is."""
     if not np.median(errors) < check.limit:
         return f"its median rre should be below {check.limit:g}"
     # Over thousands of steps rounding can lead a trial to another minimum, so one may differ.
@@ -136,7 +139,7 @@ def _fault(check: Check, errors: np.ndarray, on_cpu: np.ndarray | None) -> str:
 
 
 def examine(checks: tuple[Check, ...] = CHECKS) -> Iterator[Finding]:
-    """Each check on one core of the CPU, and then on each GPU. Only the first GPU of each model is timed."""
+    """Run each check on one core of the CPU, and then on each GPU. Only the first GPU of each model is timed."""
     gpus = gpu_names()
     timed = {"cpu", *{name: device for device, name in reversed(gpus.items())}.values()}
     with one_thread():

@@ -29,7 +29,24 @@ _COMPARED = ("status", "rre", "latent_rre", "residual", "iterations", "starts")
 
 @dataclass(frozen=True)
 class Replay:
-    """`truth` and `estimate` have the signal's shape; of complex ones, the modulus. `losses` is by iteration."""
+    """One trial, computed again. Printing it shows its stored and new results side by side.
+
+    Attributes:
+        title: The trial's labels, m and number.
+        stored: The columns of the stored row that identify the trial, and its `status`, `rre`, `latent_rre`,
+            `residual`, `iterations` and `starts`.
+        replayed: The new results, by the names of their columns.
+        truth: The true signal, in its own shape. For a complex signal, its modulus.
+        estimate: The recovered signal, in the same form.
+        losses: The loss at each iteration, of shape `(T,)`. It is empty if the solver reports none.
+
+    Examples:
+        >>> import gcs_analysis, gcs_ray
+        >>> trial_id = gcs_analysis.load("runs/quickstart").query("m == m.max()").trial_id.iloc[0]
+        >>> trial = gcs_ray.replay("runs/quickstart", trial_id)
+        >>> trial.truth.shape == trial.estimate.shape, trial.losses.ndim
+        (True, 1)
+    """
 
     title: str
     stored: dict[str, Any]
@@ -53,7 +70,7 @@ def _stored_row(output: Output, trial_id: str) -> dict[str, Any]:
 
 
 def _relative(value: Any, folder: str) -> Any:
-    """A recorded spec, with the paths that start at its `folder` relative again."""
+    """A recorded spec, in which the paths inside its `folder` are made relative again."""
     if isinstance(value, Mapping):
         return {name: _relative(inner, folder) for name, inner in value.items()}
     if isinstance(value, list):
@@ -62,7 +79,10 @@ def _relative(value: Any, folder: str) -> Any:
 
 
 def _recorded_specs(output: Output, run: str | None, problems: list[str]) -> Iterator[Spec]:
-    """That of the `run` first; each from its place beside the output, in case both have moved, and where it was."""
+    """The specs in the output's records of runs, starting with that of `run`. Any that fails adds to `problems`.
+
+    A spec's files are looked for relative to the output, in case both have moved, and then at their old place.
+    """
     newest_first = output.runs()[::-1]
     for record in sorted(newest_first, key=lambda record: record.get("name") != run):
         if record.get("has_live_objects"):
@@ -70,7 +90,7 @@ def _recorded_specs(output: Output, run: str | None, problems: list[str]) -> Ite
             continue
         folders = [Path(record["folder"])]
         if output.is_local and "folder_from_output" in record:
-            folders.insert(0, (Path(output.location).expanduser().resolve() / record["folder_from_output"]).resolve())
+            folders.insert(0, (output.folder / record["folder_from_output"]).resolve())
         for folder in dict.fromkeys(folders):
             try:
                 yield parse_spec(_relative(record["spec"], record["folder"]), folder)
@@ -79,13 +99,14 @@ def _recorded_specs(output: Output, run: str | None, problems: list[str]) -> Ite
 
 
 def _curve_of(output: Output, stored: Mapping[str, Any], spec: SpecSource | None) -> Curve:
+    """The curve that the `stored` row belongs to, from the given spec or else a recorded one."""
     problems: list[str] = []
-    then = Identity.from_config(stored["config"], stored["noise"])
+    original = Identity.from_config(stored["config"], stored["noise"])
     for candidate in [load_spec(spec)] if spec else _recorded_specs(output, stored.get("run"), problems):
         for curve in make_plan(candidate).curves:
             if curve.identity.cell_id(stored["m"]) == stored["trial_id"][:CELL_ID_LENGTH]:
                 return curve
-            if curve.identity.revisions["draws"] != then.revisions["draws"] or curve.identity.keys == then.keys:
+            if curve.identity.revisions["draws"] != original.revisions["draws"] or curve.identity.keys == original.keys:
                 raise InputError(
                     "the trial was computed by another revision of the draws or of a kind, and only that can repeat "
                     "it. Install the version that its run's record names, or compute the sweep anew with `run --update`"
@@ -95,7 +116,7 @@ def _curve_of(output: Output, stored: Mapping[str, Any], spec: SpecSource | None
 
 
 def _device_of(stored: Mapping[str, Any]) -> str:
-    """The two kinds of device round differently, which can lead a hard trial to another minimum."""
+    """The kind of device that the trial ran on, if possible. Other rounding can lead it to another minimum."""
     was_on_gpu = stored.get("device") == "gpu"
     device = local_device(None if was_on_gpu else 0)
     if was_on_gpu and device == "cpu":
@@ -104,12 +125,29 @@ def _device_of(stored: Mapping[str, Any]) -> str:
 
 
 def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None = None) -> Replay:
-    """Compute one stored trial again. An error in it is raised, not caught, so that it can be debugged.
+    """Compute one stored trial again, in this process, keeping its images and its loss at each iteration.
+
+    This runs any code that the sweep's spec names. An error in the trial is raised, so that it can be debugged.
+    Nothing is written.
 
     Args:
-        out: The sweep's output.
-        trial_id: From its results' column of that name.
-        spec: The spec that made the trial, if it was a dict or its files are no longer where the output says.
+        out: The sweep's output, as a folder or an `s3://` URI.
+        trial_id: A value from the results' column `trial_id`.
+        spec: The spec that made the trial. It is needed only if that spec held Python objects, or if its files are
+            neither where they were nor at the same place relative to the output.
+
+    Returns:
+        The stored and the new results, the two signals and the losses.
+
+    Raises:
+        InputError: If the output holds no such trial, or the spec, files or revisions that made it are gone.
+
+    Examples:
+        >>> import gcs_analysis, gcs_ray
+        >>> trial_id = gcs_analysis.load("runs/quickstart").query("m == m.max()").trial_id.iloc[0]
+        >>> trial = gcs_ray.replay("runs/quickstart", trial_id)
+        >>> trial.stored["status"], trial.replayed["status"]
+        ('converged', 'converged')
     """
     output = Output(out)
     output.require_sweep()

@@ -2,16 +2,14 @@
 
 The loss is summed over the batch: binary cross-entropy on the decoder's logits, `kl_weight` times the KL term,
 `weight_decay` times the squared parameters, and `strength` times the regulariser. A decoder with a linear end is
-trained through a sigmoid all the same, and drops it afterwards: under squared error the regulariser fails.
+trained through a sigmoid all the same, and drops it afterwards, because the regulariser fails under squared error.
 """
 
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -19,17 +17,17 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
 from gcs_ray.core.progress import Progress, say
 from gcs_ray.data.destination import require_writable
-from gcs_ray.data.header import Architecture, array_digest, read_header
+from gcs_ray.data.header import Architecture, array_digest
 from gcs_ray.operators.bases import Basis, as_basis
 from gcs_ray.priors.networks.copies import usable_device
 from gcs_ray.priors.networks.vae import VAE, dump_vae, load_vae
+from gcs_ray.training.checkpoints import epochs_in, restore_checkpoint, save_checkpoint
 from gcs_ray.training.recipe import Recipe
 from gcs_ray.training.regulariser import add_regulariser_gradient
 
-_OPTIMISER_STATE = ("step", "exp_avg", "exp_avg_sq")
-
 
 def vae_loss(vae: VAE, images: Tensor, noise: Tensor, kl_weight: float = 1.0) -> Tensor:
+    """The negative evidence bound, summed over flat `images` (B, n). `noise` (B, k) draws their latents."""
     mean, log_variance = vae.encode(images)
     logits = vae.decoder.preactivation(mean + noise * (log_variance / 2).exp())
     divergence = (log_variance.exp() + mean**2 - 1 - log_variance).sum() / 2
@@ -65,6 +63,7 @@ def _initial_convolutional_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
 
 
 def initial_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
+    """An untrained VAE with Glorot weights. Under a regulariser, the last layer starts with orthonormal columns."""
     if recipe.decoder == "convolutional":
         return _initial_convolutional_vae(recipe, shape)
     widths = (recipe.latent, *recipe.hidden, math.prod(shape))
@@ -83,6 +82,7 @@ def initial_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
 
 
 def make_optimiser(vae: VAE, recipe: Recipe) -> torch.optim.Adam:
+    # Adam adds `weight_decay` times a weight to its gradient. The loss has a square, whose derivative brings the 2.
     return torch.optim.Adam(
         vae.parameters(), recipe.lr, (0.9, recipe.beta2), weight_decay=2 * recipe.weight_decay, fused=True
     )
@@ -119,30 +119,6 @@ def train_epoch(
     return float(total) / len(images)
 
 
-def _epochs_in(path: Path, record: dict[str, Any]) -> int:
-    """How many epochs the file holds, if it belongs to this run."""
-    try:
-        # A file that does not name an option was trained with its default.
-        stored = Recipe().model_dump(mode="json") | read_header(path.read_bytes(), str(path)).training
-    except InputError as error:
-        raise InputError(f"{path} exists, and training cannot go on from it; choose another --out") from error
-    changed = [f"{key} was {stored.get(key)!r}, is {record[key]!r}" for key in record if stored.get(key) != record[key]]
-    if changed:
-        raise InputError(f"{path} comes from another training run ({'; '.join(changed)}); choose another --out")
-    return int(stored["epochs"])
-
-
-def _restore(vae: VAE, optimiser: torch.optim.Adam, path: Path) -> None:
-    tensors = safetensors.torch.load_file(path)
-    vae.load_state_dict({key: tensors[key] for key in vae.state_dict()})
-    state = optimiser.state_dict()
-    state["state"] = {
-        index: {key: tensors[f"adam.{index}.{key}"] for key in _OPTIMISER_STATE}
-        for index, _ in enumerate(vae.parameters())
-    }
-    optimiser.load_state_dict(state)
-
-
 def train(
     images: np.ndarray,
     out: Path,
@@ -153,8 +129,8 @@ def train(
 ) -> VAE:
     """Train on `images` (N, *shape) in [0, 1] and write the VAE to `out`.
 
-    The matrix `basis` replaces the recipe's. The same call resumes from the checkpoint beside `out`, and more
-    epochs continue a finished run.
+    A matrix `basis` is used in place of the recipe's named one. The same call resumes from the checkpoint beside
+    `out`, and a larger number of epochs continues a finished run.
     """
     if np.iscomplexobj(images):
         raise InputError("training data must be real and lie in [0, 1], but are complex")
@@ -166,41 +142,36 @@ def train(
     record = recipe.model_dump(mode="json", exclude={"epochs"}) | {"data_sha256": array_digest(images)}
     if basis is not None:
         record["basis"] = array_digest(basis)
-    place = usable_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    vae = initial_vae(recipe, images.shape[1:]).to(place)
+    where = usable_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    vae = initial_vae(recipe, images.shape[1:]).to(where)
     optimiser = make_optimiser(vae, recipe)
     transform = None
     if recipe.regulariser != "none":
-        chosen = recipe.basis if basis is None else torch.tensor(basis, device=place)
+        chosen = recipe.basis if basis is None else torch.tensor(basis, device=where)
         transform = as_basis(chosen, images.shape[1:])
 
     checkpoint = out.with_name(f"{out.name}.checkpoint")
-    finished = _epochs_in(out, record) if out.exists() else 0
-    if finished == recipe.epochs:
+    epochs_in_output = epochs_in(out, record) if out.exists() else 0
+    if epochs_in_output == recipe.epochs:
         return load_vae(out.read_bytes(), str(out))
-    done = _epochs_in(checkpoint, record) if checkpoint.exists() else 0
-    if max(done, finished) > recipe.epochs:
-        raise InputError(f"{out} has been trained for {max(done, finished)} epochs already; choose another --out")
+    epochs_done = epochs_in(checkpoint, record) if checkpoint.exists() else 0
+    if (trained := max(epochs_done, epochs_in_output)) > recipe.epochs:
+        raise InputError(f"{out} has been trained for {trained} epochs already; choose another --out")
     require_writable(out)
     count, *shape = images.shape
-    say(f"Training on {count:,} {'inverted ' * recipe.invert}signals of shape {shape}, on {place}")
-    if done:
-        say(f"Resuming after epoch {done}")
-        _restore(vae, optimiser, checkpoint)
+    say(f"Training on {count:,} {'inverted ' * recipe.invert}signals of shape {shape}, on {where}")
+    if epochs_done:
+        say(f"Resuming after epoch {epochs_done}")
+        restore_checkpoint(checkpoint, vae, optimiser)
 
-    flat = torch.tensor(images.reshape(len(images), -1), device=place)
+    flat = torch.tensor(images.reshape(len(images), -1), device=where)
     flat = 1 - flat if recipe.invert else flat
-    with Progress(recipe.epochs * len(flat), done * len(flat), "images") as progress:
-        for epoch in range(done + 1, recipe.epochs + 1):
+    with Progress(recipe.epochs * len(flat), epochs_done * len(flat), "images") as progress:
+        for epoch in range(epochs_done + 1, recipe.epochs + 1):
             loss = train_epoch(vae, optimiser, flat, transform, recipe, epoch, progress.advance)
             if not math.isfinite(loss):
                 raise InputError(f"the loss became {loss} in epoch {epoch}; lower --lr or --strength")
-            moments = {
-                f"adam.{index}.{key}": state[key]
-                for index, state in optimiser.state_dict()["state"].items()
-                for key in _OPTIMISER_STATE
-            }
-            write_atomically(checkpoint, dump_vae(vae, record | {"epochs": epoch}, moments))
+            save_checkpoint(checkpoint, vae, optimiser, record | {"epochs": epoch})
             say(f"epoch {epoch} of {recipe.epochs}: loss {loss:.2f} per image")
 
     vae.cpu().requires_grad_(False).eval()

@@ -3,8 +3,8 @@
     paper    |U W|_{2->inf} + |W'W - I|_F             (their equation 3)
     authors  |U W|_{2->inf} + 100 |W'W - I|_F^2       (their notebooks)
 
-The gradient is written out, since autograd cannot know that the first term's touches one row of U, nor that
-W'W is symmetric.
+The first term is the largest norm of a row of U W. The gradient is written out for speed: that of the first term needs
+only one row of U, and W'W is symmetric. Autograd would use neither fact.
 """
 
 import torch
@@ -29,7 +29,7 @@ def _gram(weight: Tensor) -> Tensor:
 
 @torch.no_grad()
 def add_regulariser_gradient(weight: Tensor, gradient: Tensor, basis: Basis, form: str, strength: float) -> Tensor:
-    """Add `strength` times the regulariser's gradient at `weight` to `gradient`, and return its value."""
+    """Add `strength` times the regulariser's gradient at `weight` to `gradient`. Returns the regulariser's value."""
     columns = torch.cat([basis.forward(band.contiguous()) for band in weight.T.split(_BAND)])
     largest, index = (columns * columns.conj()).real.sum(0).sqrt().max(0, keepdim=True)
     direction = columns.index_select(1, index).conj() * (strength / largest)

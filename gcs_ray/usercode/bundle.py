@@ -34,9 +34,12 @@ _READ_ON_IMPORT: dict[str, dict[Path, str]] = {}
 
 @dataclass(frozen=True)
 class Code:
-    """`name` in the file `entry` of `sources`, which pairs relative paths with text.
+    """A callable that the user names, with the source of all their files that it needs.
 
-    For a callable of an installed library `sources` is empty and `entry` is the module's name.
+    Attributes:
+        entry: The path of its file among the `sources`. For a callable of an installed library, its module's name.
+        name: Its name in that file, which may be dotted.
+        sources: Each file's relative path and text. It is empty for a library's callable.
     """
 
     entry: str
@@ -52,12 +55,13 @@ class Code:
 
     @cached_property
     def digest(self) -> str:
-        """Of what the code does, so that comments, docstrings and layout have no part in it."""
+        """A hash of what the code does. Comments, docstrings and layout do not change it."""
         meanings = [(place, meaning_of(text)) for place, text in self.sources]
         return hashlib.sha256(json.dumps([self.reference, meanings]).encode()).hexdigest()
 
     @cached_property
     def text_digest(self) -> str:
+        """A hash of the exact text. It names the private package, and stood for the code in results of format 1."""
         return hashlib.sha256(json.dumps([self.reference, self.sources]).encode()).hexdigest()
 
     def load(self) -> Callable[..., Any]:
@@ -80,6 +84,7 @@ class Code:
         return self.reference
 
     def _import(self) -> ModuleType:
+        """The entry's module. It is imported afresh if a data file that it read on import has changed since."""
         package = f"gcs_user_{self.text_digest[:16]}"
         if any(file_digest(path) != digest for path, digest in _READ_ON_IMPORT.get(package, {}).items()):
             del _READ_ON_IMPORT[package]
@@ -89,12 +94,12 @@ class Code:
             if self.sources:
                 sys.meta_path.insert(0, _Importer(package, self))
             with watching() as read:
-                self._run(package)
+                self._import_entry(package)
             _READ_ON_IMPORT[package] = read
         note_opened(_READ_ON_IMPORT[package])
-        return self._run(package)
+        return self._import_entry(package)
 
-    def _run(self, package: str) -> ModuleType:
+    def _import_entry(self, package: str) -> ModuleType:
         # A training script that parses its arguments on import gets its defaults, the same in every process.
         arguments, sys.argv = sys.argv, [self.entry]
         try:
@@ -122,6 +127,8 @@ def _module_name(package: str, place: str) -> str:
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
+    """Imports the sources of one `Code`, as the modules of its private package."""
+
     def __init__(self, package: str, code: Code) -> None:
         self._package = package
         self._files = {_module_name(package, place): (place, text) for place, text in code.sources}
@@ -151,6 +158,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
     def _redirect(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
     ) -> ModuleType:
+        """The `__import__` of the user's modules, which finds their other files in the private package."""
         top = name.partition(".")[0]
         if level or top not in self._own:
             return builtins.__import__(name, globals, locals, fromlist, level)

@@ -23,7 +23,7 @@ from gcs_ray.usercode.files import file_digest
 from gcs_ray.usercode.imports import is_library, locate, own_sources
 from gcs_ray.usercode.syntax import meaning_of
 
-# The compiler places these by line and by size, and they do nothing.
+# These instructions do nothing, and where the compiler puts them depends on the source's layout.
 _PADDING = ("NOP", "EXTENDED_ARG")
 # What Python and its standard decorators keep in a class for their own use.
 _BOOKKEEPING = {
@@ -42,14 +42,16 @@ def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _names_used(code: types.CodeType, *operations: str) -> list[str]:
+    """The names that these bytecode `operations` refer to, in the code and any functions nested in it."""
     steps = (step for inner in _code_objects(code) for step in dis.get_instructions(inner))
     return sorted({step.argval for step in steps if step.opname in operations})
 
 
 class Content:
-    """Feeds an object into a hash.
+    """Walks through an object and all that it holds, and hashes them.
 
     Attributes:
+        digest: The hash, in hexadecimal.
         unreadable: The parts whose content could not be read.
         own_modules: The user's modules that it draws on, which a worker may not be able to import.
         nbytes: The size of its arrays.
@@ -58,7 +60,8 @@ class Content:
     def __init__(self, value: object, name: str, ignore_mode: bool = False) -> None:
         """With `ignore_mode`, it makes no difference whether torch modules are in train mode."""
         self._hash, self._ignore_mode = hashlib.sha256(), ignore_mode
-        # Each object is kept beside its number, so that no later one gets its id.
+        # By id: the depth of each object that is being read, and the digest of each that is finished. The object is
+        # stored too, since Python may reuse the id of one that has been freed.
         self._open: dict[int, tuple[int, object]] = {}
         self._finished: dict[int, tuple[bytes, object]] = {}
         self.unreadable: list[str] = []
@@ -71,7 +74,11 @@ class Content:
         self._hash.update(ascii(words).encode())
 
     def _add(self, value: Any, where: str) -> None:
-        """Equal objects count alike, whether they are one object or several."""
+        """Hash a value. `where` names it, in case it is unreadable.
+
+        Each object adds its own digest, so one object held twice hashes as two equal objects do. An object that holds
+        itself adds the length of that cycle.
+        """
         if id(value) in self._open:
             return self._text("itself", len(self._open) - self._open[id(value)][0])
         if id(value) not in self._finished:
@@ -115,7 +122,7 @@ class Content:
             self._add_code_or_instance(value, where)
 
     def _add_text(self, text: str) -> None:
-        """The name of a file counts with what the file holds."""
+        """If the text is the name of a file, the file's content is hashed too."""
         is_file = "." in text and len(text) < _LONGEST_PATH and os.path.isfile(text)  # noqa: PTH113
         self._text(text, is_file and file_digest(Path(text)))
 
@@ -141,6 +148,7 @@ class Content:
         return self._add_named(parts.items(), f"{where}.")
 
     def _is_own(self, module: str | None) -> bool:
+        """Whether a module is the user's and not a library's. If so, it is added to `own_modules`."""
         if module and is_library(module):
             return False
         self.own_modules.add(module or "__main__")
@@ -212,7 +220,7 @@ class Content:
         return members
 
     def _add_imports(self, names: list[str]) -> None:
-        """The user's files that a function imports in its body."""
+        """Hash the user's files that a function imports in its body."""
         for name in filter(None, names):
             if (file := locate(name.partition(".")[0], Path.cwd())) and file.is_file():
                 sources = own_sources(file.resolve(), Path.cwd())[1]
@@ -228,7 +236,7 @@ class Content:
         return self._add_named(unwrapped, f"{cls.__name__}.")
 
     def _add_instance(self, value: Any, where: str) -> None:
-        """Any other object, by the parts from which `copy` would rebuild it."""
+        """Hash any other object by the parts from which `copy` would rebuild it."""
         try:
             split = copyreg.dispatch_table.get(type(value))
             parts = split(value) if split else value.__reduce_ex__(4)

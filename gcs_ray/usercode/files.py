@@ -28,8 +28,12 @@ _CODE_SUFFIXES = (".py", ".pyc", ".so", ".nbi", ".nbc")
 _watches: list[dict[str, bool]] = []
 
 
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
 def file_digest(path: Path) -> str:
-    """Empty if the file cannot be read."""
+    """The `bytes_digest` of a file's content, or an empty string if it cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:20]
@@ -43,8 +47,12 @@ def _private_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def local_path(path: Path, content: bytes) -> Path:
-    """`path` if it holds this content on this machine; otherwise a copy of the same name, until the process ends."""
-    digest = hashlib.sha256(content).hexdigest()[:20]
+    """A path on this machine to a file with this content.
+
+    It is `path` itself if that holds the content. Otherwise it is a copy of the same name, which lasts as long as the
+    process.
+    """
+    digest = bytes_digest(content)
     if file_digest(path) != digest:
         path = Path(_private_folder().name, digest, path.name)
         if not path.exists():
@@ -53,6 +61,7 @@ def local_path(path: Path, content: bytes) -> Path:
 
 
 def note_opened(paths: Iterable[object], for_writing: bool = False) -> None:
+    """Tell every open `watching` block that these were opened. Values that are not paths are ignored."""
     for path in paths:
         if isinstance(path, str | bytes | os.PathLike):
             place = os.path.abspath(os.fsdecode(path))  # noqa: PTH100 (pathlib's keeps "..")
@@ -67,10 +76,13 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 @cache
 def _listen() -> None:
+    """Install the audit hook. It cannot be removed, so this is done once in a process."""
     sys.addaudithook(_on_audit_event)
 
 
 def _reporting(reader: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap one of the `_NATIVE_READERS`, so that the paths it is given are noted."""
+
     @wraps(reader, updated=())
     def read(*arguments: Any, **options: Any) -> Any:
         note_opened([*arguments, *options.values()])
@@ -80,7 +92,7 @@ def _reporting(reader: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_users_data(path: Path) -> bool:
-    """Not a part of the system or of a library, nor in a library's cache of downloads."""
+    """Whether it is a data file that belongs to neither the system, a library, nor a library's cache of downloads."""
     home = Path.home()
     foreign: list[str | Path] = [*_SYSTEM, *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
     foreign += [Path(__file__).parents[1], Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")]
@@ -95,12 +107,16 @@ def _is_users_data(path: Path) -> bool:
 
 @contextmanager
 def watching() -> Iterator[dict[Path, str]]:
-    """Once the block has ended, holds the digest of each of the user's files that it read and did not write."""
+    """Find out which of the user's data files a block of code reads.
+
+    The dictionary is filled when the block ends, with the digest of each file that it read and did not write.
+    """
     _listen()
     found: dict[Path, str] = {}
     opened: dict[str, bool] = {}
     with ExitStack() as stack:
-        # Importing safetensors.torch would load torch. If the block imports it, it takes our `safe_open` for its own.
+        # A submodule is patched only if it is imported already, since importing safetensors.torch would load torch.
+        # If the block imports it, it picks up the patched `safetensors.safe_open`.
         places = [(owner, name) for owner, name in _NATIVE_READERS if owner in sys.modules or "." not in owner]
         for owner, name in [(pkgutil.resolve_name(owner), name) for owner, name in places]:
             stack.enter_context(attribute(owner, name, _reporting(getattr(owner, name))))

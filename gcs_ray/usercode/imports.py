@@ -26,11 +26,12 @@ def module_in(folder: Path, name: str) -> Path | None:
 
 
 def _folder_of(package: Path) -> Path | None:
+    """The folder of a package, given as `module_in` returns it. It is None for a plain module."""
     return package if package.is_dir() else package.parent if package.name == "__init__.py" else None
 
 
 def is_library(module: str) -> bool:
-    """Whether a module that has been imported is one that every machine has for itself."""
+    """Whether an imported module belongs to a library, which every machine has for itself, and not to the user."""
     top = module.partition(".")[0]
     if top == "__main__" or top not in sys.modules:
         return False
@@ -46,14 +47,14 @@ def _lies_with_libraries(place: str) -> bool:
     return bool({"site-packages", "dist-packages"} & {*path.parts}) or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def locate(name: str, first: Path, last: Sequence[Path] = ()) -> Path | None:
-    """Where a top-level module of the user's lies: None for a library, which every machine has for itself.
+def locate(name: str, folder: Path, fallbacks: Sequence[Path] = ()) -> Path | None:
+    """Where a top-level module of the user's lies. It is None for a library, which every machine has for itself.
 
-    The order is Python's for a script in `first`. The folders `last` serve names that it would not find.
+    The search is Python's for a script in `folder`. If that finds nothing, the folders in `fallbacks` are tried.
     """
     if name in _OURS or name in sys.builtin_module_names:
         return None
-    local = module_in(first, name)
+    local = module_in(folder, name)
     if local and local.is_file():
         return local
     try:
@@ -61,15 +62,15 @@ def locate(name: str, first: Path, last: Sequence[Path] = ()) -> Path | None:
     except ValueError:  # imported already, and made without a file
         return None
     if spec is None:
-        return local or next(filter(None, (module_in(folder, name) for folder in last)), None)
+        return local or next(filter(None, (module_in(other, name) for other in fallbacks)), None)
     place = spec.origin or next(iter(spec.submodule_search_locations or ()), None)
     if name in sys.stdlib_module_names or not place or _lies_with_libraries(place):
         return None
     if not spec.origin:
         return local or Path(place)
     # What is left was installed as editable or lies on PYTHONPATH. Compiled code cannot travel as text.
-    folder = _folder_of(Path(place))
-    compiled = folder and any(folder.rglob(f"*{EXTENSION_SUFFIXES[-1]}"))
+    package = _folder_of(Path(place))
+    compiled = package and any(package.rglob(f"*{EXTENSION_SUFFIXES[-1]}"))
     return Path(place) if place.endswith(".py") and not compiled else None
 
 
@@ -98,13 +99,13 @@ def _read(path: Path) -> tuple[str, ast.Module]:
 class _Collector:
     """Follows imports from one file. `sources` is laid out as if every top-level module lay in `root`."""
 
-    def __init__(self, file: Path, root: Path, last: Sequence[Path]) -> None:
-        self.file, self.root, self.last = file, root, last
+    def __init__(self, file: Path, root: Path, fallbacks: Sequence[Path]) -> None:
+        self.file, self.root, self.fallbacks = file, root, fallbacks
         self.sources: dict[str, str] = {}
         self._seen: dict[tuple[str, ...], Path] = {}
 
     def add(self, name: tuple[str, ...], path: Path | None) -> str:
-        """Returns the module's place in `sources`."""
+        """Add the module of this dotted `name` and all that it imports. Returns its path in `sources`."""
         if path is None:
             return ""
         is_package = _folder_of(path) is not None
@@ -120,6 +121,10 @@ class _Collector:
         return place
 
     def _follow(self, package: tuple[str, ...], level: int, parts: tuple[str, ...], members: list[str]) -> None:
+        """Add what one import statement in `package` needs.
+
+        `level` counts its leading dots, `parts` is the dotted module, and `members` are the names after `import`.
+        """
         if level > len(package):
             # One dot in a top-level file means its siblings, whatever their folder is called.
             wanted = parts[:1] or members
@@ -129,7 +134,7 @@ class _Collector:
                 self.add((sibling,), module_in(self.root, sibling))
         elif level:
             parts = (*package[: len(package) - level + 1], *parts)
-        elif (path := locate(parts[0], self.root, self.last)) is None:
+        elif (path := locate(parts[0], self.root, self.fallbacks)) is None:
             if parts[0] in self.root.parts and parts[0] not in sys.modules and not _is_installed(parts[0]):
                 raise _RootTooDeepError
             return
@@ -137,11 +142,13 @@ class _Collector:
             raise _RootTooDeepError
         else:
             self.add(parts[:1], path)
+        # `from a.b import c` also needs a.b, and a.b.c if that is a module.
         for name in (*(parts[:end] for end in range(2, len(parts) + 1)), *((*parts, m) for m in members)):
             if name[:-1] in self._seen and (folder := _folder_of(self._seen[name[:-1]])):
                 self.add(name, module_in(folder, name[-1]))
 
     def collect(self) -> str:
+        """Add the file and the packages above it. Returns the file's path in `sources`."""
         *packages, _ = self.file.relative_to(self.root).parts
         names = [part.replace(".", "_") for part in packages]
         place = ""
@@ -159,16 +166,19 @@ def _is_installed(name: str) -> bool:
 
 
 def own_sources(file: Path, folder: Path) -> tuple[str, dict[str, str]]:
-    """The place of `file` in the smallest tree that it can be imported from, and that tree's sources.
+    """Collect the sources of `file` and of the user's modules that it imports.
 
-    Both paths are absolute. `folder` is the spec's: the user is likely to run Python there.
+    The top of the user's code is the deepest folder from which all those imports work. Returns the path of `file`
+    relative to that, and the text of every source by its relative path.
+
+    Both arguments are absolute. `folder` is the spec's, where the user is likely to run Python.
     """
-    last = [*(parent for parent in file.parents if parent.is_relative_to(folder)), file.parent, folder]
+    fallbacks = [*(parent for parent in file.parents if parent.is_relative_to(folder)), file.parent, folder]
     roots = list(file.parents)[file.name == "__init__.py" :]
     while roots[0] != folder and (roots[0] / "__init__.py").is_file():
         del roots[0]
     for root in roots:
-        collector = _Collector(file, root, last)
+        collector = _Collector(file, root, fallbacks)
         try:
             return collector.collect(), collector.sources
         except _RootTooDeepError:

@@ -10,13 +10,23 @@ import cloudpickle
 from gcs_ray.core.errors import InputError
 from gcs_ray.usercode.content import Content
 
-# A function that ran in this process may have filled a cache or a list of its own, which is no edit by the user.
-# This maps its digest after a sweep to the one before.
+# A function that runs in this process may fill a cache or a list of its own, and so change its digest. That is not an
+# edit by the user. So its digest after a sweep is mapped to the one before, and the next sweep resumes.
 _BEFORE_RUNNING: dict[str, str] = {}
 
 
 class Live:
+    """A live object, with the digest of its content. Pickling this sends the object by value.
+
+    Attributes:
+        name: The name of the function, or of the object's class.
+        digest: Its `Content.digest`.
+        unreadable: The parts that the digest could not take in.
+        nbytes: The size of its arrays.
+    """
+
     def __init__(self, value: Any, ignore_mode: bool = False) -> None:
+        """With `ignore_mode`, a torch module has the same digest in train and eval mode."""
         inner = getattr(value, "func", value)  # A functools.partial goes by its function's name.
         self.name: str = getattr(inner, "__name__", type(inner).__name__).strip("<>")
         self._value, self._ignore_mode = value, ignore_mode
@@ -35,12 +45,12 @@ class Live:
         return self._value
 
     def note_own_changes(self) -> None:
-        """Call this after it has run in this process."""
+        """Call this after the object has run in this process, so that what it changed in itself is no edit."""
         _BEFORE_RUNNING[self._content().digest] = self.digest
 
     @cached_property
     def packed(self) -> bytes:
-        """For a worker, with the code of the user's own modules inside."""
+        """The object pickled for a worker, together with the code of any of the user's modules that it uses."""
         with ExitStack() as stack:
             for name in (self._own_modules & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -1,4 +1,4 @@
-"""The figures of `gcs-ray inspect`: each function saves a PNG, and a CSV of any numbers, and says where."""
+"""The figures of `gcs-ray inspect`. Each function saves a PNG and a CSV of any numbers, and returns their paths."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from gcs_analysis.plots.drawing import Drawing
-from gcs_analysis.plots.style import COLOURS, scale_of, series_style
+from gcs_analysis.plots.scales import scale_of
+from gcs_analysis.plots.style import COLOURS, series_style
 from gcs_analysis.report.export import render
 from gcs_ray.core.files import write_atomically
 from gcs_ray.core.pictures import as_picture
@@ -24,7 +25,7 @@ _AXES = {
     "wdc": ("expansion", "WDC deviation (lower bound)"),
     "typical-coherence": ("n", "coherence under a Gaussian last layer"),
 }
-_ACROSS = 8
+_SAMPLES_PER_ROW = 8
 
 
 def _save(canvas: Figure, numbers: pd.DataFrame, stem: Path) -> str:
@@ -65,9 +66,9 @@ def save_samples(samples: np.ndarray, out: Path) -> str:
     values = np.abs(samples) if np.iscomplexobj(samples) else samples
     values = values.reshape(len(values), *[length for length in values.shape[1:] if length > 1] or [1])
     low, high = values.min(), values.max()
-    rows = math.ceil(len(values) / _ACROSS)
+    rows = math.ceil(len(values) / _SAMPLES_PER_ROW)
     canvas = Figure(figsize=(9, 0.5 + 1.15 * rows), layout="constrained")
-    for ax, sample in zip(canvas.subplots(rows, _ACROSS).flat, values, strict=True):
+    for ax, sample in zip(canvas.subplots(rows, _SAMPLES_PER_ROW).flat, values, strict=True):
         if sample.ndim > 1:
             ax.imshow(as_picture((sample - low) / (high - low)), cmap="gray", vmin=0, vmax=1)
         else:

@@ -19,14 +19,14 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
 from gcs_ray.core.overrides import attribute
 from gcs_ray.core.progress import Progress
-from gcs_ray.diagnostics.arguments import require_stack, stream
-from gcs_ray.diagnostics.spans import affordable_passes, draw_latents, generate
+from gcs_ray.diagnostics.arguments import require_relu_stack
+from gcs_ray.diagnostics.samples import affordable_passes, draw_latents, generate, random_stream
 from gcs_ray.operators.bases import Basis, as_basis
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.solvers.engines.choice import can_compile
 
-Line = tuple[str, str]
+Line = tuple[str, str]  # A label and its text.
 SAMPLES = 16
 
 
@@ -58,7 +58,7 @@ def _save_array(path: Path, array: np.ndarray) -> str:
 
 
 def _samples(decoder: Decoder, seed: int) -> Tensor:
-    return generate(decoder, draw_latents(decoder, stream(seed), SAMPLES))
+    return generate(decoder, draw_latents(decoder, random_stream(seed), SAMPLES))
 
 
 def _fitness(decoder: Decoder, request: Request) -> Iterator[Line]:
@@ -67,17 +67,15 @@ def _fitness(decoder: Decoder, request: Request) -> Iterator[Line]:
         yield check.name, f"{check.verdict}: {check.detail}"
     if checks[-1].verdict == "failed":
         raise InputError(f"the decoder is not fit to use; see '{checks[-1].name}' above")
-    yield (
-        "solver path",
-        "compiled" if can_compile(decoder.info, False, decoder.device.type) else f"batched torch, on {decoder.device}",
-    )
+    is_compiled = can_compile(decoder.info, False, decoder.device.type)
+    yield "solver path", "compiled" if is_compiled else f"batched torch, on {decoder.device}"
     samples = decoder.remember(_samples, request.seed).reshape(-1, *decoder.shape).cpu().numpy()
     yield "samples", figures.save_samples(samples, request.out)
     warned = any(check.verdict == "warning" for check in checks)
     yield "verdict", "fit to use, but read the warnings" if warned else "fit to use"
 
 
-def _rows(decoder: Decoder, request: Request, basis: Basis) -> Iterator[Line]:
+def _local_coherences(decoder: Decoder, request: Request, basis: Basis) -> Iterator[Line]:
     norms = diagnostics.measurement_norm(normalize(decoder.remember(_samples, request.seed)), basis)
     yield "measurement norm", f"{norms.median():.3f} of a typical sample's length"
     pairs = affordable_passes(decoder, 2000)
@@ -88,7 +86,7 @@ def _rows(decoder: Decoder, request: Request, basis: Basis) -> Iterator[Line]:
     yield "", f"adapted sampling would divide the theoretical m by about {gain:,.0f}"
 
 
-def _bounds(decoder: Decoder, bracket: diagnostics.CoherenceBracket) -> Iterator[Line]:
+def _theorems(decoder: Decoder, bracket: diagnostics.CoherenceBracket) -> Iterator[Line]:
     widths = diagnostics.theorem_widths(decoder)
     alphas = [bracket.lower] if bracket.upper is None else [bracket.lower, bracket.upper]
     needed = " to ".join(f"{diagnostics.sample_complexity(widths, alpha):,.0f}" for alpha in alphas)
@@ -100,10 +98,10 @@ def _bounds(decoder: Decoder, bracket: diagnostics.CoherenceBracket) -> Iterator
 
 
 def _coherence(decoder: Decoder, request: Request, basis: Basis) -> Iterator[Line]:
-    yield from _rows(decoder, request, basis)
+    yield from _local_coherences(decoder, request, basis)
     try:
         bracket = diagnostics.coherence_bracket(decoder, basis, pairs=request.pairs, seed=request.seed)
-    except InputError as error:  # The solvers need no Jacobian of such a decoder, so it is still fit.
+    except InputError as error:  # Its Jacobian cannot be computed. The solvers need none, so it is still fit.
         yield "coherence", f"not estimated: {error}"
         return
     sampled = f"pairs of regions: {bracket.pairs:,}; their floor: {bracket.floor:.3f}"
@@ -114,7 +112,7 @@ def _coherence(decoder: Decoder, request: Request, basis: Basis) -> Iterator[Lin
     if layer := bracket.last_layer:
         yield "last layer", f"{layer.value:.3f} by equation 2; rank {layer.rank}, so floor {layer.floor:.3f}"
     if decoder.stack is not None:
-        yield from _bounds(decoder, bracket)
+        yield from _theorems(decoder, bracket)
 
 
 def _layers(decoder: Decoder, request: Request, stack: MLP) -> Iterator[Line]:
@@ -123,16 +121,16 @@ def _layers(decoder: Decoder, request: Request, stack: MLP) -> Iterator[Line]:
     yield "linear regions", f"at most 10^{lemma:.1f} by Lemma A.6, and 10^{cover:.1f} by Cover's count"
     if regions.on_loop is not None:
         yield "", f"{regions.on_loop:,} along one loop around the origin"
-    gated = list(stack.weights)[: None if stack.final == "relu" else -1]
-    for number, weight in enumerate(gated, 1):
+    relu_layers = list(stack.weights)[: None if stack.final == "relu" else -1]
+    for number, weight in enumerate(relu_layers, 1):
         n, k = weight.shape
         remark = ", below the 2 that an injective layer needs" if n < 2 * k else ""
         yield f"layer {number}", f"{k:,} to {n:,}: expansion {n / k:.3g}{remark}"
         if request.wdc:
             wdc = diagnostics.wdc_deviation(weight, steps=request.steps, seed=request.seed)
             yield "", f"WDC deviation at least {wdc.sampled:.3f} by sampling, {wdc.ascended:.3f} by ascent"
-    # Only at the first layer are the two inputs sure to be reachable.
-    if gated and (witness := diagnostics.collision(gated[0], stack.biases[0])):
+    # Only the first layer is tried, since the layers before a later one may never produce its two inputs.
+    if relu_layers and (witness := diagnostics.collision(relu_layers[0], stack.biases[0])):
         path = _save_array(request.out / "collision.npy", np.stack([witness.x.cpu(), witness.y.cpu()]))
         yield "Proposition A.1", f"two latents {witness.distance:.3g} apart give the same signal: {path}"
 
@@ -177,7 +175,7 @@ def _pattern(decoder: Decoder, request: Request, basis: Basis, m: int) -> Iterat
 
 @contextmanager
 def _counting_signals(decoder: Decoder, progress: Progress) -> Iterator[None]:
-    """A large decoder's time goes into its passes, so they show that the work goes on."""
+    """Count the signals that the decoder generates. Most of the time goes into those, so the count shows progress."""
     forward = decoder.module.forward
 
     def counted(latents: Tensor) -> Tensor:
@@ -194,7 +192,7 @@ def inspect(decoder: Decoder, request: Request, write: Callable[[str], None]) ->
     matrix = basis_matrix(request.basis)
     basis = as_basis(request.basis if matrix is None else torch.from_numpy(matrix), decoder.shape)
     if request.outputs or request.wdc:
-        require_stack(decoder, "--wdc" if request.wdc else "--outputs")
+        require_relu_stack(decoder, "--wdc" if request.wdc else "--outputs")
     sections = {
         "Fitness": _fitness(decoder, request),
         f"Coherence against {request.basis}": _coherence(decoder, request, basis),

@@ -1,4 +1,4 @@
-"""Decoders as torch modules, and their weights. Names load on first use, since they need torch."""
+"""The torch modules behind the priors, and their weights. Names load on first use, since they need torch."""
 
 import lazy_loader
 

@@ -3,7 +3,7 @@ from .decoder import Decoder as Decoder
 from .decoder import prepare as prepare
 from .diffusion import load_autoencoder as load_autoencoder
 from .diffusion import load_unet as load_unet
-from .diffusion import own_denoiser as own_denoiser
+from .function_denoiser import own_denoiser as own_denoiser
 from .mlp import MLP as MLP
 from .mlp import gaussian_layers as gaussian_layers
 from .mlp import gaussian_mlp as gaussian_mlp

@@ -1,4 +1,4 @@
-"""Copying a user's module, to another device or precision, without the traps in torch's own methods."""
+"""Copy a user's module to another device or precision, including what `Module.to` and `deepcopy` get wrong."""
 
 import copy
 from typing import Any
@@ -11,6 +11,7 @@ from gcs_ray.priors.networks.mlp import MLP
 
 
 def usable_device(device: str | torch.device) -> torch.device:
+    """The device of this name. Raises InputError if torch cannot put a tensor on it."""
     try:
         torch.empty(1, device=device)
     except (RuntimeError, AssertionError) as error:
@@ -19,7 +20,7 @@ def usable_device(device: str | torch.device) -> torch.device:
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
-    """Without the wrappers that rename its weights, tie it to their devices, or compile it for each batch size."""
+    """The module inside any `torch.compile`, `DataParallel` or `DistributedDataParallel` wrapper."""
     module = getattr(module, "_orig_mod", module)
     return module.module if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) else module
 
@@ -30,7 +31,7 @@ def _attributes(module: nn.Module) -> list[Tensor]:
 
 
 def set_precision(module: nn.Module, dtype: torch.dtype) -> None:
-    """Like `module.to(dtype)`, which would drop the imaginary part of complex weights."""
+    """Like `module.to(dtype)`, but complex weights stay complex, and plain tensor attributes are converted too."""
     for tensor in (*module.parameters(), *module.buffers(), *_attributes(module)):
         if tensor.is_floating_point() or tensor.is_complex():
             tensor.data = tensor.data.to(dtype.to_complex() if tensor.is_complex() else dtype)
@@ -59,7 +60,7 @@ def _has_own_reduce(part: nn.Module) -> bool:
 
 
 def frozen(module: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
-    """In eval mode and taking no gradients. Any module but an MLP is changed in place."""
+    """The module in eval mode, taking no gradients. An MLP is copied; any other module is changed in place."""
     if type(module) is MLP:
         return module.frozen(device, dtype)
     module.eval()

@@ -1,10 +1,9 @@
-"""Networks as denoisers: a diffusers UNet, or the user's own. And a diffusers autoencoder as a decoder."""
+"""The models of diffusers as priors: a UNet is a denoiser, and an autoencoder is a decoder."""
 
 import io
 import math
 import tempfile
 import zipfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -13,28 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.errors import InputError
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.diffusers_model import SCHEDULE, configuration, require_diffusers
-from gcs_ray.priors._denoiser import Denoiser, from_parts
+from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.priors.networks.copies import frozen
 from gcs_ray.priors.networks.decoder import Decoder
 
 _BETA_OPTIONS = ("num_train_timesteps", "beta_start", "beta_end", "beta_schedule", "trained_betas")
-
-
-@dataclass(frozen=True, eq=False)
-class FunctionDenoiser(Denoiser):
-    """`function(x, sigma)` takes signals (B, *shape) and their noise levels (B,)."""
-
-    function: Callable[[Tensor, Tensor], Tensor]
-
-    def denoise(self, x: Tensor, sigma: float) -> Tensor:
-        # A user's forward may work in place on its input, which is the sampler's own state.
-        signals = x.to(self.dtype.to_complex() if self.is_complex else self.dtype, copy=True).view(-1, *self.shape)
-        levels = torch.full((len(x),), sigma, dtype=self.dtype, device=self.device)
-        return self.function(signals, levels).reshape(x.shape).to(x.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +39,13 @@ class UnetDenoiser(Denoiser):
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
         level, noisy = 2 * sigma, 2 * x.view(-1, *self.shape) - 1
-        # Beyond the trained levels, the nearest one stands in.
+        # The model is run at the nearest level that it was trained on. Above the largest, its input is scaled down to
+        # that level. Below the smallest, its correction is scaled down at the end.
         trained = float(np.clip(level, *np.exp(self.log_levels[[0, -1]])))
         noisy, level = noisy * min(1, trained / level), min(level, trained)
         time = float(np.interp(math.log(trained), self.log_levels, np.arange(len(self.log_levels))))
-        is_counted = self.unet.config.time_embedding_type == "learned"
-        times = torch.full((len(x),), round(time) if is_counted else time, device=self.device)
+        has_whole_timesteps = self.unet.config.time_embedding_type == "learned"
+        times = torch.full((len(x),), round(time) if has_whole_timesteps else time, device=self.device)
         scale = 1 / math.hypot(1, trained)
         output = self.unet((scale * noisy).to(self.dtype), times).sample[:, : self.unet.config.in_channels].to(x.dtype)
         if self.prediction == "epsilon":
@@ -79,7 +65,7 @@ class _ImageDecoder(nn.Module):
         self.layers: Any = nn.Sequential(*filter(None, [autoencoder.post_quant_conv, autoencoder.decoder]))
 
     def layers_to_split_at(self) -> list[nn.Module]:
-        """The parts whose inputs are whole hidden layers, unlike those of a convolution inside a residual block."""
+        """Where `ilo` may split it: between blocks, since a layer inside a residual block sees only one branch."""
         decoder = self.layers[-1]
         return [decoder.conv_in, decoder.mid_block, *decoder.up_blocks, decoder.conv_norm_out]
 
@@ -112,20 +98,17 @@ def _load(content: bytes, dtype: torch.dtype) -> Any:
     return model
 
 
-def _grey(info: PriorInfo, device: torch.device, value: float = 0.5) -> Tensor:
-    return torch.full((info.n,), value, dtype=info.domain.dtype, device=device)
-
-
 def load_unet(content: bytes, info: PriorInfo, dtype: torch.dtype, device: torch.device) -> UnetDenoiser:
     """The denoiser in an archive from `diffusers_model.pack`."""
     schedule = configuration(content, SCHEDULE)
     scheduler = _diffusers().DDPMScheduler(
         **{name: schedule[name] for name in (*_BETA_OPTIONS, "rescale_betas_zero_snr") if name in schedule}
     )
-    shares = scheduler.alphas_cumprod.double().clamp(min=1e-12).cpu().numpy()
+    alpha_bars = scheduler.alphas_cumprod.double().clamp(min=1e-12).cpu().numpy()
     unet, prediction = frozen(_load(content, dtype), device, dtype), schedule.get("prediction_type", "epsilon")
-    log_levels, clips = np.log((1 - shares) / shares) / 2, schedule.get("clip_sample", True)
-    return UnetDenoiser(info, dtype, device, _grey(info, device), 0.5, unet, log_levels, prediction, clips)
+    log_levels, clips = np.log((1 - alpha_bars) / alpha_bars) / 2, schedule.get("clip_sample", True)
+    grey = torch.full((info.n,), 0.5, dtype=info.domain.dtype, device=device)
+    return UnetDenoiser(info, dtype, device, grey, 0.5, unet, log_levels, prediction, clips)
 
 
 def load_autoencoder(
@@ -134,26 +117,3 @@ def load_autoencoder(
     """The decoder in an archive from `diffusers_model.pack`."""
     module = frozen(_ImageDecoder(_load(content, dtype)), device, dtype)
     return Decoder(info, dtype, device, module, latent_shape, info.shape)
-
-
-def own_denoiser(function: Any, info: PriorInfo, dtype: torch.dtype, device: torch.device) -> FunctionDenoiser:
-    """A module, which is changed in place, or a function. Raises InputError unless it behaves as a denoiser."""
-    function = frozen(function, device, dtype) if isinstance(function, nn.Module) else function
-    low, high = info.value_range or (0.0, 1.0)
-    centre = _grey(info, device, 0.0 if info.is_complex else (low + high) / 2)
-    prior = FunctionDenoiser(info, dtype, device, centre, (high - low) / 2, function)
-    noise = from_parts(Keys.of(0, trials=range(2), device=device).split("probe").normal(prior.parts), info.is_complex)
-    x = prior.centre + prior.unit * noise
-    try:
-        with torch.no_grad():
-            first, again = prior.denoise(x, prior.unit), prior.denoise(x, prior.unit)
-    except Exception as error:
-        raise InputError(
-            f"the denoiser must take signals x of shape {(2, *info.shape)} and noise levels sigma of shape (2,), and "
-            f"return clean signals like x. Is {option('shape', list(info.shape))} right? {error!r}"
-        ) from error
-    if not first.isfinite().all():
-        raise InputError("the denoiser returned NaN or infinity")
-    if (first - again).norm() > 1e-4 * first.norm():
-        raise InputError("the denoiser is random even in eval mode: the same input gave two different signals")
-    return prior

@@ -28,39 +28,86 @@ Slopes = list[Tensor | None]
 
 
 class Layers:
-    """The arithmetic of a fully connected network."""
+    """The arithmetic of a fully connected network, which `MLP` and the stacked networks share.
 
-    weights: Any  # a sequence of tensors
-    biases: Any  # of tensors, or None for a layer without
+    Attributes:
+        weights: A matrix (outputs, inputs) for each layer.
+        biases: A vector (outputs,) or None for each layer.
+        activation: The name of the activation between the layers.
+        final: The name of the activation after the last layer.
+        leak: The slope of a leaky ReLU's negative side.
+    """
+
+    # In an MLP these are ParameterLists, whose items torch types as Any.
+    weights: Any
+    biases: Any
     activation: str
     final: str
     leak: float
 
-    def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def _affine(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return nn.functional.linear(inputs, weight, bias)
 
     def layers(self) -> Iterator[tuple[Tensor, Tensor | None, str]]:
-        """Each layer's weight, bias and activation."""
+        """Go through the layers, from the first.
+
+        Returns:
+            For each, its weight (outputs, inputs), its bias (outputs,) or None, and the name of its activation.
+        """
         names = [self.activation] * (len(self.weights) - 1) + [self.final]
         return zip(self.weights, self.biases, names, strict=True)
 
     def activate(self, name: str, values: Tensor) -> Tensor:
+        """Apply an activation.
+
+        Args:
+            name: Its name, as `layers` gives it.
+            values: The pre-activations, of any shape.
+
+        Returns:
+            The outputs, of the same shape.
+        """
         return _ACTIVATIONS[name][0](values, self.leak)
 
     def slope(self, name: str, outputs: Tensor) -> Tensor:
+        """The derivative of an activation, computed from its outputs.
+
+        Args:
+            name: Its name, as `layers` gives it.
+            outputs: What `activate` returned.
+
+        Returns:
+            The derivative at each entry.
+        """
         return _ACTIVATIONS[name][1](outputs, self.leak)
 
     def preactivation(self, z: Tensor) -> Tensor:
-        """The last layer's output before `final`: the logits, for a sigmoid end."""
+        """Run the network without its `final` activation.
+
+        Args:
+            z: Latents (B, k).
+
+        Returns:
+            The last layer's output (B, n). For a sigmoid end these are the logits.
+        """
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            z = self.affine(self.activate(self.activation, z) if index else z, weight, bias)
+            z = self._affine(self.activate(self.activation, z) if index else z, weight, bias)
         return z
 
     def with_slopes(self, z: Tensor, replaced: Mapping[int, Activation] | None = None) -> tuple[Tensor, Slopes]:
-        """G(z), and the slopes of each layer. The layers whose numbers are in `replaced` have those activations."""
+        """Run the network, and keep the derivative of every activation.
+
+        Args:
+            z: Latents (B, k).
+            replaced: Activations to use in place of the network's own, by the layer's number from 0. Each is a function
+                from pre-activations to outputs and their derivatives.
+
+        Returns:
+            The signals (B, n), and for each layer its derivatives (B, width), or None if it is linear.
+        """
         slopes: Slopes = []
         for index, (weight, bias, name) in enumerate(self.layers()):
-            z = self.affine(z, weight, bias)
+            z = self._affine(z, weight, bias)
             if replaced and index in replaced:
                 z, slope = replaced[index](z)
             else:
@@ -70,7 +117,16 @@ class Layers:
         return z, slopes
 
     def tangents(self, slopes: Slopes, count: int) -> tuple[Tensor, list[Tensor]]:
-        """From `count` rows of slopes: the derivatives (count, k, n) of G, and of each layer's pre-activations."""
+        """Multiply out the Jacobians, from the derivatives of the activations.
+
+        Args:
+            slopes: Those derivatives, as `with_slopes` gives them.
+            count: The size B of their batch.
+
+        Returns:
+            The derivatives of the signals by each latent coordinate (B, k, n), and the same for each layer's
+            pre-activations (B, k, width).
+        """
         tangents, of_layers = self.weights[0].mT.expand(count, -1, -1), []
         for index, (weight, slope) in enumerate(zip(self.weights, slopes, strict=True)):
             of_layers.append(tangents @ weight.mT if index else tangents)
@@ -78,16 +134,48 @@ class Layers:
         return tangents, of_layers
 
     def with_tangents(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """G(z), and its derivative in each latent coordinate as (B, k, n)."""
+        """Run the network, and find its Jacobians.
+
+        Args:
+            z: Latents (B, k).
+
+        Returns:
+            The signals (B, n), and their derivatives by each latent coordinate (B, k, n).
+        """
         signals, slopes = self.with_slopes(z)
         return signals, self.tangents(slopes, len(z))[0]
 
 
 class MLP(Layers, nn.Module):
-    """G(z) = final(W_d ... activation(W_1 z + b_1) ... + b_d), from (B, k) to (B, n).
+    """A fully connected decoder from given weights: `G(z) = final(W_d ... activation(W_1 z + b_1) ... + b_d)`.
 
-    `signal_shape` says how the n outputs form an image, and `leak` is the negative slope of any "leaky_relu".
-    A decoder from `gcs-ray train` has that file's `header`.
+    It is a torch module from latents (B, k) to flat signals (B, n).
+
+    Args:
+        weights: A matrix (outputs, inputs) for each layer, from the first.
+        biases: A vector (outputs,) or None for each layer. By default there are none.
+        final: The activation after the last layer: `"linear"`, `"relu"`, `"leaky_relu"`, `"sigmoid"`, `"softplus"` or
+            `"tanh"`.
+        activation: The activation between the layers, from the same list.
+        signal_shape: How the n outputs form an image. By default they are flat.
+        leak: The slope of the negative side of `"leaky_relu"`, at least 0 and below 1.
+
+    Attributes:
+        widths: The sizes from k to n.
+        latent_shape: `(k,)`.
+        header: For a decoder from `gcs-ray train`, what its file says about its training; otherwise None.
+
+    Raises:
+        InputError: If the shapes do not fit together, or an activation is not known.
+
+    Examples:
+        relu(z) + relu(-z) is the absolute value.
+
+        >>> import torch
+        >>> from gcs_ray import MLP
+        >>> decoder = MLP([torch.tensor([[1.0], [-1.0]]), torch.ones(1, 2)])
+        >>> decoder.widths, decoder(torch.tensor([[-3.0]])).tolist()
+        ((1, 2, 1), [[3.0]])
     """
 
     header: Header | None = None
@@ -122,11 +210,20 @@ class MLP(Layers, nn.Module):
 
     @property
     def architecture(self) -> Architecture:
+        """Its widths, shape and activations, without the weights."""
         has_bias = any(bias is not None for bias in self.biases)
         return Architecture(self.widths, self.signal_shape, self.activation, self.final, has_bias)
 
     def frozen(self, device: torch.device, dtype: torch.dtype) -> "MLP":
-        """A copy that takes no gradients."""
+        """Copy the network.
+
+        Args:
+            device: Where the copy is to be.
+            dtype: Its precision.
+
+        Returns:
+            A copy in eval mode, whose weights take no gradients.
+        """
 
         def copy(tensor: Tensor) -> Tensor:
             return tensor.detach().to(device, dtype, copy=True)
@@ -145,9 +242,18 @@ class MLP(Layers, nn.Module):
         return network.requires_grad_(False).eval()
 
     def forward(self, z: Tensor) -> Tensor:
+        """Generate signals from latents.
+
+        Args:
+            z: Latents (B, k), in the precision of the weights.
+
+        Returns:
+            Flat signals (B, n).
+        """
         return self.activate(self.final, self.preactivation(z))
 
     def extra_repr(self) -> str:
+        """The widths and activations, which torch shows when the module is printed."""
         return f"widths={self.widths}, activation={self.activation}, final={self.final}"
 
 
@@ -170,6 +276,7 @@ def gaussian_mlp(
     bias: bool,
     signal_shape: Sequence[int] | None = None,
 ) -> MLP:
+    """A frozen ReLU network with the weights of `gaussian_layers`."""
     weights, biases = gaussian_layers(widths, normal, bias)
     return MLP(weights, biases, final=final, signal_shape=signal_shape).requires_grad_(False)
 
@@ -182,7 +289,31 @@ def random_decoder(
     seed: int | np.random.Generator = 0,
     signal_shape: Sequence[int] | None = None,
 ) -> MLP:
-    """The random network of Daskalakis et al., in float64: weights, and biases if any, are N(0, 1 / fan_out)."""
+    """Draw the random ReLU network of Daskalakis et al. The weights of a layer with w outputs are N(0, 1 / w).
+
+    The weights come from NumPy's generator, so they are not those of a spec's `random` network with the same seed. For
+    that one, use `load_prior("random", widths=...)`.
+
+    Args:
+        widths: The sizes from the latent to the signal.
+        final: The activation after the last layer, such as `"relu"`, `"linear"` or `"sigmoid"`.
+        bias: Whether to give each layer biases, with the same distribution as its weights.
+        seed: The seed of the weights, or a generator to draw them from.
+        signal_shape: How the outputs form an image. By default they are flat.
+
+    Returns:
+        A frozen torch module in float64, from latents (B, k) to flat signals (B, n).
+
+    Raises:
+        InputError: If `widths` is not two or more positive sizes, or `signal_shape` does not hold the outputs.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import random_decoder
+        >>> decoder = random_decoder([4, 40, 256], signal_shape=(16, 16))
+        >>> decoder(torch.ones(3, 4, dtype=torch.float64)).shape
+        torch.Size([3, 256])
+    """
     if len(widths) < 2 or min(widths) < 1:
         raise InputError(f"widths = {list(widths)} must list at least two positive sizes, from k to n")
     rng = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""Run a user's module on a few latents, and refuse one that would give wrong results without failing."""
+"""Run a user's module on a few latents: to refuse one that would silently give wrong results, and to see its scale."""
 
 import re
 from dataclasses import replace
@@ -52,10 +52,13 @@ def unfilled_batch_norms(module: nn.Module) -> list[str]:
 
 
 def probe(module: nn.Module, latent_shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
-    """A few signals of a module in eval mode, if it is a differentiable function of one latent."""
+    """Three signals of a module in eval mode.
+
+    Raises InputError unless each signal is a repeatable, differentiable function of its own latent alone.
+    """
     generator = torch.Generator().manual_seed(0)
     z = torch.randn(5, *latent_shape, generator=generator, dtype=dtype, device="cpu").to(device)
-    # The same kernels run on batches of the same size, so little more than the order of a sum can change.
+    # Batches of the same size run the same kernels, so their results can differ only by rounding.
     tolerance = 100 * torch.finfo(dtype).eps
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         tracked = _run(module, z[:3].clone().requires_grad_())
@@ -88,7 +91,7 @@ def probe(module: nn.Module, latent_shape: tuple[int, ...], device: torch.device
 
 @torch.no_grad()
 def observed_info(prior: Prior) -> PriorInfo:
-    """The prior's `info`, with what a few of its signals show of their scale."""
+    """The prior's `info`, completed from a few of its signals: their scale and sign, and whether G(2 z) = 2 G(z)."""
     info, latents = prior.info, Keys.of(0, trials=range(4), device=prior.device).split("probe").normal(prior.k)
     samples, doubled = prior.decode(latents), prior.decode(2 * latents)
     is_homogeneous = info.is_homogeneous or torch.allclose(doubled, 2 * samples, rtol=1e-9, atol=0)

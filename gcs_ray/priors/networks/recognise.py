@@ -1,8 +1,8 @@
-"""What can be learnt about a user's module by looking at it and running it.
+"""Recognise the shape of a module's latent, and whether the module is a fully connected network.
 
-No finite sample can rule out a clamp that seldom acts, so a fully connected network must pass two tests. Every
-operation that touches the latent must be one that such a network uses; and the one built from the layers seen must
-give the module's own output, on latents from tiny to huge.
+Comparing outputs alone could miss a clamp that seldom acts, so a module must pass two tests. Every operation that
+touches the latent must be one that a fully connected network uses. And the MLP built from the recorded layers must give
+the module's own output, on latents from tiny to huge.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -49,9 +49,10 @@ def _folded(weight: Tensor, bias: Tensor | None, scale: Tensor, shift: Tensor) -
 
 
 class _Recorder(TorchFunctionMode):
-    """Notes what happens to a latent and all that comes of it, and stops at what no fully connected network does.
+    """Records the layers that a latent goes through, and raises at any operation that no fully connected network has.
 
-    A BatchNorm, or a constant that is joined to a layer's input, is folded into the layer beside it.
+    A BatchNorm, or a constant that is joined to a layer's input, is folded into the neighbouring layer's weight and
+    bias.
     """
 
     def __init__(self, z: Tensor) -> None:
@@ -61,8 +62,8 @@ class _Recorder(TorchFunctionMode):
         self.activations: list[str] = []
         self.leaks: set[float] = set()
         self.has_folded = False
-        self._derived = [z]
-        # What is to be done to the next layer's weight and bias, for the steps since the last activation.
+        self._derived = [z]  # The latent, and every tensor that was computed from it.
+        # The operations that wait to be folded into the next layer, as functions of its weight and bias.
         self.pending: list[Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = []
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> None:
@@ -93,10 +94,10 @@ class _Recorder(TorchFunctionMode):
             self.pending.append(lambda weight, bias: (weight * scale, bias + weight @ shift))
 
     def _join(self, tensors: Sequence[Tensor], *_: object, **__: object) -> None:
-        (own,) = (place for place, part in enumerate(tensors) if self._is_derived(part))
-        start = sum(part.shape[1] for part in tensors[:own])
-        constants = torch.cat([part[0].double() * (place != own) for place, part in enumerate(tensors)])
-        columns = slice(start, start + tensors[own].shape[1])
+        (latent_place,) = (place for place, part in enumerate(tensors) if self._is_derived(part))
+        start = sum(part.shape[1] for part in tensors[:latent_place])
+        constants = torch.cat([part[0].double() * (place != latent_place) for place, part in enumerate(tensors)])
+        columns = slice(start, start + tensors[latent_place].shape[1])
         self.pending.append(lambda weight, bias: (weight[:, columns], bias + weight @ constants))
 
     def _is_derived(self, value: object) -> bool:
@@ -147,7 +148,7 @@ def as_mlp(module: nn.Module, latent_shape: tuple[int, ...]) -> MLP | None:
         with recorder:
             signals = module(given)
         (hidden,), (leak,) = set(recorder.activations[:-1]) or {"relu"}, recorder.leaks or {0.0}
-        stack = MLP(
+        mlp = MLP(
             [weight.detach() for weight in recorder.weights],
             [None if bias is None else bias.detach() for bias in recorder.biases],
             final=recorder.activations[-1],
@@ -155,12 +156,12 @@ def as_mlp(module: nn.Module, latent_shape: tuple[int, ...]) -> MLP | None:
             signal_shape=signals.shape[1:],
             leak=leak,
         )
-        expected = (stack.frozen(z.device, z.dtype) if recorder.has_folded else stack)(z.flatten(1))
+        expected = (mlp.frozen(z.device, z.dtype) if recorder.has_folded else mlp)(z.flatten(1))
         error = (signals.flatten(1) - expected).abs().amax(1) / expected.abs().amax(1).clamp(min=1e-30)
     except Exception:
-        # Whatever is wrong with a module is reported where it is run for what it is.
+        # It is not fully connected. If it is faulty too, `probe` says so afterwards.
         return None
     eps = torch.finfo(z.dtype).eps
-    # Folding changes the rounding, which a saturating end magnifies on the two largest sizes of latent.
+    # Folding changes the rounding, and a saturating end magnifies that on huge latents. So those four are left out.
     is_equal = error[:-4].max() <= 1e3 * eps if recorder.has_folded else error.max() <= 16 * eps
-    return stack if is_equal and signals.dtype == z.dtype and not recorder.pending else None
+    return mlp if is_equal and signals.dtype == z.dtype and not recorder.pending else None

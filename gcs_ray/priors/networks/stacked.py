@@ -1,7 +1,7 @@
 """A fully connected network for each trial of a batch, as one decoder. Row i of its latents goes through network i."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from torch import Tensor
@@ -11,13 +11,13 @@ from gcs_ray.priors.networks.mlp import Layers
 
 
 class StackedLayers(Layers):
-    """Weights (B, outputs, inputs) and biases (B, outputs), with the activations of the network they are `like`."""
+    """Weights (B, outputs, inputs) and biases (B, outputs), with the activations of the network `like`."""
 
     def __init__(self, weights: Sequence[Tensor], biases: Sequence[Tensor | None], like: Layers) -> None:
         self.weights, self.biases = weights, biases
         self.activation, self.final, self.leak = like.activation, like.final, like.leak
 
-    def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def _affine(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         outputs = (inputs[:, None] @ weight.mT)[:, 0]
         return outputs if bias is None else outputs + bias
 
@@ -28,37 +28,35 @@ class StackedLayers(Layers):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StackedDecoder(Decoder):
-    """`typical` is one more network from the same distribution. It tells the sizes that all of them have."""
+    """The networks are in `stacked`. `template` is one more from the same distribution, which gives their sizes."""
 
-    own: StackedLayers
-    typical: Decoder
+    stacked: StackedLayers
+    template: Decoder
 
     @classmethod
-    def like(cls, typical: Decoder, weights: Sequence[Tensor], biases: Sequence[Tensor] | None) -> Self:
-        cast = [bias.to(typical.dtype) for bias in biases] if biases else [None] * len(weights)
-        own = StackedLayers([weight.to(typical.dtype) for weight in weights], cast, typical.layers)
+    def like(cls, template: Decoder, weights: Sequence[Tensor], biases: Sequence[Tensor] | None) -> Self:
+        cast = [bias.to(template.dtype) for bias in biases] if biases else [None] * len(weights)
+        stacked = StackedLayers([weight.to(template.dtype) for weight in weights], cast, template.layers)
         return cls(
-            typical.info, typical.dtype, typical.device, typical.module, typical.latent_shape, own=own, typical=typical
+            template.info,
+            template.dtype,
+            template.device,
+            template.module,
+            template.latent_shape,
+            stacked=stacked,
+            template=template,
         )
 
     @property
     def layers(self) -> Layers:
-        return self.own
+        return self.stacked
 
     @property
     def representative(self) -> Decoder:
-        return self.typical
+        return self.template
 
     def decode(self, z: Tensor) -> Tensor:
-        return self.own.activate(self.own.final, self.own.preactivation(z.to(self.device, self.dtype)))
+        return self.stacked.activate(self.stacked.final, self.stacked.preactivation(z.to(self.device, self.dtype)))
 
     def for_trials(self, index: Tensor) -> Self:
-        return type(self)(
-            self.info,
-            self.dtype,
-            self.device,
-            self.module,
-            self.latent_shape,
-            own=self.own.select(index),
-            typical=self.typical,
-        )
+        return replace(self, stacked=self.stacked.select(index))

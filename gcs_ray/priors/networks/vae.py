@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from itertools import pairwise
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.header import FORMAT, METADATA_KEY, Architecture, read_header
-from gcs_ray.priors.networks.convolutional import ConvolutionalDecoder, ConvolutionalEncoder, EncodingDecoder
+from gcs_ray.priors.networks.convolutional import ConvolutionalDecoder, ConvolutionalEncoder
 from gcs_ray.priors.networks.copies import copy_of, frozen
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.priors.networks.mlp import MLP
@@ -49,12 +48,10 @@ class VAE(nn.Module):
         return self.decoder
 
     def as_prior(self, decoder: Decoder, info: PriorInfo) -> Decoder:
-        """Its prepared `decoder`, with this `info` and with a copy of the encoder on the same device."""
+        """Give `decoder`, which was prepared from this VAE's, this `info` and a copy of the encoder on its device."""
         if isinstance(self.encoder, MLP):
             return replace(decoder, info=info, encoder=self.encoder.frozen(decoder.device, torch.float32))
-        inverse = frozen(copy_of(self.encoder), decoder.device, torch.float64)
-        parts: dict[str, Any] = {field.name: getattr(decoder, field.name) for field in fields(decoder) if field.init}
-        return replace(EncodingDecoder(**parts), info=info, inverse=inverse)
+        return replace(decoder, info=info, encoder=frozen(copy_of(self.encoder), decoder.device, torch.float64))
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and log-variance of the latent, for flat images as the decoder draws them."""
@@ -70,8 +67,9 @@ def _zero_mlp(widths: Sequence[int], bias: bool, activation: str, final: str, sh
 
 def dump_vae(vae: VAE, training: Mapping[str, object], extra: Mapping[str, Tensor] | None = None) -> bytes:
     """The file's bytes. `training` records how it was made; `extra` holds an optimiser's state."""
-    built = {name: value for name, value in asdict(vae.architecture).items() if value != ()}
-    header = {"format": FORMAT if vae.architecture.channels else 1, "architecture": built, "training": training}
+    architecture = {name: value for name, value in asdict(vae.architecture).items() if value != ()}
+    file_format = FORMAT if vae.architecture.channels else 1
+    header = {"format": file_format, "architecture": architecture, "training": training}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in {**vae.state_dict(), **(extra or {})}.items()}
     return safetensors.torch.save(tensors, metadata={METADATA_KEY: json.dumps(header)})
 

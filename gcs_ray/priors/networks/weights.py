@@ -1,7 +1,8 @@
 """Strict loading of weights as people save them.
 
-Nesting under a key, DataParallel's `module.`, and being the decoder of a whole VAE all come to one thing: a
-prefix before the module's own names. We look for the prefixes under which every tensor is found in its shape.
+The wanted tensors may be nested under a key, carry DataParallel's `module.`, or be the decoder of a whole VAE. In each
+case the file's names are the module's own with a prefix. So we look for the prefixes under which every tensor of the
+module is found, in its shape.
 """
 
 from collections import Counter
@@ -17,20 +18,23 @@ from gcs_ray.priors.networks.copies import set_precision, unwrapped
 Tensors = Mapping[str, Tensor]
 
 
-def _some(names: Iterable[str]) -> str:
+def _listed(names: Iterable[str]) -> str:
     names = list(names)
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def _under(tensors: Tensors, prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names have this prefix, without it."""
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def _prefixes(name: str) -> list[str]:
+    """The prefixes of a dotted name: "", "a." and "a.b." for "a.b.c"."""
     return ["", *(name[: at + 1] for at, character in enumerate(name) if character == ".")]
 
 
 def _select(tensors: Tensors, key: str, name: str) -> Tensors:
+    """The tensors under a `weights_key`."""
     wanted = tuple(f"{part.strip().rstrip('.')}." for part in key.split(","))
     for prefix in wanted:
         if not _under(tensors, prefix):
@@ -40,7 +44,7 @@ def _select(tensors: Tensors, key: str, name: str) -> Tensors:
 
 
 def _as_linear_layers(tensors: Tensors, module: nn.Module) -> Tensors:
-    """`gcs-ray train` numbers its layers; a module of nn.Linear layers takes the decoder's in order."""
+    """Rename the decoder in a file from `gcs-ray train`, so that it fills a module's nn.Linear layers in order."""
     layers = [f"{name}." if name else "" for name, part in module.named_modules() if isinstance(part, nn.Linear)]
     if not layers or len(layers) != len(_under(tensors, "decoder.weights.")):
         return tensors
@@ -53,7 +57,7 @@ def _as_linear_layers(tensors: Tensors, module: nn.Module) -> Tensors:
 
 
 def _with_current_names(tensors: Tensors, wanted: Tensors) -> Tensors:
-    """torch renamed the two halves of weight_norm when it became a parametrization."""
+    """Rename an old weight_norm's `weight_g` and `weight_v`, if the module uses torch's newer parametrization."""
     if not any(name.endswith("parametrizations.weight.original1") for name in wanted):
         return tensors
     renamed = "parametrizations.weight.original"
@@ -67,7 +71,7 @@ def _misfits(found: Tensors, wanted: Tensors) -> list[str]:
     # safetensors stores tied weights under one of their names.
     filled = {id(tensor) for name, tensor in wanted.items() if name in found}
     missing = [name for name in needed if id(wanted[name]) not in filled]
-    problems = [f"the file lacks {_some(missing)}"] if missing else []
+    problems = [f"the file lacks {_listed(missing)}"] if missing else []
     for name, own in wanted.items():
         if name not in found or nn.parameter.is_lazy(own):
             continue
@@ -79,10 +83,12 @@ def _misfits(found: Tensors, wanted: Tensors) -> list[str]:
 
 
 def _surplus(found: Tensors, wanted: Tensors) -> list[str]:
+    """The tensors that the module has no place for. An encoder's are allowed."""
     return [name for name in found if name not in wanted and not name.lower().startswith("enc")]
 
 
 def _match(tensors: Tensors, wanted: Tensors, name: str) -> dict[str, Tensor]:
+    """The one set of tensors in the file that fits the module, under the module's names. Raises InputError if none."""
     hits = Counter(p for path in tensors for p in _prefixes(path) if path.removeprefix(p) in wanted)
     groups = {prefix: _under(tensors, prefix) for prefix, _ in hits.most_common()} or {"": dict(tensors)}
     fitting = {prefix: found for prefix, found in groups.items() if not _misfits(found, wanted)}
@@ -95,7 +101,7 @@ def _match(tensors: Tensors, wanted: Tensors, name: str) -> dict[str, Tensor]:
         )
     problems = _misfits(found, wanted)[:4]
     if surplus := _surplus(found, wanted):
-        problems.append(f"the module has no {_some(surplus)}")
+        problems.append(f"the module has no {_listed(surplus)}")
         if fitting:
             parts = ", ".join(dict.fromkeys(prefix + own.partition(".")[0] for own in wanted))
             problems.append(f"if those are no part of the decoder, give {option('weights_key', parts)}")
@@ -106,7 +112,10 @@ def _match(tensors: Tensors, wanted: Tensors, name: str) -> dict[str, Tensor]:
 
 
 def _match_within(module: nn.Module, tensors: Tensors, name: str) -> dict[str, Tensor]:
-    """The file may also fit a part that has all the parameters, as when a wrapper fixes a generator's label."""
+    """Match the file to the module; or else to a child that holds all the module's parameters.
+
+    The second serves a wrapper, such as one that fixes the label of a conditional generator.
+    """
     wanted = module.state_dict(keep_vars=True)
     try:
         return _match(_with_current_names(_as_linear_layers(tensors, module), wanted), wanted, name)
@@ -116,6 +125,7 @@ def _match_within(module: nn.Module, tensors: Tensors, name: str) -> dict[str, T
                 try:
                     return {f"{prefix}.{own}": tensor for own, tensor in _match_within(part, tensors, name).items()}
                 except InputError as inner:
+                    # Report the misfit of whichever of the two the file's names belong to.
                     raise (misfit if any(own in path for own in wanted for path in tensors) else inner) from None
         raise
 
@@ -138,7 +148,7 @@ def load_weights(module: nn.Module, content: bytes, name: str, key: str | None =
     # A buffer may hold infinities by design, as an attention mask does.
     parameters = dict(module.named_parameters())
     if broken := [n for n, t in found.items() if (~t.isfinite() if n in parameters else t.isnan()).any()]:
-        raise InputError(f"{name} holds NaN or infinite values in {_some(broken)}")
+        raise InputError(f"{name} holds NaN or infinite values in {_listed(broken)}")
     narrowed = [
         tensor.dtype.to_real()
         for own, tensor in found.items()

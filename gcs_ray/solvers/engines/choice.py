@@ -1,4 +1,4 @@
-"""The choice between the compiled engine and the slot engine. numba's solvers are loaded only if the first is taken."""
+"""The choice between the compiled engine and the slot engine. Only the one that is chosen gets imported."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from gcs_ray.priors.networks.decoder import Decoder
-    from gcs_ray.solvers.engines.descent import Engine
+    from gcs_ray.solvers.engines.interface import Engine
 
 
 def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") -> bool:
-    """Whether the compiled engine takes a `Fit` under this prior.
+    """Whether the compiled engine can solve a `Fit` under this prior.
 
-    With `needs_table`, the operator must first be written out as a layer: folded into a linear end, or else n x n.
+    It applies the operator as one more layer of the network. `needs_table` says that the operator is not stored as a
+    matrix, and so must first be written out: as its product with a linear last layer, or else for all n x n entries.
     """
     if not (device == "cpu" and info.is_double and has_small_jacobian(info)):
         return False
@@ -30,15 +31,19 @@ def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") 
 
 
 def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> Engine:
+    """The compiled engine where it applies, and otherwise the slot engine."""
     if isinstance(problem, Fit) and rule.suits_compiled(decoder.info):
-        is_whole = problem.operator.factors() == (None, None) and not problem.magnitude
-        if can_compile(decoder.info, not (is_whole or problem.operator.is_stored), decoder.device.type):
+        is_identity = problem.operator.factors() == (None, None) and not problem.magnitude
+        if can_compile(decoder.info, not (is_identity or problem.operator.is_stored), decoder.device.type):
             return engines.CompiledEngine(decoder, problem, rule, traced)
     return engines.SlotEngine(decoder, problem, rule, traced)
 
 
 def generate(prior: Prior, latents: Tensor) -> Tensor:
-    """G(z) for each row, in double precision and without gradients."""
+    """G(z) for each row, in double precision and without gradients.
+
+    Where the network can be compiled, no row's rounding depends on the others.
+    """
     if can_compile(prior.info, needs_table=False, device=prior.device.type):
         return engines.generate_compiled(cast("Decoder", prior), latents)
     with torch.no_grad():

@@ -17,12 +17,19 @@ from gcs_ray.solvers.engines import rules
 
 
 class Linearised(NamedTuple):
-    """The loss, its gradient, twice J'J, and the derivatives (B, k, width) of each layer's pre-activations."""
+    """The loss near some latents.
+
+    Attributes:
+        loss: (B,).
+        gradient: (B, k).
+        curvature: Gauss-Newton's 2 J'J, of shape (B, k, k).
+        layer_jacobians: For each layer, the derivatives of its pre-activations (B, k, width).
+    """
 
     loss: Tensor
     gradient: Tensor
     curvature: Tensor
-    of_layers: list[Tensor]
+    layer_jacobians: list[Tensor]
 
 
 def _blurred_relu(variances: Tensor, leak: float, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,11 +38,11 @@ def _blurred_relu(variances: Tensor, leak: float, values: Tensor) -> tuple[Tenso
 
 
 def _with_gradient(function: Callable[[Tensor], Tensor], at: Tensor) -> tuple[Tensor, Tensor]:
-    """For a function that gives a number for each row."""
+    """The values at `at` of a function that gives a number for each row, and each row's gradient."""
     if torch.compiler.is_compiling():
         values, pull_back = torch.func.vjp(function, at)[:2]
         return values, pull_back(torch.ones_like(values))[0]
-    # torch.func is what a compiler can follow, but it is slower and refuses some of users' modules.
+    # torch.compile can follow only torch.func. Elsewhere autograd is faster, and accepts more of users' modules.
     with torch.enable_grad():
         values = function(at := at.detach().requires_grad_())
         return values.detach(), torch.autograd.grad(values.sum(), at)[0]
@@ -43,25 +50,26 @@ def _with_gradient(function: Callable[[Tensor], Tensor], at: Tensor) -> tuple[Te
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Latents and all that is returned are float64, whatever precision the decoder runs in.
+    """The loss |r(G(z))|^2 + penalty |z|^2. Latents and results are float64, whatever precision the decoder runs in.
 
-    `steering` is a float32 copy of a fully connected decoder, if its Jacobians are to be taken in that precision. The
-    loss and the gradient decide where a solver ends, and never come from it.
+    `float32_network` is a copy of a fully connected decoder, in which its Jacobians are taken if it is given. They only
+    shape the steps. The loss and the gradient, which decide where a solver ends, never come from that copy.
     """
 
     decoder: Decoder
     problem: Problem
     penalty: float
-    steering: MLP | None = None
+    float32_network: MLP | None = None
 
     def select(self, index: Tensor) -> "Objective":
-        return Objective(self.decoder.for_trials(index), self.problem.select(index), self.penalty, self.steering)
+        return Objective(self.decoder.for_trials(index), self.problem.select(index), self.penalty, self.float32_network)
 
-    def steered_in_float32(self) -> Self:
+    def with_float32_jacobians(self) -> Self:
+        """The same objective with a `float32_network`, where that is possible and saves anything."""
         is_possible = self.decoder.widths and self.decoder.dtype == torch.float64 and isinstance(self.problem, Fit)
         if not is_possible or self.decoder.is_stacked:
             return self
-        return replace(self, steering=self.decoder.remember(in_float32))
+        return replace(self, float32_network=self.decoder.remember(in_float32))
 
     def _penalised(self, loss: Tensor, z: Tensor) -> Tensor:
         return loss.double() + self.penalty * z.square().sum(-1) if self.penalty else loss.double()
@@ -74,15 +82,17 @@ class Objective:
         return _with_gradient(self.loss, z)
 
     def linearised(self, z: Tensor, variances: Mapping[int, Tensor]) -> Linearised:
-        """For a fully connected decoder, whose layers are blurred if they have `variances`."""
+        """For a fully connected decoder. `variances` has the blur of each blurred layer, by the layer's number."""
         network, problem = self.decoder.layers, self.problem
         blurred = {layer: partial(_blurred_relu, own, network.leak) for layer, own in variances.items()}
         signals, slopes = network.with_slopes(z.to(self.decoder.dtype), blurred)
-        tangents, of_layers = (network if self.steering is None else self.steering).tangents(slopes, len(z))
-        if self.steering is None:
+        for_jacobians = network if self.float32_network is None else self.float32_network
+        tangents, layer_jacobians = for_jacobians.tangents(slopes, len(z))
+        if self.float32_network is None:
             loss, (gradient, curvature) = problem.loss(signals), problem.gauss_newton(signals, tangents)
         else:
             assert isinstance(problem, Fit)
+            # The gradient is propagated back through the float64 layers by hand.
             loss, gradient = _with_gradient(problem.loss, signals)
             for weight, slope in list(zip(network.weights, slopes, strict=True))[::-1]:
                 gradient = (gradient if slope is None else gradient * slope) @ weight
@@ -92,16 +102,17 @@ class Objective:
         if self.penalty:
             gradient = gradient + 2 * self.penalty * z
             curvature = curvature + torch.diag_embed(torch.full_like(z, 2 * self.penalty))
-        return Linearised(self._penalised(loss, z), gradient, curvature, of_layers)
+        return Linearised(self._penalised(loss, z), gradient, curvature, layer_jacobians)
 
 
 def in_float32(decoder: Decoder) -> MLP:
+    """A float32 copy of a fully connected decoder's network, for `Decoder.remember`."""
     assert isinstance(decoder.module, MLP)
     return decoder.module.frozen(decoder.device, torch.float32)
 
 
 def _folded(decoder: Decoder, shared: Operator) -> Decoder:
-    """The network with `shared` moved into its linear last layer, where it costs nothing at each step."""
+    """The decoder with the operator `shared` multiplied into its linear last layer, where it costs no time."""
     network, shared = decoder.module, shared.to(decoder.device, decoder.dtype)
     assert isinstance(network, MLP)
     *weights, last = network.weights
@@ -113,12 +124,9 @@ def _folded(decoder: Decoder, shared: Operator) -> Decoder:
 
 
 def objective_of(decoder: Decoder, problem: Problem, penalty: float) -> Objective:
-    if (
-        decoder.info.final == "linear"
-        and not decoder.is_stacked
-        and isinstance(problem, Fit)
-        and not problem.operator.is_complex
-    ):
+    """The objective, with any real operator that all trials share folded into the decoder's linear last layer."""
+    can_fold = decoder.info.final == "linear" and not decoder.is_stacked
+    if can_fold and isinstance(problem, Fit) and not problem.operator.is_complex:
         own, shared = problem.operator.factors()
         if shared:
             decoder = decoder.remember(_folded, shared)

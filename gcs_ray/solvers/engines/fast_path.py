@@ -1,7 +1,8 @@
-"""How a GPU takes the slots' steps quickly, and the check that must pass before it may.
+"""The fast path of the slots' step on a GPU, and the check that it must pass before it is used.
 
-The step is recorded as a CUDA graph and replayed, with Jacobians in float32. Once enough time has gone into a rule to
-repay compilation, `torch.compile` also fuses the step's kernels. Neither is used before it has matched the plain step.
+The step is recorded as a CUDA graph and replayed, with its Jacobians in float32. Once a rule has run for long enough to
+repay compilation, `torch.compile` also fuses the step's kernels. Neither form is used before it has matched the plain
+step.
 """
 
 from collections import defaultdict
@@ -17,18 +18,17 @@ from gcs_ray.core.problem import Problem
 from gcs_ray.core.progress import say
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.course import Course
-from gcs_ray.solvers.engines.descent import State
 from gcs_ray.solvers.engines.slots import IDLE, Slots, step_in_place
+from gcs_ray.solvers.engines.start_queues import StartQueue
 
 Step = Callable[[Slots], None]
 
 # Compiling takes about a minute the first time, which a short sweep would never win back.
 SECONDS_BEFORE_FUSING = 30.0
 _CHECKED_STEPS = 16
-# Losses must agree to this share of the loss at zero, by the precision that the decoder runs in.
+# Losses must agree to this fraction of the loss at zero, by the precision that the decoder runs in.
 _LOSS_TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4}
-# Rounding can tip a near tie the other way, so this share of the slots' other results may differ.
+# Rounding can tip a near tie the other way, so this fraction of the slots' other results may differ.
 _TIES = 0.03
 
 
@@ -43,7 +43,7 @@ def _compiled_step() -> Step:
 
 
 def fused_step(slots: Slots) -> None:
-    """`step_in_place`, compiled. It is compiled once for each rule and architecture, of which a sweep may have many."""
+    """`step_in_place`, compiled once for each rule and architecture. A sweep may have many of those."""
     if len(slots) == 1:  # torch would compile once more for this size.
         step_in_place(slots)
         return
@@ -52,7 +52,9 @@ def fused_step(slots: Slots) -> None:
 
 
 def replayed(step: Step, slots: Slots) -> Callable[[], None]:
-    """Take one step, in which libraries make their plans, and record the next. Returns what replays it."""
+    """Take one step, in which libraries set themselves up, and record the next. Returns the function that
+    replays it.
+    """
     stream, graph = cuda.Stream(slots.objective.decoder.device), cuda.CUDAGraph()
     stream.wait_stream(cuda.current_stream(stream.device))
     with cuda.stream(stream):
@@ -64,56 +66,61 @@ def replayed(step: Step, slots: Slots) -> Callable[[], None]:
     return graph.replay
 
 
-def _steered(step: Step) -> Step:
-    def steered_step(slots: Slots) -> None:
-        with attribute(slots, "objective", slots.objective.steered_in_float32()):
+def _with_float32_jacobians(step: Step) -> Step:
+    def cheaper_step(slots: Slots) -> None:
+        with attribute(slots, "objective", slots.objective.with_float32_jacobians()):
             step(slots)
 
-    return steered_step
+    return cheaper_step
 
 
-def _differences(before: State, plain: State, fast: State, tolerance: float) -> Tensor:
-    """Among the busy slots: how many there are, how many losses differ, and how many other results do."""
-    is_busy, is_same_start = before["trial"] != IDLE, ~plain["is_new"] & ~fast["is_new"]
+def _differences(trials: Tensor, plain_slots: Slots, fast_slots: Slots, tolerance: float) -> Tensor:
+    """Count the busy slots, those whose loss differs between the two steps, and those that differ in anything else.
+
+    `trials` are the slots' trials before the step.
+    """
+    plain, fast = plain_slots.state, fast_slots.state
+    is_busy, is_same_start = trials != IDLE, ~plain["is_new"] & ~fast["is_new"]
     losses = [state["loss"].nan_to_num(0, 0, 0) for state in (plain, fast)]
     is_wrong = is_same_start & ((losses[0] - losses[1]).abs() > tolerance * (losses[0] + plain["loss_at_zero"]))
     candidates = [state["candidate"].nan_to_num(0, 0, 0) for state in (plain, fast)]
+    # Jacobians in float32 may change a step by a small part of its length.
     allowed = 0.02 * (candidates[0] - plain["z"]).norm(dim=1) + tolerance**0.5 * candidates[0].norm(dim=1)
     differs = (candidates[0] - candidates[1]).norm(dim=1) > allowed
     differs |= (plain["trial"] != fast["trial"]) | (plain["iteration"] != fast["iteration"])
-    return torch.stack([is_busy, is_busy & is_wrong, is_busy & differs]).sum(1)
+    entered = [slots.tally["z"][trials].nan_to_num(0, 0, 0) for slots in (plain_slots, fast_slots)]
+    is_entered_wrongly = (entered[0] - entered[1]).norm(dim=1) > tolerance**0.5 * entered[0].norm(dim=1)
+    others = differs.long() + is_entered_wrongly
+    return torch.stack([is_busy.sum(), (is_busy & is_wrong).sum(), (is_busy * others).sum()])
 
 
 def check(slots: Slots, stepper: Callable[[Slots], Callable[[], None]]) -> None:
-    """Take copies of the slots through some steps, both ways, each time from the same state.
+    """Take copies of the slots through some steps, plainly and by `stepper`, each time from the same state.
 
     Raises:
-        MismatchError: If what `stepper` gives does not step as `step_in_place` does.
+        MismatchError: If the function that `stepper` returns does not step as `step_in_place` does.
     """
     plain, fast, counts = slots.copy(), slots.copy(), []
     step, tolerance = stepper(fast), _LOSS_TOLERANCE[slots.objective.decoder.dtype]
     # Starts are cut short, so that results are entered and slots are refilled during the check.
-    places = torch.arange(len(slots), device=plain.given_out.device)
-    plain.state["last"].clamp_(max=plain.state["iteration"] + 2 + places % (_CHECKED_STEPS // 2))
+    places = torch.arange(len(slots), device=plain.next_trial.device)
+    plain.state["last_iteration"].clamp_(max=plain.state["iteration"] + 2 + places % (_CHECKED_STEPS // 2))
     for _ in range(_CHECKED_STEPS):
         for source, target in ((plain.state, fast.state), (plain.tally, fast.tally)):
             for name, values in source.items():
                 target[name].copy_(values)
-        fast.given_out.copy_(plain.given_out)
-        before = {"trial": plain.state["trial"].clone()}
+        fast.next_trial.copy_(plain.next_trial)
+        trials = plain.state["trial"].clone()
         step_in_place(plain)
         step()
-        entered = [own.tally["z"][before["trial"]].nan_to_num(0, 0, 0) for own in (plain, fast)]
-        is_entered_wrongly = (entered[0] - entered[1]).norm(dim=1) > tolerance**0.5 * entered[0].norm(dim=1)
-        counts.append(_differences(before, plain.state, fast.state, tolerance))
-        counts[-1][2] += (is_entered_wrongly & (before["trial"] != IDLE)).sum()
+        counts.append(_differences(trials, plain, fast, tolerance))
     total, wrong_losses, others = torch.stack(counts).sum(0).tolist()
     if wrong_losses or others > _TIES * total + 1:
         raise MismatchError(f"of {total} steps, {wrong_losses} gave another loss and {others} another result")
 
 
 class FastPath:
-    """The fastest kind of step that has passed its check, and the `seconds` that have been spent on such steps."""
+    """Remembers the fastest form of one step that has passed its check, and the `seconds` spent on that step so far."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -122,6 +129,7 @@ class FastPath:
 
     @property
     def is_usable(self) -> bool:
+        """False once replaying has failed its check."""
         return not self._has_tried or self._step is not None
 
     @property
@@ -129,24 +137,27 @@ class FastPath:
         return self._step is not None and not self._has_tried_fusing and self.seconds >= SECONDS_BEFORE_FUSING
 
     def _try(self, step: Step, slots: Slots, failure: str) -> None:
+        """Adopt this step if its replay passes the check. Otherwise say `failure`, with the cause."""
         try:
             check(slots, partial(replayed, step))
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
-            say(f"{failure} ({type(error).__name__}: {cause}). That takes longer, and the results are right.")
+            say(f"{failure} ({type(error).__name__}: {cause}). This is slower, but the results are not affected.")
         else:
             self._step = step
 
     def stepper(self, slots: Slots) -> Callable[[], None]:
-        """What takes these slots one step on, for as long as their number stays the same."""
+        """A function that advances these slots by one step. It is valid until their number changes."""
         if not self._has_tried:
-            self._try(_steered(step_in_place), slots, "The GPU's fast path failed its check, so the plain one is taken")
+            failure = "The GPU's fast path failed its check, so the plain one is taken"
+            self._try(_with_float32_jacobians(step_in_place), slots, failure)
             self._has_tried = True
         if self.is_due_to_fuse:
             self._has_tried_fusing = True
-            self._try(_steered(fused_step), slots, "The GPU's step could not be fused, so it is replayed as it is")
+            failure = "The GPU's step could not be fused, so it is replayed as it is"
+            self._try(_with_float32_jacobians(fused_step), slots, failure)
         return replayed(self._step, slots) if self._step else partial(step_in_place, slots)
 
 
@@ -163,6 +174,6 @@ def _paths(decoder: Decoder) -> defaultdict[object, FastPath]:
     return defaultdict(FastPath)
 
 
-def fast_path_of(decoder: Decoder, problem: Problem, rule: rules.Rule, course: Course) -> FastPath:
-    """The same for all batches whose steps run the same code."""
-    return decoder.representative.remember(_paths)[rule, type(course), course.annealing, _form_of(problem)]
+def fast_path_of(decoder: Decoder, problem: Problem, rule: rules.Rule, queue: StartQueue) -> FastPath:
+    """The `FastPath` that all batches share whose steps run the same code, so that it is checked only once."""
+    return decoder.representative.remember(_paths)[rule, type(queue), queue.annealing, _form_of(problem)]

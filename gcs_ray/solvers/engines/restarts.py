@@ -1,5 +1,9 @@
-"""Solve a batch by a rule and a policy of restarts, on whichever engine suits it."""
+"""Solve a batch: take each trial through its starts, on whichever engine suits it, until it is done.
 
+start_order.py says which start comes next, and tally.py keeps the best results and says when a trial is done.
+"""
+
+import itertools
 from collections.abc import Callable
 from typing import cast
 
@@ -7,153 +11,176 @@ import torch
 from torch import Tensor
 
 from gcs_ray.core import iterates
-from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.core.problem import Fit, Problem, measurement_counts
 from gcs_ray.core.sizing import whitened_at_once
 from gcs_ray.core.solver import Estimate
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import rules, whitening
-from gcs_ray.solvers.engines.annealing import AnnealingPlan, latent_scales, measurement_counts
+from gcs_ray.solvers.engines.affine_start import affine_fit
 from gcs_ray.solvers.engines.choice import engine_for, generate
-from gcs_ray.solvers.engines.course import Attempt, DrawnAhead, Restarting
-from gcs_ray.solvers.engines.descent import AnnealedStart, Descent, choose
-from gcs_ray.solvers.engines.guess import affine_guess
+from gcs_ray.solvers.engines.decoder_statistics import latent_scales
+from gcs_ray.solvers.engines.interface import AnnealedStart, Descent, choose
 from gcs_ray.solvers.engines.slot_engine import SlotEngine
+from gcs_ray.solvers.engines.start_order import AnnealingPlan, Attempt, order_of_starts
+from gcs_ray.solvers.engines.start_queues import PlainStarts
+from gcs_ray.solvers.engines.tally import StoppingRule, opposite_latents, without_spare_row
 
-# With unknown noise, a signal is taken to be outside the range if annealing has left a relative residual above this.
-NEAR_RANGE = 0.02
+# If the noise is unknown, and annealing has left a relative residual above this, the signal is taken to lie outside the
+# decoder's range. Its later starts are then random ones.
+_NEAR_RANGE = 0.02
 
-# The random latents of some trials of the batch, for their first start (0) or a later one.
-Starts = Callable[[Tensor, int], Tensor]
+# From some trials' positions in the batch (T,) and the number of a start, counted from 0: their random latents (T, k).
+RandomLatents = Callable[[Tensor, int], Tensor]
 
 
 class _Search:
-    """The starts of one batch. `tally` holds each trial's best result so far."""
+    """The state of one batch between its starts. Throughout, `trials` are positions in the batch."""
 
     def __init__(
-        self, decoder: Decoder, problem: Problem, rule: rules.Rule, starts: Starts, policy: rules.Restarts, traced: bool
+        self,
+        decoder: Decoder,
+        problem: Problem,
+        rule: rules.Rule,
+        random_latents: RandomLatents,
+        policy: rules.RestartPolicy,
+        traced: bool,
     ) -> None:
         self._decoder, self._problem, self._rule, self._traced = decoder, problem, rule, traced
-        self._starts, self._guesses = starts, policy.guess and not (problem.hides_sign or decoder.is_stacked)
+        self._random_latents = random_latents
+        self._starts_from_affine_fit = policy.affine_start and not (problem.hides_sign or decoder.is_stacked)
         self._engine = engine_for(decoder, problem, rule, traced)
-        self._course = Restarting(decoder, problem, rule, policy)
-        self.tally = self._course.new_tally()
-        self.traces: list[Tensor | None] = []
+        self._attempts = order_of_starts(policy, decoder.info, problem, rule)
+        self._stopping = StoppingRule(decoder, problem, rule, policy)
+        self._tally = self._stopping.new_tally()
+        self._traces: list[Tensor | None] = []
+        # Each trial's `latent_scales`, filled in at its first annealed start, since most trials never need one.
+        self._scales = torch.empty_like(self._tally["loss"])
 
-    def _random_latents(self, trials: Tensor, number: int) -> Tensor:
-        z, norms = self._starts(trials, number), self._problem.signal_norm
-        if number == 0 and self._guesses:
-            guess = affine_guess(self._decoder, self._problem)
-            # At exactly zero a ReLU network without biases has no gradient.
-            z = choose((guess != 0).any(1), guess, z)
+    def run(self) -> Estimate:
+        """Go in rounds: all trials take a first start, then those that are not done take a second, and so on."""
+        trials = torch.arange(len(self._problem), device=self._decoder.device)
+        taken = self._take_plain_starts_in_slots(self._engine, trials) if isinstance(self._engine, SlotEngine) else 0
+        for number, attempt in enumerate(self._attempts[taken:], taken):
+            if not len(trials := trials[~self._tally["is_done"][trials]]):
+                break
+            if attempt.annealing:
+                self._take_annealed_start(trials, number, attempt)
+            else:
+                self._take_plain_start(trials, number, attempt)
+        self._continue_starts_cut_short()
+
+        best, traces = without_spare_row(self._tally), [trace for trace in self._traces if trace is not None]
+        stats = {name: best[name] for name in ("iterations", "starts")}
+        trace = torch.cat(traces)[None] if traces else None
+        return Estimate(generate(self._decoder, best["z"]), best["z"], best["status"], stats, trace)
+
+    def _first_latents(self, trials: Tensor, number: int) -> Tensor:
+        """Where start `number` begins, if it is a random one. Start 0 is always for the whole batch."""
+        z, norms = self._random_latents(trials, number), self._problem.signal_norm
+        if number == 0 and self._starts_from_affine_fit:
+            fit = affine_fit(self._decoder, self._problem)
+            # At exactly zero a ReLU network without biases has no gradient, so such a trial keeps its random latent.
+            z = choose((fit != 0).any(1), fit, z)
         if norms is not None:
-            # Such a loss is quartic, so a fixed step diverges from a start that is much too large.
+            # A spiked model's loss is quartic, so a fixed step diverges from a signal that is much too large.
             z = z / (generate(self._decoder.for_trials(trials), z).norm(dim=1) / norms[trials]).clamp(min=1)[:, None]
         return z
 
-    def _enter(self, trials: Tensor, result: Descent, is_second_opinion: bool) -> None:
-        self.traces.append(result.trace)
-        self._course.close(self.tally, trials, result, is_second_opinion)
+    def _enter(self, trials: Tensor, result: Descent, is_independent: bool, is_new_start: bool = True) -> None:
+        self._traces.append(result.trace)
+        self._stopping.enter(self._tally, trials, result, is_independent, is_new_start)
 
-    def _start_plainly(self, trials: Tensor, number: int, attempt: Attempt) -> None:
-        z = self._random_latents(trials, number)
-        z = self._course.opposite(self.tally, trials, z) if attempt.is_opposite else z
-        self._enter(trials, self._engine.descend(trials, z, most=attempt.most), not attempt.is_opposite)
+    def _take_plain_starts_in_slots(self, engine: SlotEngine, trials: Tensor) -> int:
+        """Slots need no rounds for the starts before the first annealed one. Returns how many such starts there are."""
+        plain = list(itertools.takewhile(lambda attempt: not attempt.annealing, self._attempts))
+        latents = torch.stack([self._first_latents(trials, number) for number in range(len(plain))], 1)
+        self._traces.append(engine.work_through(PlainStarts.of(self._stopping, plain, latents), self._tally))
+        return len(plain)
 
-    def _finish(self, trials: Tensor, first: Descent, unfinished: Tensor, plan: AnnealingPlan) -> None:
-        """Enter the results of another problem or rule, once the `unfinished` ones have descended on the true one."""
-        if len(unfinished):
-            then = self._engine.descend(trials[unfinished], first.z[unfinished])
-            first.z[unfinished], first.loss[unfinished], first.status[unfinished] = then.z, then.loss, then.status
-            first.iterations[unfinished] += then.iterations
-            if first.trace is not None and then.trace is not None:
-                first = first._replace(trace=torch.cat([first.trace[:-1], then.trace]))
-        self._enter(trials, first, plan.is_first)
+    def _take_plain_start(self, trials: Tensor, number: int, attempt: Attempt) -> None:
+        z = self._first_latents(trials, number)
+        z = opposite_latents(self._tally, trials, z) if attempt.is_opposite else z
+        result = self._engine.descend(trials, z, max_iterations=attempt.max_iterations)
+        self._enter(trials, result, is_independent=not attempt.is_opposite)
 
-    def _start_with_noise(self, trials: Tensor, number: int, plan: AnnealingPlan) -> None:
-        engine = engine_for(self._decoder, self._problem, cast(rules.NoisyDescent, plan.schedule), self._traced)
-        first = engine.descend(trials, plan.spread * self._random_latents(trials, number))
-        self._finish(trials, first, torch.arange(len(trials), device=trials.device), plan)
-
-    def _start_blurred(self, trials: Tensor, number: int, plan: AnnealingPlan, whitens: bool) -> None:
-        problem, schedule = cast(Fit, self._problem.select(trials)), cast(rules.Annealing, plan.schedule)
-        scales, best = latent_scales(self._decoder, problem), self.tally["z"][trials]
-        centres = self._random_latents(trials, number) * scales[:, None] * plan.spread
-        best = best.where(best.isfinite(), centres)
-        z, annealed = best if schedule.reheating else centres, AnnealedStart(schedule, centres, scales)
-        if not whitens:
-            self._enter(trials, self._engine.descend(trials, z, annealed), plan.is_first)
-            return
-        decoder = self._decoder.for_trials(trials)
-        noise = plan.caution * self.tally["loss"][trials].minimum(problem.loss_at_zero)
-        engine = engine_for(
-            decoder, whitening.whitened(decoder, problem, best, noise, scales), self._rule, self._traced
-        )
-        with iterates.only_trials(trials):
-            first = engine.descend(torch.arange(len(trials), device=trials.device), z, annealed)
-        # Under noise, the whitened problem has its minimum a little to the side.
-        loss, tolerance = problem.loss(generate(decoder, first.z)), cast(rules.LevenbergMarquardt, self._rule).tolerance
-        is_exact = loss <= tolerance**2 * problem.loss_at_zero
-        self._finish(trials, first._replace(loss=loss), (~is_exact).nonzero()[:, 0], plan)
-
-    def _take(self, trials: Tensor, number: int, attempt: Attempt) -> None:
-        """One start of each of these trials."""
-        if (plan := attempt.annealing) is None:
-            self._start_plainly(trials, number, attempt)
-            return
-        problem = cast(Fit, self._problem)
+    def _take_annealed_start(self, trials: Tensor, number: int, attempt: Attempt) -> None:
+        problem, plan = cast(Fit, self._problem), cast(AnnealingPlan, attempt.annealing)
         if problem.noise is None and not plan.is_first:
-            is_near = self.tally["loss"][trials] < NEAR_RANGE**2 * problem.loss_at_zero[trials]
+            is_near = self._tally["loss"][trials] < _NEAR_RANGE**2 * problem.loss_at_zero[trials]
             if len(far := trials[~is_near]):
-                self._start_plainly(far, number, attempt)
-            trials = trials[is_near]
-        if not len(trials):
-            return
+                self._take_plain_start(far, number, attempt)
+            if not len(trials := trials[is_near]):
+                return
         if isinstance(plan.schedule, rules.NoisyDescent):
-            self._start_with_noise(trials, number, plan)
+            self._anneal_by_noise(trials, number, plan)
             return
+        if plan.is_first:
+            self._scales[trials] = latent_scales(self._decoder, problem.select(trials))
         whitens = whitening.is_worthwhile(self._decoder, problem, trials) & (not self._rule.penalty)
         if len(others := trials[~whitens]):
-            self._start_blurred(others, number, plan, whitens=False)
-        if not len(trials := trials[whitens]):
-            return
-        m = int(measurement_counts(problem.target[trials]).max())
-        for group in trials.split(whitened_at_once(self._decoder.info, m, on_gpu=trials.device.type != "cpu")):
-            self._start_blurred(group, number, plan, whitens=True)
+            self._enter(others, self._engine.descend(others, *self._blurred_start(others, number, plan)), plan.is_first)
+        if len(trials := trials[whitens]):
+            m = int(measurement_counts(problem.target[trials]).max())
+            for group in trials.split(whitened_at_once(self._decoder.info, m, on_gpu=trials.device.type != "cpu")):
+                self._anneal_whitened(group, number, plan)
 
-    def run(self) -> None:
-        """In rounds: all trials take a first start, then those that need it a second, and so on.
+    def _anneal_by_noise(self, trials: Tensor, number: int, plan: AnnealingPlan) -> None:
+        engine = engine_for(self._decoder, self._problem, cast(rules.NoisyDescent, plan.schedule), self._traced)
+        annealed = engine.descend(trials, plan.centre_scale * self._first_latents(trials, number))
+        everyone = torch.arange(len(trials), device=trials.device)
+        self._enter(trials, self._polished(trials, annealed, everyone), plan.is_first)
 
-        Slots need no rounds, and take each trial through its starts as far as the first that is annealed.
-        """
-        trials, taken = torch.arange(len(self._problem), device=self._decoder.device), 0
-        if isinstance(self._engine, SlotEngine):
-            taken = self._course.plain_starts
-            latents = torch.stack([self._random_latents(trials, number) for number in range(taken)], 1)
-            self.tally, trace = self._engine.follow(DrawnAhead.of(self._course, latents))
-            self.traces.append(trace)
-        for number, attempt in list(enumerate(self._course.attempts))[taken:]:
-            if not len(trials := trials[~self.tally["is_done"][trials]]):
-                break
-            self._take(trials, number, attempt)
-        if (left := self._rule.max_iterations - self._course.attempts[0].most) > 0:
-            self._complete(self.tally["was_cut_short"][:-1].nonzero()[:, 0], left)
+    def _best_latents(self, trials: Tensor, otherwise: Tensor) -> Tensor:
+        best = self._tally["z"][trials]
+        return best.where(best.isfinite(), otherwise)
 
-    def _complete(self, trials: Tensor, most: int) -> None:
-        """Go on with the starts that were ended early in favour of annealed ones, and have won all the same."""
-        if len(trials):
-            self._enter(trials, self._engine.descend(trials, self.tally["z"][trials], most=most), False)
-            self.tally["starts"][trials] -= 1
+    def _blurred_start(self, trials: Tensor, number: int, plan: AnnealingPlan) -> tuple[Tensor, AnnealedStart]:
+        """The first latents of a start that blurs the network's ReLUs, and its annealing."""
+        schedule, scales = cast(rules.Annealing, plan.schedule), self._scales[trials]
+        centres = self._first_latents(trials, number) * scales[:, None] * plan.centre_scale
+        z = self._best_latents(trials, centres) if schedule.reheating else centres
+        return z, AnnealedStart(schedule, centres, scales)
+
+    def _anneal_whitened(self, trials: Tensor, number: int, plan: AnnealingPlan) -> None:
+        decoder, problem = self._decoder.for_trials(trials), cast(Fit, self._problem.select(trials))
+        z, start = self._blurred_start(trials, number, plan)
+        noise = plan.noise_factor * self._tally["loss"][trials].minimum(problem.loss_at_zero)
+        whitened = whitening.whitened(decoder, problem, self._best_latents(trials, start.centres), noise, start.scales)
+        engine = engine_for(decoder, whitened, self._rule, self._traced)
+        with iterates.only_trials(trials):
+            annealed = engine.descend(torch.arange(len(trials), device=trials.device), z, start)
+        # Unless the fit is exact, the two problems have their minima in slightly different places.
+        loss = problem.loss(generate(decoder, annealed.z))
+        is_exact = loss <= cast(rules.LevenbergMarquardt, self._rule).tolerance ** 2 * problem.loss_at_zero
+        inexact = (~is_exact).nonzero()[:, 0]
+        self._enter(trials, self._polished(trials, annealed._replace(loss=loss), inexact), plan.is_first)
+
+    def _polished(self, trials: Tensor, result: Descent, rows: Tensor) -> Descent:
+        """The `result` of another problem or rule, after these `rows` of it have gone on to descend the true one."""
+        if not len(rows):
+            return result
+        then = self._engine.descend(trials[rows], result.z[rows])
+        result.z[rows], result.loss[rows], result.status[rows] = then.z, then.loss, then.status
+        result.iterations[rows] += then.iterations
+        if result.trace is None or then.trace is None:
+            return result
+        return result._replace(trace=torch.cat([result.trace[:-1], then.trace]))
+
+    def _continue_starts_cut_short(self) -> None:
+        """Where a start that was cut short has won all the same, give it the rest of its iterations."""
+        remaining = self._rule.max_iterations - self._attempts[0].max_iterations
+        if remaining > 0 and len(trials := self._tally["was_cut_short"][:-1].nonzero()[:, 0]):
+            result = self._engine.descend(trials, self._tally["z"][trials], max_iterations=remaining)
+            self._enter(trials, result, is_independent=False, is_new_start=False)
 
 
 def descend_with_restarts(
-    decoder: Decoder, problem: Problem, rule: rules.Rule, starts: Starts, policy: rules.Restarts, traced: bool = False
+    decoder: Decoder,
+    problem: Problem,
+    rule: rules.Rule,
+    random_latents: RandomLatents,
+    policy: rules.RestartPolicy,
+    traced: bool = False,
 ) -> Estimate:
-    """Run `rule` from one start after another, on the trials that need more."""
-    search = _Search(decoder, problem, rule, starts, policy, traced)
-    search.run()
-    found = {name: values[:-1] for name, values in search.tally.items()}
-    traces = [trace for trace in search.traces if trace is not None]
-    stats = {name: found[name] for name in ("iterations", "starts")}
-    return Estimate(
-        generate(decoder, found["z"]), found["z"], found["status"], stats, torch.cat(traces)[None] if traces else None
-    )
+    """Run `rule` from one start after another, on the trials that need more. `traced` is for a batch of one."""
+    return _Search(decoder, problem, rule, random_latents, policy, traced).run()

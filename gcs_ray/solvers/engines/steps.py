@@ -1,8 +1,7 @@
-"""Each solver's iteration, on tensors with a row for each slot. No slot waits for another, so all choices are masks.
+"""Each rule's iteration in the slot engine, on a state with a row for each slot. slots.py lists its common entries.
 
-`begin` gives the state for a start. `iterate` evaluates the state's "candidate" latent, gives the "z", "loss" and
-"status" that follow, and proposes the next candidate. The slots add each start's "iteration", its "last", whether it
-"is_new" and so has not been evaluated yet, and its problem's "loss_at_zero".
+No slot waits for another, so one may be at its first iteration, another annealing and a third at its last. Every
+choice between them is therefore a mask, and not a branch.
 """
 
 from typing import NamedTuple, Protocol
@@ -11,27 +10,33 @@ import torch
 from torch import Tensor
 
 from gcs_ray.core.batches import real_view
-from gcs_ray.core.problem import Fit
+from gcs_ray.core.problem import Fit, measurement_counts
 from gcs_ray.core.solver import NAN, RUNNING
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.engines import inverse, rules
-from gcs_ray.solvers.engines.annealing import latent_noise, measurement_counts, prior_variances
+from gcs_ray.solvers.engines import bfgs, rules
+from gcs_ray.solvers.engines.bfgs import dot
+from gcs_ray.solvers.engines.decoder_statistics import fixed_latents, prior_variances
 from gcs_ray.solvers.engines.derivatives import Objective
-from gcs_ray.solvers.engines.descent import Start, State, choose
-from gcs_ray.solvers.engines.inverse import dot
+from gcs_ray.solvers.engines.interface import Start, State, choose
 
 # Below this relative residual, rounding in the decoder hides any progress.
 _RESIDUAL_FLOOR = {torch.float32: 5e-7, torch.float64: 0.0}
 
 
 class Steps(Protocol):
-    def begin(self, start: Start) -> State: ...
+    def begin(self, start: Start) -> State:
+        """The rule's own entries of the state, for slots that begin these starts."""
 
     def iterate(self, objective: Objective, old: State) -> State:
-        """The entries that change."""
+        """Evaluate each slot's "candidate", and propose the next.
+
+        Returns:
+            The entries that change: "z", "loss", "status", "candidate" and the rule's own.
+        """
 
 
 def _differentiated(objective: Objective, z: Tensor, tolerance: float) -> tuple[State, Tensor]:
+    """For a first-order rule, which takes every step: the state at z, and the gradient there."""
     loss, gradient = objective.gradient(z)
     return {"z": z, "loss": loss, "status": rules.gradient_status(dot(gradient, gradient), tolerance)}, gradient
 
@@ -63,7 +68,7 @@ class _NegationSteps(NamedTuple):
 
 
 class _NoisySteps(NamedTuple):
-    """`noise` has a row for each iteration."""
+    """All slots share the `noise`, which has a row for each iteration, but each gives it "signs" of its own."""
 
     rule: rules.NoisyDescent
     noise: Tensor
@@ -74,38 +79,47 @@ class _NoisySteps(NamedTuple):
     def iterate(self, objective: Objective, old: State) -> State:
         assert isinstance(objective.problem, Fit)
         z, done = old["candidate"], old["iteration"][:, None].double()
-        left = 1 - done / self.rule.max_iterations
-        loss, gradient = objective.gradient(z + self.rule.noise * left * old["signs"] * self.noise[old["iteration"]])
+        remaining = 1 - done / self.rule.max_iterations
+        noisy = z + self.rule.noise * remaining * old["signs"] * self.noise[old["iteration"]]
+        loss, gradient = objective.gradient(noisy)
+        # The prior N(0, I), weighted by the misfit.
         gradient = gradient + (loss / measurement_counts(real_view(objective.problem.target)))[:, None] * z
+        # Adam's step, with one second moment for all entries of the latent.
         mean = 0.8 * old["mean"] + 0.2 * gradient
         square = 0.95 * old["square"] + 0.05 * gradient.square().mean(1, keepdim=True)
-        move = self.rule.rate * (0.1 + left) * mean / ((square / (1 - 0.95 ** (done + 1))).sqrt() + 1e-300)
+        move = self.rule.rate * (0.1 + remaining) * mean / ((square / (1 - 0.95 ** (done + 1))).sqrt() + 1e-300)
         new = {"z": z, "loss": loss, "status": NAN * ~loss.isfinite()}
         return new | {"candidate": z - move, "mean": mean, "square": square}
 
 
-def _unjudged(z: Tensor, damping: float) -> State:
+def _before_first_step(z: Tensor, damping: float) -> State:
+    """The entries that `rules.judge_step` needs, at the beginning of a start."""
     zeros = torch.zeros_like(z[:, 0])
-    return {"gradient": torch.zeros_like(z), "damping": zeros + damping, "slow": zeros, "predicted": zeros}
+    return {"gradient": torch.zeros_like(z), "damping": zeros + damping, "slow_steps": zeros, "predicted": zeros}
 
 
-def _judged(
+def _after_judging(
     objective: Objective, old: State, found: State, is_forced: Tensor, rule: rules.LevenbergMarquardt
 ) -> tuple[State, Tensor]:
-    """The state with the point that was `found` where it is better or `is_forced`; and whether it was taken."""
+    """Move each slot to the point that was `found`, if its loss is lower or the move `is_forced`.
+
+    Returns:
+        The entries that change, and whether each slot moved.
+    """
     scale = rules.progress_scale(old["loss"], old["loss_at_zero"])
     goal = max(rule.tolerance, _RESIDUAL_FLOOR[objective.decoder.dtype]) ** 2 * old["loss_at_zero"]
-    taken, damping, slow, status = rules.judge_step(
-        old["loss"], found["loss"], old["predicted"], old["damping"], old["slow"], scale, goal, rule.patience
+    taken, damping, slow_steps, status = rules.judge_step(
+        old["loss"], found["loss"], old["predicted"], old["damping"], old["slow_steps"], scale, goal, rule.patience
     )
     taken = taken | is_forced
     new = {name: choose(taken, value, old[name]) for name, value in found.items()}
-    new["damping"], new["slow"] = old["damping"].where(is_forced, damping), old["slow"].where(is_forced, slow)
+    new["damping"] = old["damping"].where(is_forced, damping)
+    new["slow_steps"] = old["slow_steps"].where(is_forced, slow_steps)
     return new | {"status": torch.where(is_forced, NAN * ~found["loss"].isfinite(), status)}, taken
 
 
 def _damped_move(curvature: Tensor, gradient: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-    """With `shift` added to the curvature's diagonal: the Newton move, and the Cholesky factor."""
+    """The Newton step with `shift` added to the curvature's diagonal, or NaN; and that matrix's Cholesky factor."""
     # Unlike cholesky and cholesky_solve, these do not wait for a GPU to report its errors.
     factor, failed = torch.linalg.cholesky_ex(curvature + torch.diag_embed(shift[:, None].expand_as(gradient)))
     halfway = torch.linalg.solve_triangular(factor, -gradient[..., None], upper=False)
@@ -114,7 +128,11 @@ def _damped_move(curvature: Tensor, gradient: Tensor, shift: Tensor) -> tuple[Te
 
 
 def _cooled(objective: Objective, old: State, new: State, schedule: rules.Annealing) -> State:
-    """Where annealing ends, the descent begins from the same latent, and the count of iterations stands still."""
+    """The entries that follow the annealing schedule.
+
+    A slot whose annealing ends is marked as new. Its latent is then evaluated again without the blur, at no cost in
+    iterations, and its "max_iterations" count from there.
+    """
     assert isinstance(objective.problem, Fit)
     count, iteration = measurement_counts(real_view(objective.problem.target)), old["iteration"]
     misfit = new["loss"] / count
@@ -122,26 +140,31 @@ def _cooled(objective: Objective, old: State, new: State, schedule: rules.Anneal
     level, heat, goes_on = rules.cool(misfit, old["misfit"], level, old["heat"], old["loss_at_zero"] / count, schedule)
     ends = old["is_annealing"] & (~goes_on | (iteration == schedule.steps)) & (new["status"] == RUNNING)
     cooled = {"misfit": misfit, "level": level, "heat": heat, "is_annealing": old["is_annealing"] & ~ends}
-    return cooled | {"is_new": ends, "last": torch.where(ends, iteration + old["most"], old["last"])}
+    last_iteration = torch.where(ends, iteration + old["max_iterations"], old["last_iteration"])
+    return cooled | {"is_new": ends, "last_iteration": last_iteration}
 
 
 class _GaussNewtonSteps(NamedTuple):
-    """Levenberg-Marquardt, after any `annealing`. `variances` has each blurred layer's under N(0, I), by its number."""
+    """Levenberg-Marquardt with Jacobians, after any `annealing`.
+
+    `variances` has the `prior_variances` of each layer that is blurred, by the layer's number. Each such layer has an
+    entry "blur NUMBER" in the state, with its units' present variances.
+    """
 
     rule: rules.LevenbergMarquardt
     annealing: rules.Annealing | None
     variances: dict[int, Tensor]
 
     def begin(self, start: Start) -> State:
-        z, most, annealed = start
-        state = _unjudged(z, rules.DAMPING_AFTER_ANNEALING if annealed else rules.INITIAL_DAMPING)
+        z, max_iterations, annealed = start
+        state = _before_first_step(z, rules.DAMPING_AFTER_ANNEALING if annealed else rules.INITIAL_DAMPING)
         state["curvature"] = z.new_zeros(()).expand(*z.shape, z.shape[1])
         if annealed is None:
             return state
-        (schedule, centres, scales), zeros = annealed, state["slow"]
+        (schedule, centres, scales), zeros = annealed, state["slow_steps"]
         state |= {"centres": centres, "scales": scales, "is_annealing": zeros == 0}
         state |= {"level": zeros, "misfit": zeros + torch.inf, "heat": zeros + schedule.heat}
-        state |= {"most": most, "last": most + schedule.steps}
+        state |= {"max_iterations": max_iterations, "last_iteration": max_iterations + schedule.steps}
         size = zeros if schedule.reheating else scales**2
         return state | {f"blur {layer}": size[:, None] * variance for layer, variance in self.variances.items()}
 
@@ -149,9 +172,10 @@ class _GaussNewtonSteps(NamedTuple):
         point = objective.linearised(old["candidate"], {layer: old[f"blur {layer}"] for layer in self.variances})
         found = {"z": old["candidate"], "loss": point.loss, "gradient": point.gradient, "curvature": point.curvature}
         is_forced = old["is_new"] | old["is_annealing"] if self.annealing else old["is_new"]
-        new, _ = _judged(objective, old, found, is_forced, self.rule)
+        new, _ = _after_judging(objective, old, found, is_forced, self.rule)
         z, gradient, damping, prior = new["z"], new["gradient"], new["damping"], torch.zeros_like(point.loss)
         if self.annealing:
+            # While a slot anneals, the curvature of its prior takes the place of the damping.
             new |= _cooled(objective, old, new, self.annealing)
             damping = damping.masked_fill(old["is_annealing"], 0.0)
             prior = (2 * new["level"] / old["scales"] ** 2).where(new["is_annealing"], 0.0)
@@ -160,43 +184,52 @@ class _GaussNewtonSteps(NamedTuple):
         move, factor = _damped_move(new["curvature"], gradient, shift)
         new["predicted"] = (shift * dot(move, move) - dot(move, gradient)) / 2
         if self.annealing:
+            # A slot whose annealing has just ended stays where it is.
             move = choose(new["is_annealing"], rules.ANNEALING_STEP * move, choose(~old["is_annealing"], move, 0.0))
-            new |= self._blurs(old, new, factor, point.of_layers)
+            new |= self._blurs(old, new, factor, point.layer_jacobians)
         return new | {"candidate": z + move}
 
-    def _blurs(self, old: State, new: State, factor: Tensor, of_layers: list[Tensor]) -> State:
-        """Each unit's variance moves towards its variance under the latent's posterior, times the heat."""
+    def _blurs(self, old: State, new: State, factor: Tensor, layer_jacobians: list[Tensor]) -> State:
+        """Move each unit's variance towards its variance under the latent's posterior, times the heat.
+
+        The posterior's covariance is 2 level (L L')^-1, where L is `factor`.
+        """
         size, blurs = 2 * new["heat"] * new["level"], {}
         identity = torch.eye(factor.shape[1], dtype=factor.dtype, device=factor.device).expand_as(factor)
-        whitening = size.sqrt()[:, None, None] * torch.linalg.solve_triangular(factor, identity, upper=False)
+        root = size.sqrt()[:, None, None] * torch.linalg.solve_triangular(factor, identity, upper=False)
         for layer in self.variances:
-            wanted = (whitening.to(of_layers[layer].dtype) @ of_layers[layer]).square().sum(1).double()
+            wanted = (root.to(layer_jacobians[layer].dtype) @ layer_jacobians[layer]).square().sum(1).double()
             blurs[f"blur {layer}"] = choose(new["is_annealing"], rules.next_variance(old[f"blur {layer}"], wanted), 0.0)
         return blurs
 
 
 class _SecantSteps(NamedTuple):
-    """The step without a Jacobian. Here the damping is the share of the full step that is held back."""
+    """Levenberg-Marquardt's rules with BFGS steps, which need no Jacobian.
+
+    The step is a fraction, its "length", of the full BFGS step. Here the "damping" is one minus that fraction.
+    """
 
     rule: rules.LevenbergMarquardt
 
     def begin(self, start: Start) -> State:
-        state = _unjudged(start.z, 0.0) | inverse.identity(start.z)
-        return state | {"move": torch.zeros_like(start.z), "length": torch.zeros_like(state["slow"])}
+        state = _before_first_step(start.z, 0.0) | bfgs.identity(start.z)
+        return state | {"move": torch.zeros_like(start.z), "length": torch.zeros_like(state["slow_steps"])}
 
     def iterate(self, objective: Objective, old: State) -> State:
         z, is_new = old["candidate"], old["is_new"]
         # A longer step than a latent's own size would throw the decoder into saturation.
         reach = z.shape[1] ** 0.5
         loss, gradient = objective.gradient(z)
-        new, taken = _judged(objective, old, {"z": z, "loss": loss, "gradient": gradient}, is_new, self.rule)
+        new, taken = _after_judging(objective, old, {"z": z, "loss": loss, "gradient": gradient}, is_new, self.rule)
+        # The length doubles after a step that is taken, up to 1, and halves after one that is refused.
         new["damping"] = 1 - torch.where(taken, (2 - 2 * old["damping"]).clamp(max=1), old["length"] / 2)
         # A refused step teaches as much about the curvature as one that is taken.
         expected = -old["length"][:, None] * old["gradient"]
-        new |= inverse.learn(old, old["move"], gradient - old["gradient"], expected, old["iteration"] == 1)
+        new |= bfgs.updated(old, old["move"], gradient - old["gradient"], expected, old["iteration"] == 1)
+        # A start's first step is a tenth of the reach.
         new["size"] = choose(is_new, 0.1 * reach / gradient.norm(dim=-1, keepdim=True).clamp(min=1e-150), new["size"])
 
-        direction = -inverse.times(new, new["gradient"])
+        direction = -bfgs.times(new, new["gradient"])
         length = (1 - new["damping"]).minimum(reach / direction.norm(dim=-1))
         move = length[:, None] * direction
         predicted = -dot(move, new["gradient"]) * (1 - length / 2)
@@ -204,12 +237,13 @@ class _SecantSteps(NamedTuple):
 
 
 def steps_of(rule: rules.Rule, decoder: Decoder, annealing: rules.Annealing | None) -> Steps:
+    """The iteration of this rule, for starts that are all annealed by this schedule, or none of which are."""
     if isinstance(rule, rules.Adam):
         return _AdamSteps(rule)
     if isinstance(rule, rules.Negation):
         return _NegationSteps(rule)
     if isinstance(rule, rules.NoisyDescent):
-        return _NoisySteps(rule, decoder.remember(latent_noise, rule.max_iterations + 1))
+        return _NoisySteps(rule, decoder.remember(fixed_latents, "latent noise", rule.max_iterations + 1))
     if rule.secant:
         return _SecantSteps(rule)
     blurred = [index for index, (*_, name) in enumerate(decoder.layers.layers()) if annealing and name.endswith("relu")]

@@ -25,17 +25,19 @@ def _host(tensor: Tensor) -> np.ndarray:
 
 
 def _lists(values: np.ndarray, lengths: np.ndarray) -> pa.Array:
-    """A list of this length for each trial, cut from the flat `values`; null where the length is 0."""
+    """A list for each trial, cut from the flat `values` by these `lengths`; null where the length is 0."""
     offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, values.ravel(), mask=None if lengths.all() else pa.array(lengths == 0))
 
 
 def _traces(trace: np.ndarray) -> pa.Array:
+    """Each trial's losses, from an array (B, T) whose rows are padded with NaN at the end."""
     is_before_end = np.logical_or.accumulate(~np.isnan(trace[:, ::-1]), axis=1)[:, ::-1]
     return _lists(trace[is_before_end], is_before_end.sum(1))
 
 
 def _histories(points: dict[str, np.ndarray]) -> pa.Array:
+    """Each trial's list of iterates, from flat arrays that are sorted by trial."""
     iterates = pa.StructArray.from_arrays(
         [pa.array(points[field.name], field.type) for field in ITERATE], fields=ITERATE
     )
@@ -51,6 +53,7 @@ def _pictures(recovered: Recovered, kept: np.ndarray) -> dict[str, pa.Array]:
 
 
 def as_arrow(recovered: Recovered, keeps_picture: np.ndarray, coherence: float | None) -> pa.RecordBatch:
+    """The columns that a worker knows. `keeps_picture` says for each trial whether its images are stored."""
     truth, estimate, count = recovered.truth, recovered.estimate, len(keeps_picture)
     columns = {name: _host(values) for name, values in recovered.scores.items()}
     status = FINISHED if estimate.status is None else _host(estimate.status)

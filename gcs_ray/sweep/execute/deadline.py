@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-# Time spent importing, compiling or waiting in a debugger is no trial's, and the first two must not be cut short.
+# Parts of the paths of code that imports, compiles or debugs. The clock restarts while any of it runs, since that time
+# does not belong to the trial, and interrupting an import or a compilation would break the process.
 _NOT_COUNTED = ("<frozen importlib", "numba/core/", "torch/_dynamo/convert_frame", "/bdb.py")
+# How often within the time limit the stack is checked for such code.
+_TICKS = 8
 
 
 class OutOfTime(BaseException):
@@ -22,24 +25,23 @@ def _is_counted(frame: FrameType | None) -> bool:
 
 @contextmanager
 def deadline(seconds: float | None) -> Iterator[None]:
-    """Raise OutOfTime in the block after this long. Only a main thread can be interrupted."""
+    """Raise OutOfTime in the block after this long. Outside the main thread, which alone gets signals, do nothing."""
     if seconds is None or threading.current_thread() is not threading.main_thread():
         yield
         return
-    ticks = 8
-    left = ticks
+    left = _TICKS
 
     def tick(_: int, frame: FrameType | None) -> None:
         nonlocal left
-        left = left - 1 if _is_counted(frame) else ticks
+        left = left - 1 if _is_counted(frame) else _TICKS
         if not left:
             raise OutOfTime
 
     handler = signal.signal(signal.SIGALRM, tick)
-    timer = signal.setitimer(signal.ITIMER_REAL, seconds / ticks, seconds / ticks)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds / _TICKS, seconds / _TICKS)
     try:
         yield
     finally:
-        left = -1
+        left = -1  # A tick that arrives during the clean-up must not raise.
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, handler)

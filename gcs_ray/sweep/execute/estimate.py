@@ -1,5 +1,6 @@
 """`--dry-run`: what a sweep would cost, from a short sample on the kind of device that it would use."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,15 +15,22 @@ from gcs_ray.sweep.execute.schedule import FIRST_GPU_BATCH, GPU_BATCH_SECONDS, L
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 
-SAMPLE_SECONDS = 4.0
-LARGEST_SAMPLE = 256
-# A compressed row without its latent.
+# Sampling ends after about this long, or after this many batches.
+SAMPLE_SECONDS, MOST_SAMPLES = 4.0, 256
+# The size of a compressed row without its latent.
 ROW_BYTES = 70
 
 
 @dataclass(frozen=True)
 class Cost:
-    """`device_seconds` is for one of the `devices`, which are `device_name`s."""
+    """What `--dry-run` prints.
+
+    Attributes:
+        sampled: How many different trials were timed.
+        device_seconds: How long the trials that are left would take on one device.
+        devices: How many devices, of the model `device_name`, would share them.
+        worker_bytes: The peak memory of the worker that ran the sample.
+    """
 
     done: int
     left: int
@@ -52,7 +60,8 @@ def _disk_bytes(plan: Plan, missing: np.ndarray) -> int:
     for index, curve in enumerate(plan.curves):
         rows = missing[plan.cells(index)]
         total += int(rows.sum()) * (ROW_BYTES + 8 * curve.info.k)
-        total += int(rows[:, : curve.pictures].sum()) * 8 * curve.info.n * is_picture(curve.info.shape)
+        if is_picture(curve.info.shape):
+            total += int(rows[:, curve.keeps_picture(np.arange(rows.shape[1]))].sum()) * 8 * curve.info.n
     return total
 
 
@@ -68,12 +77,12 @@ def _timed(pool: Pool, worker: int, batch: Batch) -> tuple[int, float]:
     return len(rows), outcomes[0].seconds
 
 
-def _places(plan: Plan, missing: np.ndarray) -> Iterator[tuple[Batch, int]]:
-    """Places among the trials that are left: all that are left of a curve, and a position in them."""
+def _sample_points(plan: Plan, missing: np.ndarray) -> Iterator[tuple[Batch, int]]:
+    """Points spread evenly over the missing trials. Each is a curve's missing trials, and an index into them."""
     ends = np.cumsum([missing[plan.cells(index)].sum() for index in range(len(plan.curves))])
     curves: dict[int, Batch] = {}
-    # Steps of the golden ratio cover the grid evenly, wherever the time runs out.
-    for step in range(min(LARGEST_SAMPLE, ends[-1])):
+    # Steps of the golden ratio cover the grid evenly, however early the sampling stops.
+    for step in range(min(MOST_SAMPLES, ends[-1])):
         place = int(ends[-1] * ((0.5 + step * 0.6180339887) % 1))
         index = int(np.searchsorted(ends, place, side="right"))
         if index not in curves:
@@ -83,7 +92,7 @@ def _places(plan: Plan, missing: np.ndarray) -> Iterator[tuple[Batch, int]]:
 
 
 def _timed_on_a_gpu(pool: Pool, worker: int, left: Batch) -> tuple[int, float]:
-    """A GPU is quick only when it is full, so ever more trials are taken from all over the curve."""
+    """A GPU is quick only when it is full, so batches from all over the curve grow until one takes long enough."""
     size = FIRST_GPU_BATCH
     while True:
         count, seconds = _timed(pool, worker, left[:: max(1, len(left) // size)])
@@ -93,36 +102,39 @@ def _timed_on_a_gpu(pool: Pool, worker: int, left: Batch) -> tuple[int, float]:
 
 
 def _sample(plan: Plan, missing: np.ndarray, pool: Pool, worker: int, on_gpu: bool) -> tuple[int, float]:
-    """How many trials were run, and the seconds of one."""
-    rates, total, spent = [], 0, 0.0
-    warm: set[str] = set()
-    for left, place in _places(plan, missing):
+    """How many different trials were timed, and the mean seconds of one."""
+    # The count of trials and their seconds, for each block that has been timed. A block is not timed twice.
+    blocks: dict[tuple[int, int], tuple[int, float]] = {}
+    warm_solvers: set[str] = set()
+    seconds_each, spent = [], 0.0
+    for left, point in _sample_points(plan, missing):
         curve, began = plan.curves[left.curve], time.monotonic()
-        if on_gpu or curve.ignores_batch or not warm:
-            # Building the network, compiling and checking happen once, so they stay out of the rate.
-            _timed(pool, worker, left[place : place + 1])
-        if on_gpu:
-            count, seconds = _timed_on_a_gpu(pool, worker, left)
-        else:
-            size = 4 if curve.ignores_batch else curve.trials_at_once(curve.ms[-1])
-            count, seconds = _timed(pool, worker, left[place : place + size])
-        spent += time.monotonic() - began if curve.solver.kind in warm else seconds
-        warm.add(curve.solver.kind)
-        rates.append(seconds / count)
-        total += count
+        size = len(left) if on_gpu else 4 if curve.ignores_batch else curve.trials_at_once(curve.ms[-1])
+        start = point // size * size
+        if (left.curve, start) not in blocks:
+            if on_gpu or curve.ignores_batch or not warm_solvers:
+                # Building the network, compiling and checking happen once, so they stay out of the rate.
+                _timed(pool, worker, left[point : point + 1])
+            timed = _timed_on_a_gpu if on_gpu else _timed
+            _, seconds = blocks[left.curve, start] = timed(pool, worker, left[start : start + size])
+            spent += time.monotonic() - began if curve.solver.kind in warm_solvers else seconds
+            warm_solvers.add(curve.solver.kind)
+        count, seconds = blocks[left.curve, start]
+        seconds_each.append(seconds / count)
         if spent > SAMPLE_SECONDS * (4 if on_gpu else 1):
             break
-    return total, float(np.mean(rates))
+    return sum(count for count, _ in blocks.values()), float(np.mean(seconds_each))
 
 
 def estimate_cost(plan: Plan, done: np.ndarray, pool: Pool, workers: int, workers_on_a_gpu: int) -> Cost:
-    """`done` says which (cell, trial) are stored. One of the `pool` is timed, and stands for all the `workers`.
+    """Time one worker of the `pool`, and scale that to the trials that the boolean grid `done` leaves.
 
-    With no number of `workers`, they are the pool's. Those that share a GPU are no faster than one that has it all.
+    `workers` is how many the real run would have; 0 means as many as the pool has. Workers that share a GPU count as
+    one device, since together they are no faster than one that has it all.
     """
-    while not pool.free_places():
+    while not pool.free_workers():
         pool.collect(0.0, lambda *_: None)
-    worker, on_gpu = pool.free_places()[0]
+    worker, on_gpu = pool.free_workers()[0]
     sampled, seconds = _sample(plan, ~done, pool, worker, on_gpu)
     left, workers = int((~done).sum()), workers or pool.size
     return Cost(
@@ -131,7 +143,7 @@ def estimate_cost(plan: Plan, done: np.ndarray, pool: Pool, workers: int, worker
         bool(plan.spec.adaptive),
         sampled,
         seconds * left,
-        -(-workers // workers_on_a_gpu) if on_gpu else workers,
+        math.ceil(workers / workers_on_a_gpu) if on_gpu else workers,
         pool.hardware["gpu"] if on_gpu else "CPU",
         pool.peak_bytes(worker),
         _disk_bytes(plan, ~done),

@@ -21,14 +21,14 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
 from gcs_ray.sweep.spec.curve import Batch, Curve
 
-# A batch with nothing to compare it to is reported as slow after this many seconds, and goes on.
+# A batch with no earlier one to compare it to is reported as slow after this many seconds, and is left to run.
 SLOW_SECONDS = 120.0
 
-# Told of a batch that seems stuck, and of how many seconds it has run.
+# A function that is called with a batch that seems stuck, and the seconds for which it has run.
 OnSlow = Callable[[Batch, float], None]
 
 
-class Loss(Enum):
+class WorkerLoss(Enum):
     """Why a batch came back without rows."""
 
     DIED = auto()  # Its worker died while running it.
@@ -39,29 +39,41 @@ class Loss(Enum):
 
 @dataclass(frozen=True)
 class Outcome:
-    """The rows of a batch, or of its first trials if time ran out, and the worker's seconds; or why there are none."""
+    """What became of a batch.
+
+    Attributes:
+        rows: A row for each trial, or for the first few if time ran out. None if the worker was lost.
+        seconds: How long the worker took.
+        loss: How the worker was lost, if it was.
+        reason: Ray's or the worker's words for that.
+    """
 
     batch: Batch
     rows: pa.RecordBatch | None = None
     seconds: float = 0.0
-    loss: Loss | None = None
+    loss: WorkerLoss | None = None
     reason: str = ""
 
 
 class Pool(Protocol):
+    """Workers that take batches. `hardware` describes them, for the run's record."""
+
     hardware: dict[str, Any]
 
     @property
     def size(self) -> int:
         """How many workers there are, or soon will be."""
 
-    def free_places(self) -> list[tuple[int, bool]]:
-        """For each batch that can be taken now: the worker that would take it, and whether it has a GPU."""
+    def free_workers(self) -> list[tuple[int, bool]]:
+        """Each worker that can take a batch now, as its number and whether it has a GPU."""
 
     def submit(self, worker: int, batch: Batch) -> None: ...
 
     def collect(self, seconds_of_work: float, on_slow: OnSlow) -> list[Outcome]:
-        """What has finished or been lost, after a short wait. One worker has about `seconds_of_work` left."""
+        """The batches that have finished or been lost, after a short wait.
+
+        `seconds_of_work` is how long the unsent trials would take one worker. A cluster is asked to grow by it.
+        """
 
     def peak_bytes(self, worker: int) -> int:
         """The most of the host's memory that a worker has taken."""
@@ -84,11 +96,14 @@ def own_peak_bytes() -> int:
 
 
 def timed(worker: Worker, batch: Batch) -> tuple[pa.RecordBatch, float]:
+    """The batch's rows, and the seconds that they took."""
     began = time.perf_counter()
     return worker.run(batch), time.perf_counter() - began
 
 
 class LocalPool:
+    """One worker in this process. It computes a batch when that is collected."""
+
     size = 1
 
     def __init__(self, curves: Sequence[Curve], device: str) -> None:
@@ -96,7 +111,7 @@ class LocalPool:
         self._waiting: Batch | None = None
         self.hardware = self._worker.hardware()
 
-    def free_places(self) -> list[tuple[int, bool]]:
+    def free_workers(self) -> list[tuple[int, bool]]:
         return [] if self._waiting else [(0, self._on_gpu)]
 
     def submit(self, worker: int, batch: Batch) -> None:
@@ -105,7 +120,7 @@ class LocalPool:
     def collect(self, seconds_of_work: float, on_slow: OnSlow) -> list[Outcome]:
         if (batch := self._waiting) is None:
             return []
-        self._waiting, seconds = None, batch.patience or SLOW_SECONDS
+        self._waiting, seconds = None, batch.stuck_after or SLOW_SECONDS
         watch = threading.Timer(seconds, on_slow, [batch, seconds])
         watch.start()
         try:

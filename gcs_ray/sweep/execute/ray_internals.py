@@ -13,8 +13,8 @@ from gcs_ray.core.overrides import attribute
 
 
 @contextmanager
-def calling_nobody(loopback_only: bool) -> Iterator[None]:
-    """For starting a head. Its API server probes cloud metadata addresses even with statistics off."""
+def without_outside_calls(loopback_only: bool) -> Iterator[None]:
+    """A head that starts in this block has no API server, which would probe the cloud's metadata addresses."""
     with ExitStack() as stack:
         stack.enter_context(attribute(Node, "start_api_server", lambda *_, **__: None))
         if loopback_only:
@@ -24,9 +24,9 @@ def calling_nobody(loopback_only: bool) -> Iterator[None]:
 
 
 def start_node(head: str | None, **resources: Any) -> Node:
-    """A node on ports that the system picks. `ray start` has fixed ones, which clash between jobs."""
+    """Start a node on ports that the system picks. `ray start` uses fixed ones, which clash between jobs."""
     address = services.get_node_ip_address(head) if head else ray.util.get_node_ip_address()
-    with calling_nobody(loopback_only=False):
+    with without_outside_calls(loopback_only=False):
         parameters = RayParams(gcs_address=head, node_ip_address=address, no_monitor=True, **resources)
         return Node(parameters, head=head is None, shutdown_at_exit=False)
 

@@ -1,6 +1,6 @@
 """Connect to a Ray cluster, or start a private one that listens on loopback only and contacts nothing.
 
-Ray reads some of its settings when it is imported, so it is imported only once they are made.
+Ray reads some of its settings when it is imported, so it is imported only after they have been set.
 """
 
 import logging
@@ -25,12 +25,13 @@ from gcs_ray.sweep.execute.scratch import private_scratch
 _TOKEN = secrets.token_hex(32)
 _ALWAYS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
-# For each ray:// client the head forks a server, and about one in ten dies at once of a race in gRPC's fork handlers.
+# For each ray:// client the head forks a server. About one in ten dies at once, because of a race in gRPC's fork
+# handlers, so that error is retried.
 _CLIENT_SERVER_DIED, _CONNECTION_ATTEMPTS = "Starting Ray client server failed", 8
 
 
 def usable_cpus() -> int:
-    """Ray's own count ignores affinity and Slurm's allocation."""
+    """The CPUs that this process may use. Ray's own count ignores affinity and Slurm's allocation."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)))
 
@@ -50,16 +51,16 @@ def _connect(address: str, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
-def _store_bytes(shared_bytes: int) -> int:
-    """Left to itself, Ray's object store takes 30% of the machine's memory, whatever the job was given."""
+def _object_store_bytes(shared_bytes: int) -> int:
+    """Enough for the sweep's weights and data. By default Ray takes 30% of the machine, whatever a job was given."""
     return 2**28 + 2 * shared_bytes
 
 
 @contextmanager
 def cluster_node(head: str | None, cpus: int, gpus: int | None, shared_bytes: int) -> Iterator[Any]:
-    """A node that joins the `head` at that address, or else is a head."""
+    """Run a Ray node for the length of the block. It joins the `head` at that address; with None it is a head."""
     with environment(_NO_STATISTICS), private_scratch() as scratch:
-        memory = _store_bytes(shared_bytes)
+        memory = _object_store_bytes(shared_bytes)
         node = ray_internals.start_node(
             head, num_cpus=cpus, num_gpus=gpus, object_store_memory=memory, temp_dir=scratch
         )
@@ -78,17 +79,17 @@ def _embedded(workers: int | None, shared_bytes: int) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(environment(settings))
         scratch = stack.enter_context(private_scratch())
-        stack.enter_context(ray_internals.calling_nobody(loopback_only=True))
+        stack.enter_context(ray_internals.without_outside_calls(loopback_only=True))
         stack.callback(ray.shutdown)
-        # Ray's own count heeds a container's quota, so it stands wherever nothing else restricts this process.
+        # With None, Ray counts the CPUs. That is better where nothing else restricts us: it heeds a container's quota.
         cpus = workers or (usable_cpus() if usable_cpus() != os.cpu_count() else None)
-        memory = _store_bytes(shared_bytes)
+        memory = _object_store_bytes(shared_bytes)
         _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=memory, _temp_dir=scratch)
         yield
 
 
 def _listening_at(address: str) -> str:
-    """The address, with "auto" resolved. Ray would try one where nothing listens for a quarter of an hour."""
+    """The address, with "auto" resolved. Raises if nothing listens there, where Ray would retry for 15 minutes."""
     try:
         address = ray_internals.automatic_address() if address == "auto" else address
         parts = urlsplit(address if address.startswith("ray://") else f"//{address}")
@@ -128,7 +129,11 @@ def _attached(address: str, packages: Sequence[Path]) -> Iterator[None]:
 def ray_session(
     address: str | None, workers: int | None, shared_bytes: int, plugins: Sequence[Path] = ()
 ) -> Iterator[bool]:
-    """Yields whether the cluster is our own, which nothing can join. A caller's open session is used and left open."""
+    """Be connected to Ray for the length of the block. Yields whether the cluster is private, so no node can join.
+
+    If the caller has connected already, that session is used and left open. `shared_bytes` is the size of the sweep's
+    weights and data, and `plugins` are packages to send to the workers.
+    """
     in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     if "ray" in sys.modules and ray.is_initialized():
         yield False

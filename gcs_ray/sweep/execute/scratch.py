@@ -1,4 +1,4 @@
-"""A temporary folder for Ray that other users cannot enter, and that does not outlast a killed run for long."""
+"""A temporary folder for Ray that other users cannot enter. One that a killed run leaves is removed by the next."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ _LONGEST_PARENT = 20
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """A folder's lock dies with the process that made it."""
+    """Delete our folders whose lock is free, which means that the process that made them has ended."""
     for folder in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             is_ours = not folder.is_symlink() and folder.stat().st_uid == os.getuid() and (folder / _INNER).is_dir()

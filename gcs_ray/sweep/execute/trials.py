@@ -29,13 +29,14 @@ if TYPE_CHECKING:
     from numpy import ndarray
     from torch import Tensor
 
-# The networks, measurements and solvers that this process has run together, while keeping histories.
+# The combinations of network, measurement and solver that this process has warmed up. A history records seconds, and
+# those must not include one-time costs such as compiling.
 _REHEARSED: set[tuple[str, str, str]] = set()
 
 
 @dataclass(frozen=True)
 class Recovered:
-    """`scores` has a number for each trial, under the name of its column. `history` has the iterates' scores."""
+    """The results of a batch. `scores` has a tensor (B,) for each column, and `history` the iterates' scores."""
 
     truth: Truth
     estimate: Estimate
@@ -43,8 +44,8 @@ class Recovered:
     history: dict[str, ndarray] | None = None
 
 
-def measure(curve: Curve, prior: Prior, truth: Truth, keys: Keys, ms: list[tuple[int, int]]) -> Problem:
-    """`ms` has each m in the batch, in order, with its number of trials."""
+def _measure(curve: Curve, prior: Prior, truth: Truth, keys: Keys, ms: list[tuple[int, int]]) -> Problem:
+    """The problem of a whole batch, whose trials may differ in m."""
     ends = itertools.accumulate(count for _, count in ms)
     parts = [(m, slice(end - count, end)) for (m, count), end in zip(ms, ends, strict=True)]
     first, *others = (curve.measurement.measure(prior, truth.x[part], m, keys.select(part)) for m, part in parts)
@@ -83,7 +84,7 @@ def _draw(curve: Curve, prior: Prior, keys: Keys) -> Truth:
 
 
 def _metrics_of(curve: Curve, truth: Truth) -> tuple[Metric, ...]:
-    """The spec's; and for images that cannot be recovered exactly, SSIM, by which such studies are judged."""
+    """The spec's metrics. SSIM is added for images that cannot be recovered exactly, as such studies report it."""
     ssim = SsimMetric(kind="ssim")
     is_image = is_picture(truth.shape) and min(truth.shape[-2:]) >= ssim.window
     if is_image and (truth.z is None or curve.measurement.is_noisy) and all(m.label != "ssim" for m in curve.metrics):
@@ -91,7 +92,8 @@ def _metrics_of(curve: Curve, truth: Truth) -> tuple[Metric, ...]:
     return curve.metrics
 
 
-def _compared(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
+def _scored(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
+    """The estimate with the scores that need only it and the truth."""
     if curve.measurement.hides_sign:
         estimate = replace(estimate, x=aligned(estimate.x, truth.x))
     scores = {metric.label: _metric_scores(metric, truth, estimate) for metric in _metrics_of(curve, truth)}
@@ -99,6 +101,7 @@ def _compared(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
 
 
 def _iterate_scores(curve: Curve, truth: Truth, problem: Problem, x: Tensor, trials: Tensor) -> dict[str, Tensor]:
+    """The scores of the iterates `x`, which belong to these `trials` of the batch."""
     own, x = Truth(truth.x[trials], truth.shape, peak=truth.peak), x.to(torch.promote_types(x.dtype, truth.x.dtype))
     compared = Estimate(aligned(x, own.x) if curve.measurement.hides_sign else x)
     x = x if own.x.is_complex() else x.real
@@ -127,14 +130,15 @@ def _solved(
 
 
 def recover_trials(curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: list[tuple[int, int]]) -> Recovered:
+    """Draw, measure, solve and score a batch. `ms` has each m in the batch, in order, with its number of trials."""
     keys = keys.split(*curve.signal.own_draws)
     truth = _draw(curve, prior, keys)
-    problem = measure(curve, prior, truth, keys, ms)
+    problem = _measure(curve, prior, truth, keys, ms)
     estimate, elapsed, history = _solved(curve, prior, solve, truth, problem, keys)
     # The batch's time is shared out by iterations.
     shares = estimate.stats.get("iterations", torch.zeros_like(keys.trial)).double() + 1
     seconds = shares / float(shares.sum()) * elapsed
-    recovered = _compared(curve, truth, replace(estimate, stats={"seconds": seconds, **estimate.stats}))
+    recovered = _scored(curve, truth, replace(estimate, stats={"seconds": seconds, **estimate.stats}))
     residual = problem.relative_residual(estimate.x)
     true_residual = problem.relative_residual(truth.x) if curve.measurement.is_noisy else torch.zeros_like(residual)
     recovered.scores.update(residual=residual, true_residual=true_residual)
@@ -144,6 +148,6 @@ def recover_trials(curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: lis
 
 
 def score_latents(curve: Curve, prior: Prior, latents: Tensor, keys: Keys) -> Recovered:
-    """Trials that were solved before, from their stored latents."""
+    """Score trials that were solved before, by decoding their stored latents."""
     truth = _draw(curve, prior, keys.split(*curve.signal.own_draws))
-    return _compared(curve, truth, Estimate(engines.generate(prior, latents), latents))
+    return _scored(curve, truth, Estimate(engines.generate(prior, latents), latents))

@@ -1,4 +1,4 @@
-"""What a Ray actor is, and what `--local` calls directly: it holds a prior, and recovers batches of trials."""
+"""A worker holds one prior on one device, and turns batches of trials into rows. Each Ray actor has one."""
 
 import itertools
 import time
@@ -23,11 +23,11 @@ from gcs_ray.sweep.spec.curve import Batch, Curve
 from gcs_ray.usercode.files import file_digest
 
 # A batch that is still being worked on after this long comes back with the rows that it has.
-SECONDS_BEFORE_HANDING_IN = 15.0
+SECONDS_BEFORE_RETURNING = 15.0
 
 
 class MemoryExhaustedError(RuntimeError):
-    """This process can no longer compute what it could before."""
+    """The process lacks memory for a trial that it ran before, as after a leak."""
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
@@ -39,12 +39,14 @@ def _prepared(prior: Prior, solver: Solver, traced: bool) -> Solve:
 
 
 class Worker:
+    """`memory_share` is the part of a GPU's memory by which it sizes its work."""
+
     def __init__(self, curves: Sequence[Curve], device: str, memory_share: float = 1.0) -> None:
         self._curves, self._device, self._memory_share = curves, torch.device(device), memory_share
-        self._held: tuple[str, Prior] | None = None
-        self._verified: set[int] = set()
-        self._last_success: Batch | None = None
-        self._is_building = False
+        self._held: tuple[str, Prior] | None = None  # The network's key, and its prior.
+        self._verified: set[int] = set()  # The curves whose files have been checked.
+        self._last_success: Batch | None = None  # One trial that is known to fit in memory.
+        self._is_building = False  # It stays true if building the network raised, which is no trial's fault.
 
     def hardware(self) -> dict[str, Any]:
         return {"gpu": torch.cuda.get_device_name(self._device)} if self._device.type != "cpu" else {}
@@ -53,9 +55,8 @@ class Worker:
         """One prior is held at a time; the driver sends a worker one network's batches for as long as it can."""
         self._is_building = False
         if curve.network.is_redrawn:
-            return (curve.network.build_stacked if curve.stacks_networks else curve.network.build)(
-                keys.split("network")
-            )
+            build = curve.network.build_stacked if curve.stacks_networks else curve.network.build
+            return build(keys.split("network"))
         if self._held is None or self._held[0] != curve.network.key:
             self._held, self._is_building = None, True
             self._held = curve.network.key, curve.network.build(keys.shared().split("network"))
@@ -63,13 +64,14 @@ class Worker:
         return self._held[1]
 
     def _verify_files(self, index: int) -> None:
+        """Check, once for each curve, that the files that the user's code opens are those that the driver saw."""
         for path, digest in () if index in self._verified else self._curves[index].opened.items():
             if file_digest(path) != digest:
                 raise InputError(f"{path}, which your code opens, has changed since this run started or is not here")
         self._verified.add(index)
 
     def _chunks(self, curve: Curve, batch: Batch) -> Iterator[slice]:
-        """The trials that are solved together."""
+        """Cut a batch into the parts that are solved together: by memory, and by m unless its values can be mixed."""
         on_gpu = self._device.type != "cpu"
         gpu_bytes = on_gpu and self._memory_share * torch.cuda.get_device_properties(self._device).total_memory
         joins_ms = curve.measurement.can_be_padded and (on_gpu or not curve.ignores_batch)
@@ -98,8 +100,8 @@ class Worker:
             with deadline(seconds):
                 return prior, recover_trials(curve, prior, solve, keys, counts)
 
-    def _require_memory(self) -> None:
-        """After a lone trial has run out of memory: is the trial too large, or has the memory leaked away?"""
+    def _check_for_a_leak(self) -> None:
+        """One trial has run out of memory. If an earlier trial now does too, raise MemoryExhaustedError."""
         try:
             if self._last_success:
                 self.recover(self._last_success)
@@ -110,12 +112,12 @@ class Worker:
                 ) from None
 
     def _rows(self, batch: Batch) -> Iterator[pa.RecordBatch]:
-        """After an error, such as running out of memory, the halves are tried apart; a lone trial keeps it.
+        """The batch's rows, in parts. After an error each half is tried alone, until one trial is left to blame.
 
-        Raises OutOfTime if several trials together pass the batch's limit.
+        Raises OutOfTime if several trials together pass the batch's time limit.
         """
         curve, out_of_memory = self._curves[batch.curve], False
-        limit = min(filter(None, (curve.timeout, batch.limit if len(batch) > 1 else None)), default=None)
+        limit = min(filter(None, (curve.timeout, batch.time_limit if len(batch) > 1 else None)), default=None)
         try:
             prior, recovered = self.recover(batch, limit)
             # A coherence that changed from trial to trial would split every cell in the analysis.
@@ -133,7 +135,7 @@ class Worker:
             yield rows
             return
         if self._device.type != "cpu":
-            # A failed CUDA assertion poisons the process. Then this raises, and the driver replaces the worker.
+            # After a failed CUDA assertion the process is unusable. Then this raises, and the worker is replaced.
             torch.cuda.synchronize(self._device)
             torch.cuda.empty_cache()
         if len(batch) > 1 and not self._is_building:
@@ -141,7 +143,7 @@ class Worker:
                 yield from self._rows(half)
             return
         if out_of_memory:
-            self._require_memory()
+            self._check_for_a_leak()
         yield error_rows(len(batch), failure)
 
     def run(self, batch: Batch) -> pa.RecordBatch:
@@ -153,7 +155,7 @@ class Worker:
         parts: list[pa.Table] = []
         try:
             for chunk in self._chunks(self._curves[batch.curve], batch):
-                if parts and time.monotonic() - began > SECONDS_BEFORE_HANDING_IN:
+                if parts and time.monotonic() - began > SECONDS_BEFORE_RETURNING:
                     break
                 for rows in self._rows(batch[chunk]):
                     parts.append(pa.table(rows))

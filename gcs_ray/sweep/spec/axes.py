@@ -1,4 +1,8 @@
-"""A list, or a range, where one value is expected is one more axis of the sweep."""
+"""Expand a table of the spec into entries.
+
+Where an option expects one value, a list or a range of values is an axis of the sweep. The table then stands for one
+entry for each combination of its axes' values.
+"""
 
 import inspect
 import itertools
@@ -31,9 +35,12 @@ class _Range(BaseModel):
 
 @dataclass(frozen=True)
 class Family(Generic[Kind]):
-    """One table of the spec: an entry for each combination of the values of its `axes`.
+    """The entries that one table of the spec, such as one `[[solvers]]`, stands for.
 
-    One that `is_implied` was added by the plan, and is no part of the spec's text.
+    Attributes:
+        variants: One entry for each combination of the axes' values.
+        axes: The names of the options that the table gives as a list or a range.
+        is_implied: Whether the plan added it. If so, it is not in the spec's text.
     """
 
     variants: tuple[Kind, ...]
@@ -42,7 +49,7 @@ class Family(Generic[Kind]):
 
 
 def as_in_toml(value: Any) -> Any:
-    """Python's other sequences as lists, and NumPy's numbers as plain ones."""
+    """A value as TOML would give it: tuples, ranges and arrays become lists, and NumPy's numbers plain ones."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, range) and len(value) > MOST_VARIANTS:
@@ -65,10 +72,10 @@ def axis_values(value: object, where: str) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _holds(annotation: object, kind: type) -> bool:
-    return kind in (annotation, typing.get_origin(annotation)) or any(
-        _holds(a, kind) for a in typing.get_args(annotation)
-    )
+def _mentions(annotation: object, kind: type) -> bool:
+    """Whether the type `kind` occurs anywhere in an annotation, as `tuple` does in `tuple[int, ...] | None`."""
+    is_here = kind in (annotation, typing.get_origin(annotation))
+    return is_here or any(_mentions(inner, kind) for inner in typing.get_args(annotation))
 
 
 def _combinations(choices: Mapping[str, list[Any]], where: str) -> list[dict[str, Any]]:
@@ -78,7 +85,7 @@ def _combinations(choices: Mapping[str, list[Any]], where: str) -> list[dict[str
 
 
 def _expects_a_number(function: object, name: str, reader: Reader) -> bool:
-    """Whether the user's function says so of this parameter, by its default or its annotation."""
+    """Whether this parameter of the user's function is a number, going by its annotation or else its default."""
     try:
         parameter = inspect.signature(reader.once(code_input, function).value.load()).parameters[name]
     except (ValueError, TypeError, KeyError):  # What is wrong with the function is reported where it is checked.
@@ -110,21 +117,22 @@ def _choices(model: type[Entry], field: str, table: Mapping[str, Any], where: st
     if field not in model.model_fields or field in model.outside_identity:
         return None
     annotation, value = model.model_fields[field].annotation, table[field]
-    if _holds(annotation, dict):
+    if _mentions(annotation, dict):  # The `args` of a user's function.
         if isinstance(value, Mapping):
             tables = _argument_tables(value, table.get(model.takes_args), f"{where}{field}.", reader)
-            return tables if len(tables) > 1 or any(tables[0][name] is not value[name] for name in value) else None
-    elif _holds(annotation, tuple):
+            has_axis = len(tables) > 1 or any(tables[0][name] is not value[name] for name in value)
+            return tables if has_axis else None
+    elif _mentions(annotation, tuple):  # The option is itself a list, so only a list of lists is an axis.
         value = as_in_toml(value)
         if not (isinstance(value, list) and any(isinstance(item, list) for item in value)):
             return None
-    elif not _holds(annotation, Input):
+    elif not _mentions(annotation, Input):
         value = as_in_toml(value)
     value = list(value) if isinstance(value, tuple) else value
     return axis_values(value, f"{where}{field}") if isinstance(value, list | Mapping) else None
 
 
-def model_of(section: str, table: Mapping[str, Any], where: str) -> type[Entry]:
+def _model_of(section: str, table: Mapping[str, Any], where: str) -> type[Entry]:
     if "kind" not in table:
         raise InputError(f"{where}kind is missing. Valid: {', '.join(built_in(section))}.")
     return find_kind(section, table["kind"], f"{where}kind")
@@ -138,7 +146,8 @@ def _as_option(value: Any) -> Any:
 
 
 def expand(section: str, table: Mapping[str, Any], where: str, reader: Reader) -> Family[Entry]:
-    model = model_of(section, table, where)
+    """The checked entries of one table. `where` names the table in messages, as in "solvers[0]."."""
+    model = _model_of(section, table, where)
     axes = {field: values for field in table if (values := _choices(model, field, table, where, reader))}
     choices = {field: [_as_option(value) for value in axes.get(field, [table[field]])] for field in table}
     entries = (parse(model, one, where, reader) for one in _combinations(choices, where))

@@ -19,9 +19,14 @@ from gcs_ray.core.solver import Solver
 
 @dataclass(frozen=True)
 class Curve:
-    """The trials that differ only in m and in their number.
+    """One network, measurement, signal and solver, with all its values of m. Each value is a cell.
 
-    `opened` has the digest of each file that the user's code in these entries opens for itself.
+    Attributes:
+        info: The network's sizes and type.
+        pictures: How many trials of each cell keep their images.
+        timeout: The seconds after which one trial is an error.
+        opened: The digest of each file that the user's code in these entries opens by itself.
+        first_picture: The number of the first trial that keeps its images. Earlier ones serve for tuning.
     """
 
     network: Network
@@ -44,12 +49,13 @@ class Curve:
 
     @property
     def stacks_networks(self) -> bool:
-        """Whether each trial has its own network, and a batch's are built and used together."""
+        """Whether each trial has its own network, and the networks of a batch are built and used together."""
         users = self.network, self.solver, *(entry for entry in (self.measurement, self.signal) if entry.uses_network)
         return self.network.is_redrawn and all(entry.takes_stacked_priors for entry in users)
 
     @property
     def goes_one_at_a_time(self) -> bool:
+        """Whether each trial has its own network, which cannot be stacked with the others."""
         return self.network.is_redrawn and not self.stacks_networks
 
     @property
@@ -58,32 +64,37 @@ class Curve:
         return self.goes_one_at_a_time or self.solver.ignores_batch(self.info, self.measurement)
 
     def keeps_picture(self, trials: ndarray) -> ndarray:
-        """Which of these trials keep their images: the first that are reported."""
+        """Which of the trials with these numbers keep their images."""
         return (self.first_picture <= trials) & (trials < self.first_picture + self.pictures)
 
     def trials_at_once(self, m: int, gpu_bytes: float = 0) -> int:
+        """How many trials are solved together: on a GPU with this much memory, or by default on a CPU."""
         own_bytes = self.measurement.trial_bytes(self.info, m) + self.stacks_networks * 16 * self.info.weight_count
         return trials_at_once(self.info, own_bytes, self.ignores_batch, gpu_bytes)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Trials of one curve, by the index of their m and their number.
+    """Some trials of one curve.
 
     Attributes:
-        losses: How many workers have been lost while they ran it.
-        limit: The seconds after which the worker gives up the trials that it has not finished.
-        patience: The seconds after which the driver takes the worker to be stuck, if it has a basis for that.
-        latents: The stored results (B, k), if the trials are only to be scored again.
+        curve: The curve's index in the plan.
+        cells: For each trial, the index of its m in the curve.
+        trials: For each trial, its number in its cell.
+        lost_workers: How many workers have died or got stuck while running this batch.
+        time_limit: The seconds after which the worker gives up the trials that it has not finished.
+        stuck_after: The seconds after which the driver takes the worker to be stuck. It is None until an earlier
+            batch has shown how long such trials take.
+        latents: The stored results (B, k), if the trials only need to be scored again.
     """
 
     curve: int
     cells: ndarray
     trials: ndarray
     on_gpu: bool = False
-    losses: int = 0
-    limit: float | None = None
-    patience: float | None = None
+    lost_workers: int = 0
+    time_limit: float | None = None
+    stuck_after: float | None = None
     latents: ndarray | None = None
 
     def __len__(self) -> int:

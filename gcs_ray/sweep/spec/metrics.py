@@ -11,12 +11,13 @@ from gcs_ray.core.schema import CELLS, LABELS, ROWS, TUNED_PREFIX
 from gcs_ray.core.scores import SCORES, STATS_PREFIX
 from gcs_ray.sweep.spec.axes import expand
 
-# A metric's name is a column, beside these and the options, which start with the name of their section.
+# A metric's name becomes a column, so it must differ from the other columns that the results or the analysis have.
 _TAKEN = {*ROWS.names, *CELLS.names, "success", "seed", "variant", "planned", "adaptive", "current", "draws_revision"}
 _TAKEN_PREFIXES = (*(f"{label}_" for label in LABELS), STATS_PREFIX, TUNED_PREFIX)
 
 
 def _table(given: object) -> Mapping[str, object]:
+    """A metric in any of its short forms, as a table of options."""
     if isinstance(given, Mapping):
         return {"kind": "custom", **given} if "function" in given else given
     return {"kind": given} if isinstance(given, str) and ":" not in given else {"kind": "custom", "function": given}

@@ -1,4 +1,4 @@
-"""The installed packages that a spec's kinds come from, which travel to workers as gcs-ray itself does."""
+"""The plugins that a spec's kinds come from. They are sent to the workers along with gcs-ray itself."""
 
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -14,7 +14,7 @@ def _entry_points(spec: Spec) -> list[tuple[str, str]]:
 
 
 def plugin_packages(spec: Spec) -> list[Path]:
-    """Each one's folder or file. One that holds compiled code is left out, and must be installed on the workers."""
+    """Each plugin's folder or file. One with compiled code is left out, and must be installed on the workers."""
     packages = []
     for name in sorted({value.partition(":")[0].partition(".")[0].strip() for _, value in _entry_points(spec)}):
         module = sys.modules[name]
@@ -25,5 +25,5 @@ def plugin_packages(spec: Spec) -> list[Path]:
 
 
 def entry_points_text(spec: Spec) -> str:
-    """An entry_points.txt that offers the spec's kinds from those packages."""
+    """An entry_points.txt that offers the spec's kinds from those plugins."""
     return "\n".join([f"[{ENTRY_POINTS}]", *(f"{name} = {value}" for name, value in _entry_points(spec)), ""])

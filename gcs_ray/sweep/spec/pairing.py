@@ -10,6 +10,7 @@ from gcs_ray.priors._absent import absent_for
 
 
 def _refusal(solver: Solver, network: Network, infos: Mapping[Network, PriorInfo], solvers: Sequence[Solver]) -> str:
+    """The message for a solver that cannot use a network, with the `networks` list that each solver would need."""
     advice = {}
     for one in (one for one in solvers if one.prior_role != "none"):
         suited = dict.fromkeys(other.label for other, info in infos.items() if info.serves(one.prior_role))
@@ -23,7 +24,7 @@ def _refusal(solver: Solver, network: Network, infos: Mapping[Network, PriorInfo
 
 
 def networks_of_solvers(solvers: Sequence[Solver], infos: Mapping[Network, PriorInfo]) -> dict[Solver, set[Network]]:
-    """Those that each solver's `networks` names, or else all. Raises InputError for a pair that cannot work."""
+    """For each solver, the networks that it lists, or else all. Raises InputError for a pair that cannot work."""
     paired = {}
     for solver in solvers:
         if not infos and (solver.networks or solver.prior_role != "none"):
@@ -42,10 +43,11 @@ def networks_of_solvers(solvers: Sequence[Solver], infos: Mapping[Network, Prior
 
 
 def stand_ins(infos: Mapping[Network, PriorInfo]) -> dict[Network, Network]:
-    """For each network, the entry under which its baselines are computed. Networks with the same signals share one.
+    """For each network, the entry under which its baselines are computed: a shared placeholder, or itself.
 
-    The analysis matches a baseline to a network by n. So a network whose signals have the size of an earlier one's,
-    but another shape, type or inversion, keeps its baselines under its own name.
+    Networks whose signals have the same shape, type and inversion share a placeholder. The analysis matches a baseline
+    to a network by n alone, so each n can have only one. A later network with the same n and another form of signal
+    therefore keeps its baselines under its own name.
     """
 
     def form(info: PriorInfo) -> object:

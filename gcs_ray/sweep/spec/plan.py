@@ -1,14 +1,13 @@
 """The grid that a spec asks for, checked, with an identity for each cell.
 
-Labels, the number of trials and the rest of the grid have no part in an identity, so resuming and extending are one
-operation.
+A cell's identity does not depend on labels, on the number of trials or on the rest of the grid. So resuming a sweep and
+extending it are the same operation: compute the trials whose ids are not stored.
 """
 
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -18,26 +17,23 @@ import numpy as np
 
 from gcs_ray.core import draws
 from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError, is_termination, require_choice
-from gcs_ray.core.identity import REVISED_PARTS, Identity, Options, argument_columns, digest_of
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.identity import Identity, Options, digest_of
 from gcs_ray.core.inputs import Reader
-from gcs_ray.core.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.metric import Metric
 from gcs_ray.core.prior import Network, PriorInfo
-from gcs_ray.core.registry import built_in
 from gcs_ray.core.schema import HISTORY, LABELS, NO_NETWORK
-from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
+from gcs_ray.core.scores import SCORES, Score
 from gcs_ray.core.signal import Signal
-from gcs_ray.core.sizing import working_bytes
 from gcs_ray.core.solver import Solver
 from gcs_ray.priors._absent import AbsentNetwork, absent_for
 from gcs_ray.sweep.spec.axes import Family, expand
+from gcs_ray.sweep.spec.checks import Checker, check_columns, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.pairing import networks_of_solvers, stand_ins
 from gcs_ray.sweep.spec.reading import Spec
-from gcs_ray.sweep.spec.tuning import Contest, contests_of, tuned_curves
-from gcs_ray.usercode.files import watching
+from gcs_ray.sweep.spec.tuning import TuningGroup, tuned_curves, tuning_groups
 
 # For each entry's key, the files that its code opened while it was checked, with their digests.
 Opened = Mapping[str, Mapping[Path, str]]
@@ -52,7 +48,7 @@ def content_of(entry: Entry, opened: Opened) -> Options:
 
 @dataclass(frozen=True)
 class Plan:
-    """Cells are numbered through the curves in order."""
+    """The curves of a spec. Cells are numbered across the whole plan, one curve after another."""
 
     spec: Spec
     curves: tuple[Curve, ...]
@@ -60,6 +56,7 @@ class Plan:
 
     @cached_property
     def first_cells(self) -> tuple[int, ...]:
+        """The index of each curve's first cell, followed by the number of cells."""
         return tuple(itertools.accumulate((len(curve.ms) for curve in self.curves), initial=0))
 
     @cached_property
@@ -67,13 +64,14 @@ class Plan:
         return tuple(curve.identity.cell_id(m) for curve in self.curves for m in curve.ms)
 
     def cells(self, curve: int) -> slice:
+        """The indices of one curve's cells."""
         return slice(self.first_cells[curve], self.first_cells[curve + 1])
 
     @cached_property
-    def contests(self) -> list[Contest]:
-        """Where a solver's options are to be tuned."""
+    def tuning_groups(self) -> list[TuningGroup]:
+        """Each set of candidates among which tuning chooses a winner."""
         tune = self.spec.tune
-        return list(contests_of(tune, self.spec.families["solver"], self.curves)) if tune else []
+        return list(tuning_groups(tune, self.spec.families["solver"], self.curves)) if tune else []
 
     @cached_property
     def tuning_trials(self) -> np.ndarray:
@@ -88,7 +86,7 @@ class Plan:
     def metrics(self) -> dict[str, dict[str, str]]:
         """For each metric's column: the identity of what fills it, and how it is averaged and judged.
 
-        A history is listed too, since it is filled in for stored trials as a metric is.
+        The column `history` is listed too, since it is filled in for stored trials in the same way.
         """
 
         def identity(metric: Any) -> str:
@@ -112,79 +110,8 @@ class Plan:
                 )
 
 
-class _Checker:
-    """Names the entries in a message about them, and notes the files that the first one's code opens."""
-
-    def __init__(self) -> None:
-        self.opened: dict[str, dict[Path, str]] = defaultdict(dict)
-
-    @contextmanager
-    def about(self, entry: Entry, *others: Entry) -> Iterator[None]:
-        is_users = entry.kind not in (*built_in(entry.section), NO_NETWORK) or any(
-            found.is_code for found in entry.inputs
-        )
-        watch: AbstractContextManager[dict[Path, str]] = watching() if is_users else nullcontext({})
-        try:
-            with watch as files:
-                yield
-        except (InputError, SystemExit) as error:
-            if is_termination(error):
-                raise
-            named = (one for one in (entry, *others) if not isinstance(one, AbsentNetwork))
-            subject = " with ".join(f"{one.section} {one.label!r}" for one in named)
-            problem = f"its code called sys.exit({error.code!r})" if isinstance(error, SystemExit) else error
-            raise InputError(f"{subject}: {problem}") from error
-        if files:
-            given = {found.path.resolve() for found in entry.inputs if found.path}
-            self.opened[entry.key] |= {path: digest for path, digest in files.items() if path.resolve() not in given}
-
-
-def _check_size(cells: int, trials: int) -> None:
-    if cells > MOST_CELLS or cells * trials > MOST_TRIALS:
-        raise InputError(
-            f"the grid has at least {cells:,} cells and {cells * trials:,} trials, and the limits are "
-            f"{MOST_CELLS:,} and {MOST_TRIALS:,}; split it into several sweeps"
-        )
-
-
-def _check_columns(spec: Spec) -> None:
-    scores = {*SCORES, *(metric.label for metric in spec.metrics)}
-    for name, rule in (("adaptive", spec.adaptive), ("tune", spec.tune)):
-        if rule:
-            require_choice(f"{name}.on", rule.on, scores)
-    scores.add("ssim")
-    columns = {*LABELS, *scores, "success", "m", "k", "n", "noise", "coherence", "seed", "trial", "item", "status"}
-    columns |= {f"{part}_revision" for part in REVISED_PARTS}
-    for section in LABELS:
-        for entry in spec.entries(section):
-            columns |= {*(f"{section}_{field}" for field in entry.options), *argument_columns(section, entry.options)}
-    for index, figure in enumerate(spec.figures):
-        for role in ("x", "y", "hue", "row", "col"):
-            if (column := getattr(figure, role)) and not column.startswith(STATS_PREFIX):
-                is_score = role == "y" and figure.has_lines
-                require_choice(f"figures[{index}].{role}", column, {*scores, "success"} if is_score else columns)
-        for column in figure.where:
-            require_choice(f"figures[{index}].where", column, columns)
-        require_choice(f"figures[{index}].on", figure.on, scores)
-
-
-def _checked_ms(spec: Spec, info: PriorInfo, measurement: Measurement) -> tuple[int, ...]:
-    fixed = measurement.fixed_m(info)
-    ms = (fixed,) if fixed else spec.ms
-    if not ms:
-        raise InputError("m is missing; give it at the top of the spec, as in m = [50, 100]")
-    measurement.check(info, ms[-1])
-    for m in ms:
-        measurement.check_m(info, m)
-    if info.is_complex and not measurement.takes_complex:
-        raise InputError("it needs real signals, but the network's are complex")
-    if (size := max(measurement.trial_bytes(info, ms[-1]), working_bytes(info))) > TRIAL_BYTES:
-        raise InputError(f"a trial needs {size / 2**30:,.1f} GiB, and the limit is {TRIAL_BYTES >> 30}")
-    return ms
-
-
-def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo], checker: _Checker) -> Iterator[_Combination]:
-    """In the spec's order. A baseline that several networks share comes once, with a stand-in for them."""
+def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo], checker: Checker) -> Iterator[_Combination]:
+    """The entries of each curve, in the spec's order. A baseline's network is a stand-in where one can be shared."""
     measurements, signals, solvers = (spec.entries(section) for section in LABELS[1:])
     paired, stand_in = networks_of_solvers(solvers, infos), stand_ins(infos)
     for network, measurement, signal, solver in itertools.product(infos, measurements, signals, solvers):
@@ -212,6 +139,7 @@ def _with_default_solvers(spec: Spec, infos: Mapping[Network, PriorInfo]) -> Spe
 
 
 def _with_stand_ins(spec: Spec, used: Iterable[Network]) -> Spec:
+    """The spec, with the baselines' stand-ins added to its networks."""
     absent = tuple(dict.fromkeys(network for network in used if isinstance(network, AbsentNetwork)))
     if not absent:
         return spec
@@ -222,9 +150,9 @@ def _with_stand_ins(spec: Spec, used: Iterable[Network]) -> Spec:
 
 
 def make_plan(spec: Spec) -> Plan:
-    """Refuses, before any work, whatever is too large or makes no sense."""
-    settings, checker = spec.settings, _Checker()
-    _check_size(math.prod(len(spec.entries(section)) or 1 for section in LABELS), settings.trials)
+    """Check each combination of the spec's entries, and give it an identity. Raises InputError before any work."""
+    settings, checker = spec.settings, Checker()
+    check_size(math.prod(len(spec.entries(section)) or 1 for section in LABELS), settings.trials)
 
     @cache
     def info_of(network: Network) -> PriorInfo:
@@ -239,7 +167,7 @@ def make_plan(spec: Spec) -> Plan:
     @cache
     def ms_of(network: Network, measurement: Measurement) -> tuple[int, ...]:
         with checker.about(measurement, network):
-            return _checked_ms(spec, info_of(network), measurement)
+            return checked_ms(spec, info_of(network), measurement)
 
     @cache
     def check_solver(network: Network, measurement: Measurement, solver: Solver) -> None:
@@ -250,12 +178,12 @@ def make_plan(spec: Spec) -> Plan:
     spec = _with_default_solvers(spec, infos)
     combinations, cells = list(dict.fromkeys(_combinations(spec, infos, checker))), 0
     spec = _with_stand_ins(spec, (network for network, *_ in combinations))
-    _check_columns(spec)
+    check_columns(spec)
     for network, measurement, signal, solver in combinations:
         for entry in (signal, *spec.metrics):
             check_with(network, entry)
         cells += len(ms_of(network, measurement))
-        _check_size(cells, settings.trials)
+        check_size(cells, settings.trials)
         check_solver(network, measurement, solver)
 
     opened, curves = {key: files for key, files in checker.opened.items() if files}, []
@@ -271,5 +199,5 @@ def make_plan(spec: Spec) -> Plan:
     if spec.tune:
         curves = tuned_curves(spec.tune, spec.families["solver"], settings.trials, curves)
     plan = Plan(spec, tuple(curves), opened)
-    _ = plan.contests  # Finding them checks them.
+    _ = plan.tuning_groups  # This raises now if the tuning cannot work.
     return plan

@@ -26,31 +26,63 @@ from gcs_ray.sweep.spec.tuning import Tune
 
 
 class Settings(BaseModel):
-    """The top level of a spec."""
+    """The top level of a spec.
+
+    A sweep runs every combination of networks, measurements, signals, solvers and m. One combination is a cell, and
+    each cell has `trials` random trials. [The spec](spec.md) explains axes, labels and limits.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     seed: int = Field(default=0, ge=0, lt=2**63)
+    """The seed of every random draw. It is fixed for the life of an output; raise `trials` to get more draws."""
     trials: int = Field(default=20, ge=1, le=MOST_TRIALS)
+    """The number of trials in each cell. In an adaptive sweep, the most that a cell may get."""
     m: Any = None
+    """The numbers of measurements: one number, a list, or a range such as `{ start = 40, stop = 440, step = 20 }`,
+    which includes its stop. A measurement that fixes its own m, as one with a mask does, ignores this. It may be left
+    out if all of them do."""
     pictures: int = Field(default=1, ge=0)
+    """How many trials of each cell store their true and recovered images."""
     history: bool | None = None
+    """Whether each trial stores its errors at iterations on the way to its result, in the column `history`. Left
+    out, they are not stored. A `convergence` figure in the spec always turns this on."""
     batch_size: int | None = Field(default=None, ge=1)
+    """How many trials are sent to a worker in one Ray task; 1 gives a task for each trial. Left out, a batch is about
+    a second's work for the compiled solvers, and is otherwise sized by memory and by the clock."""
     timeout: float | None = Field(default=None, gt=0)
+    """The seconds after which one trial is stopped and stored as an error. Left out, there is no limit."""
     metrics: list[Any] = []
+    """Further scores for each trial, each of which becomes a column. An entry is the name of a
+    [metric](metrics.md), your function as `"scores.py:sharpness"`, or a table of a metric's options."""
     networks: list[dict[str, Any]] = []
+    """The [networks](networks.md), which are the priors. They may be left out if every solver is a baseline."""
     measurements: list[dict[str, Any]] = Field(min_length=1)
+    """The [measurements](measurements.md) to take of each signal."""
     signals: list[dict[str, Any]] = Field(default=[{"kind": "latent"}], min_length=1)
+    """The [signals](signals.md) to recover. Left out, they are `latent`."""
     solvers: list[dict[str, Any]] = Field(default=[{"kind": "lm"}], min_length=1)
+    """The [solvers](solvers.md) to compare. Left out, each decoder gets `lm` and each denoiser gets `dps`."""
     figures: list[dict[str, Any]] = []
+    """The figures to draw when the sweep ends. Without any, the run chooses its own."""
     style: dict[str, Any] | None = None
+    """How the figures look. Left out, they have the default style."""
     adaptive: dict[str, Any] | None = None
+    """A rule that gives most trials to the cells near each curve's transition. Left out, all cells get `trials`."""
     tune: dict[str, Any] | None = None
+    """Which options of solvers to tune, and on which signals. Left out, every value of an option is reported."""
 
 
 @dataclass(frozen=True)
 class Spec:
-    """`file` is None for a spec that was given as a dict. Its paths are relative to `folder`."""
+    """A spec whose tables have been checked and expanded into entries.
+
+    Attributes:
+        file: The TOML file; None if the spec was a dict.
+        folder: Where the spec's relative paths start.
+        ms: The values of m, in increasing order.
+        families: For each section ("network", "measurement", "signal" and "solver"), the entries of each table.
+    """
 
     file: Path | None
     folder: Path
@@ -78,7 +110,7 @@ class Spec:
         return {found for entry in self.all_entries for found in entry.inputs}
 
     def document(self, locate: Callable[[Input], str] = attrgetter("reference")) -> dict[str, Any]:
-        """The spec with its defaults filled in and each file where `locate` puts it. It parses to the same trials."""
+        """The spec as TOML values that parse to the same trials, with defaults filled in. `locate` names each file."""
 
         def table(family: Family[Entry]) -> dict[str, Any]:
             fields = dict(family.variants[0].given())
@@ -88,9 +120,8 @@ class Spec:
                 fields[field] = list(values.values())
             return {field: as_in_toml(value) for field, value in map_inputs(fields, locate).items()}
 
-        document = {field: value for field, value in self.settings if value or value == 0} | {
-            "m": list(self.ms) or None
-        }
+        document = {field: value for field, value in self.settings if value or value == 0}
+        document["m"] = list(self.ms) or None
         for section in LABELS:
             document[f"{section}s"] = [table(one) for one in self.families[section] if not one.is_implied] or None
         document["metrics"] = [table(Family((metric,), frozenset())) for metric in self.metrics] or None
@@ -100,6 +131,7 @@ class Spec:
 
 
 def _check_labels(section: str, families: tuple[Family[Entry], ...]) -> None:
+    """Refuse two tables that have the same content, or the same label."""
     labels: dict[str, int] = {}
     keys: dict[str, int] = {}
     for index, family in enumerate(families):
@@ -113,6 +145,7 @@ def _check_labels(section: str, families: tuple[Family[Entry], ...]) -> None:
 
 
 def parse_spec(document: Mapping[str, Any], folder: Path, file: Path | None = None) -> Spec:
+    """Check each table by itself, and read the files that it names. `make_plan` checks their combinations."""
     for field in (*(f"{section}s" for section in LABELS), "figures"):
         if isinstance(document.get(field), Mapping):
             form = f"double brackets, [[{field}]]" if file else "a list of dicts"
@@ -151,4 +184,6 @@ def read_spec(path: Path) -> Spec:
         raise InputError(": ".join([f"{path} is not valid TOML", str(error), *lines])) from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    if not document:
+        raise InputError(f"{path} is empty; `gcs-ray init` prints a spec to start from")
     return parse_spec(document, path.absolute().parent, path.absolute())

@@ -14,7 +14,7 @@ from gcs_ray.usercode.bundle import Code
 
 
 def snapshot(spec: Spec, folder: Path) -> Path:
-    """Returns the new spec file. Inputs keep their stems, since default labels come from them."""
+    """Write the copy, and return its spec file. Weights and code keep their names, which default labels use."""
 
     @cache
     def locate(found: Input) -> str:

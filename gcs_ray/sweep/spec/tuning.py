@@ -15,23 +15,32 @@ from gcs_ray.signals._images import ImagesSignal
 from gcs_ray.sweep.spec.axes import Family
 from gcs_ray.sweep.spec.curve import Curve
 
+_TUNING_SIGNAL = "tuning"
+
 
 class Tune(BaseModel):
-    """For each curve and m, the values of `options` with the best mean score `on` are chosen.
+    """The `[tune]` table, which chooses solvers' options on some trials and reports results on others.
 
-    Attributes:
-        options: Options of solvers, or entries of their `args`, that the spec gives several values.
-        signal: The label of the signals to tune on, which are then not reported.
-        trials: Without `signal`, this many first trials of each cell serve for tuning, and the others are reported.
-            With it, how many trials that signal gets; by default the spec's.
+    Every value of the `options` is tried on the tuning trials. For each curve and m, the winner is the value with the
+    fewest failed trials, and among those the best mean of the score `on`. Only the winner is run on the trials that
+    are reported. Give `signal`, `trials` or both.
+
+    A spec in which one image would be both tuned on and reported is refused. So is a spec that also has `[adaptive]`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
     options: list[str] = Field(min_length=1)
+    """The names of solvers' options, or of entries of their `args`. Each is tuned wherever the spec gives it several
+    values, and several options of one solver are tuned together."""
     signal: str | None = None
+    """The label of the signals to tune on, which are then not reported. Left out, tuning uses the first `trials`
+    trials of each cell."""
     trials: int | None = Field(default=None, ge=1)
+    """With `signal`, how many trials that signal gets; left out, it gets the spec's `trials`. Without `signal`, how
+    many of each cell's first trials serve for tuning; the rest are reported."""
     on: str = "psnr"
+    """The score that decides: a standard one, or the name of one of the spec's `metrics`."""
 
     @model_validator(mode="after")
     def _says_what_to_tune_on(self) -> Self:
@@ -44,12 +53,19 @@ class Tune(BaseModel):
         return [f"solver_{name.removeprefix('solver_')}" for name in self.options]
 
 
-class Contest(NamedTuple):
-    """The candidates at one m of one curve. `tried` has each one's cell for tuning, and `reported` its other cell."""
+class TuningGroup(NamedTuple):
+    """The candidates among which one winner is chosen: the variants of a solver, at one m of one reported curve.
+
+    Attributes:
+        columns: The columns of the options that are tuned, such as "solver_alpha".
+        tuning_cells: For each candidate, the index in the plan of the cell in which it is tried.
+        reported_cells: For each candidate, the cell in which it is reported if it wins. Without a signal for tuning,
+            these are the same cells.
+    """
 
     columns: tuple[str, ...]
-    tried: np.ndarray
-    reported: np.ndarray
+    tuning_cells: np.ndarray
+    reported_cells: np.ndarray
 
 
 def _columns(solver: Entry) -> Options:
@@ -57,41 +73,48 @@ def _columns(solver: Entry) -> Options:
     return own | argument_columns("solver", solver.options)
 
 
-def _varying(family: Family[Entry]) -> list[str]:
+def _varying_columns(family: Family[Entry]) -> list[str]:
     tables = [_columns(solver) for solver in family.variants]
     return [name for name in tables[0] if len({digest_of(table.get(name)) for table in tables}) > 1]
 
 
-def _rivals(tune: Tune, solvers: Sequence[Family[Entry]]) -> dict[str, tuple[tuple[str, ...], str]]:
-    """For each tuned solver's key: its tuned columns, and a key that it shares with those that differ only in them."""
-    rivals = {}
+def _candidates(tune: Tune, solvers: Sequence[Family[Entry]]) -> dict[str, tuple[tuple[str, ...], str]]:
+    """For the key of each solver that is tuned: its tuned columns, and a digest of its other options.
+
+    Solvers with the same digest compete with each other.
+    """
+    candidates = {}
     for index, family in enumerate(solvers):
-        tuned = tuple(name for name in _varying(family) if name in tune.columns)
+        tuned = tuple(name for name in _varying_columns(family) if name in tune.columns)
         for solver in family.variants if tuned else ():
             others = {name: value for name, value in _columns(solver).items() if name not in tuned}
-            rivals[solver.key] = tuned, digest_of([index, others])
-    return rivals
+            candidates[solver.key] = tuned, digest_of([index, others])
+    return candidates
 
 
-def contests_of(tune: Tune, solvers: Sequence[Family[Entry]], curves: Sequence[Curve]) -> Iterator[Contest]:
-    """With cells numbered through the `curves`. Raises InputError if a reported cell has nothing to be tuned on."""
-    rivals, first = _rivals(tune, solvers), 0
+def tuning_groups(tune: Tune, solvers: Sequence[Family[Entry]], curves: Sequence[Curve]) -> Iterator[TuningGroup]:
+    """All groups of candidates. Raises InputError if a reported cell has no cell to be tuned in."""
+    candidates, first = _candidates(tune, solvers), 0
+    # The index of each cell: by what its group has in common, then by its signal, then by its solver.
     cells: dict[tuple[object, ...], dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
     for curve in curves:
-        for place, m in enumerate(curve.ms if curve.solver.key in rivals else ()):
+        for place, m in enumerate(curve.ms if curve.solver.key in candidates else ()):
             revisions = [number for part, number in curve.identity.revisions.items() if part != "signal"]
-            setting = *rivals[curve.solver.key], curve.network.key, curve.measurement.key, m, *revisions
-            signal = "" if curve.signal.label == tune.signal else f"{curve.signal.key} {curve.identity.revisions}"
-            cells[setting][signal][curve.solver.key] = first + place
+            common = *candidates[curve.solver.key], curve.network.key, curve.measurement.key, m, *revisions
+            is_for_tuning = curve.signal.label == tune.signal
+            signal = _TUNING_SIGNAL if is_for_tuning else f"{curve.signal.key} {curve.identity.revisions}"
+            cells[common][signal][curve.solver.key] = first + place
         first += len(curve.ms)
     for by_signal in cells.values():
-        if tune.signal and ("" not in by_signal or len(by_signal) == 1):
+        for_tuning = by_signal.pop(_TUNING_SIGNAL, None)
+        if tune.signal and not (for_tuning and by_signal):
             raise InputError(
                 f"tune.signal = {tune.signal!r} must be of the same size and kind as the signals that are reported"
             )
-        for reported in (reported for signal, reported in by_signal.items() if signal):
-            tried = [by_signal.get("", reported)[solver] for solver in reported]
-            yield Contest(rivals[next(iter(reported))][0], np.array(tried), np.array(list(reported.values())))
+        for reported in by_signal.values():
+            columns, _ = candidates[next(iter(reported))]
+            tried = [(for_tuning or reported)[solver] for solver in reported]
+            yield TuningGroup(columns, np.array(tried), np.array(list(reported.values())))
 
 
 def _images_used(curve: Curve) -> set[bytes]:
@@ -102,11 +125,13 @@ def _images_used(curve: Curve) -> set[bytes]:
     return {image.tobytes() for image in (images if index is None else images[[index]]) if image.any()}
 
 
-def _require_other_images(tune: Tune, trials: int, curves: Sequence[Curve]) -> None:
-    each = list({curve.signal.key: curve for curve in curves}.values())
+def _require_separate_images(tune: Tune, trials: int, curves: Sequence[Curve]) -> None:
+    """Refuse a spec in which one image would be both tuned on and reported."""
+    one_for_each_signal = list({curve.signal.key: curve for curve in curves}.values())
     if tune.signal is None:
-        for curve in (curve for curve in each if isinstance(curve.signal, ImagesSignal)):
-            assert isinstance(curve.signal, ImagesSignal)
+        for curve in one_for_each_signal:
+            if not isinstance(curve.signal, ImagesSignal):
+                continue
             count = len(curve.signal.images(curve.info)) if curve.signal.index is None else 1
             if count < trials:
                 raise InputError(
@@ -114,13 +139,13 @@ def _require_other_images(tune: Tune, trials: int, curves: Sequence[Curve]) -> N
                     "those that were tuned on would also be reported. Give fewer trials, or tune on another `signal`"
                 )
         return
-    tuned_on = [curve for curve in each if curve.signal.label == tune.signal]
+    tuned_on = [curve for curve in one_for_each_signal if curve.signal.label == tune.signal]
     if len(tuned_on) > 1:
         raise InputError(f"tune.signal = {tune.signal!r} has {len(tuned_on)} variants; give it no list of values")
-    if len(each) == 1:
+    if len(one_for_each_signal) == 1:
         raise InputError(f"tune.signal = {tune.signal!r} is the only signal; add another [[signals]] to report on")
     used = _images_used(tuned_on[0])
-    for curve in (curve for curve in each if curve is not tuned_on[0]):
+    for curve in (curve for curve in one_for_each_signal if curve is not tuned_on[0]):
         if shared := len(used & _images_used(curve)):
             raise InputError(
                 f"{shared:,} of the images in {tune.signal!r}, which are tuned on, are also in {curve.signal.label!r}, "
@@ -130,7 +155,7 @@ def _require_other_images(tune: Tune, trials: int, curves: Sequence[Curve]) -> N
 
 def tuned_curves(tune: Tune, solvers: Sequence[Family[Entry]], trials: int, curves: Sequence[Curve]) -> list[Curve]:
     """The curves that a tuned sweep needs. Raises InputError if nothing can be tuned, or an image would serve twice."""
-    axes = {name.removeprefix("solver_") for family in solvers for name in _varying(family)}
+    axes = {name.removeprefix("solver_") for family in solvers for name in _varying_columns(family)}
     if not axes:
         raise InputError("tune: no solver has an option with several values, such as alpha = [0.01, 0.1, 1.0]")
     for column in tune.columns:
@@ -140,10 +165,11 @@ def tuned_curves(tune: Tune, solvers: Sequence[Family[Entry]], trials: int, curv
     if (tune.trials or 0) > trials - (tune.signal is None):
         bound = "at most" if tune.signal else "fewer than"
         raise InputError(f"tune.trials = {tune.trials} must be {bound} the spec's trials = {trials}")
-    _require_other_images(tune, trials, curves)
+    _require_separate_images(tune, trials, curves)
     if tune.signal is None:
         return [replace(curve, first_picture=tune.trials or 0) for curve in curves]
-    rivals = _rivals(tune, solvers)
+    candidates = _candidates(tune, solvers)
     # Those that are reported come first, since figures and tables take their order from the plan.
     reported = [curve for curve in curves if curve.signal.label != tune.signal]
-    return reported + [curve for curve in curves if curve.signal.label == tune.signal and curve.solver.key in rivals]
+    for_tuning = [curve for curve in curves if curve.signal.label == tune.signal and curve.solver.key in candidates]
+    return reported + for_tuning

@@ -1,7 +1,7 @@
 """The result files: appending, merging, and keeping each trial in exactly one of them.
 
 One rule makes this safe under any kill, and beside another writer: a file of results is deleted only when newer files
-hold all its trials. What a kill can leave is a trial stored twice, and `refresh` mends that.
+hold all its trials. At worst a kill leaves a trial stored twice, and `refresh` removes the repeat.
 """
 
 import json
@@ -10,7 +10,7 @@ import re
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,16 +28,25 @@ SMALL_BYTES, SMALL_ROWS = 8 * 2**20, 2**16
 MERGE_BYTES, MERGE_ROWS = 48 * 2**20, 2**17 + SMALL_ROWS
 # Errors have files of their own, which are dropped when their trials are tried again.
 _PARTS, _ERRORS = f"{RESULTS}/part-", f"{RESULTS}/errors-"
+# The cells and the trial numbers of some rows, as an index into a grid.
+_Places = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
 class _File:
-    """A row's key is cell << 32 | trial, with the Store's number for the cell. A `scored` row has every metric."""
+    """What the store remembers of one file.
+
+    Attributes:
+        keys: For each row, `cell << 32 | trial`, where `cell` is the store's own number for the cell's id.
+        scored: For each row, whether it has the current version of every metric.
+        pictured: The keys of the few rows that hold images.
+    """
 
     size: int
     columns: frozenset[str]
     keys: np.ndarray
     scored: np.ndarray
+    pictured: np.ndarray
 
 
 class StoredCurve(NamedTuple):
@@ -49,35 +58,54 @@ class StoredCurve(NamedTuple):
 
 
 def _integers(column: pa.Array) -> np.ndarray:
-    """Unlike `to_numpy`, this does not import pandas, which would double the time that `status` takes."""
+    """As an array. Unlike `to_numpy` this does not import pandas, which would make `status` twice as slow."""
     return np.from_dlpack(column)
 
 
 def _written_at(name: str) -> int:
+    """The time in nanoseconds that a file's name holds."""
     match = re.search("-([0-9a-f]{16})-", name)
     return int(match[1], 16) if match else 0
 
 
+def _cells_and_trials(keys: np.ndarray, positions: np.ndarray) -> _Places:
+    return positions[keys >> 32], keys & 0xFFFFFFFF
+
+
+def _empty_table(columns: Collection[str]) -> pa.Table:
+    return complete(pa.table({}), list(columns))
+
+
 class Store:
-    """`metrics` has the "id" of each metric that a row must have, by the name of its column."""
+    """An index of the trials in an output's result files, and all changes to those files.
+
+    `metrics` is the plan's: it has the "id" of each metric that a row must have, by the name of its column.
+
+    Attributes:
+        curves: The labels and options of every stored curve.
+        metric_ids: For each metric's name, the ids of its versions that stored rows hold.
+    """
 
     def __init__(self, output: Output, metrics: Mapping[str, Mapping[str, str]] | None = None) -> None:
         self._output, self._metrics = output, metrics or {}
         self._files: dict[str, _File] = {}
-        self._numbers: dict[str, int] = {}
-        self._described: set[str] = set()
-        self._latest = 0
+        self._cell_numbers: dict[str, int] = {}
+        self._seen_cells: set[str] = set()
+        self._latest_write = 0
         self.curves: set[StoredCurve] = set()
         self.metric_ids: dict[str, set[str]] = defaultdict(set)
 
     @property
     def names(self) -> set[str]:
+        """The names of the result files."""
         return set(self._files)
 
     def _scored(self, table: pa.Table) -> np.ndarray:
+        """Which rows have every metric. The versions that they have are added to `metric_ids`."""
         if not self._metrics:
             return np.broadcast_to(True, len(table))
         column = complete(table, ["metrics"])["metrics"].combine_chunks()
+        # Each distinct value of the column is parsed once. The last one stands for null.
         held = [json.loads(text) for text in column.dictionary.to_pylist()] + [{}]
         for name, metric in (item for one in held for item in one.items()):
             self.metric_ids[name].add(metric["id"])
@@ -85,19 +113,23 @@ class Store:
         scored: np.ndarray = np.array(has_all)[_integers(column.indices.fill_null(len(held) - 1))]
         return scored
 
-    def _note(self, name: str, size: int, table: pa.Table) -> None:
+    def _index(self, name: str, size: int, table: pa.Table) -> None:
+        """Remember which trials and curves a file holds."""
         ids = pc.utf8_slice_codeunits(table["trial_id"], 0, CELL_ID_LENGTH).combine_chunks().dictionary_encode()
         cell_ids, index = ids.dictionary.to_pylist(), _integers(ids.indices)
-        if not name.startswith(_ERRORS) and not self._described.issuperset(cell_ids):
+        if not name.startswith(_ERRORS) and not self._seen_cells.issuperset(cell_ids):
             first_rows = np.unique(index, return_index=True)[1].tolist()
-            for row in (row for cell, row in zip(cell_ids, first_rows, strict=True) if cell not in self._described):
+            for row in (row for cell, row in zip(cell_ids, first_rows, strict=True) if cell not in self._seen_cells):
                 *labels, config, noise = (table[column][row].as_py() for column in (*LABELS, "config", "noise"))
                 self.curves.add(StoredCurve(tuple(labels), config, noise))
-            self._described.update(cell_ids)
-        numbers = np.array([self._numbers.setdefault(cell, len(self._numbers)) for cell in cell_ids], dtype=np.int64)
+            self._seen_cells.update(cell_ids)
+        numbers = np.array(
+            [self._cell_numbers.setdefault(cell, len(self._cell_numbers)) for cell in cell_ids], dtype=np.int64
+        )
         keys = numbers[index] << 32 | _integers(table["trial"].combine_chunks())
-        self._files[name] = _File(size, frozenset(table.column_names), keys, self._scored(table))
-        self._latest = max(self._latest, _written_at(name))
+        pictured = keys[_integers(pc.indices_nonzero(table["x_hat"].is_valid().combine_chunks()))]
+        self._files[name] = _File(size, frozenset(table.column_names), keys, self._scored(table), pictured)
+        self._latest_write = max(self._latest_write, _written_at(name))
 
     def scan(self) -> dict[str, str]:
         """Read the files that are new to us, changing nothing. Returns the damaged ones, with what is wrong."""
@@ -108,7 +140,7 @@ class Store:
                 for name in listed.keys() - self._files.keys():
                     try:
                         # Every column is read, since damage anywhere would stop an analysis.
-                        self._note(name, listed[name], self._output.read_table(name))
+                        self._index(name, listed[name], self._output.read_table(name))
                     except DamagedFileError as error:
                         damaged[name] = str(error)
             except FileNotFoundError:
@@ -126,7 +158,7 @@ class Store:
                 continue  # Another run merged it.
 
     def remove_repeats(self, names: Collection[str]) -> None:
-        """Among these files each trial stays in the newest that has a result for it, which all writers agree on."""
+        """Keep each trial in only one of these files: the newest with a result for it. All writers choose alike."""
         names = sorted(names, key=lambda name: (not name.startswith(_ERRORS), _written_at(name), name), reverse=True)
         keys = np.concatenate([np.empty(0, np.int64), *(self._files[name].keys for name in names)])
         keys.sort()
@@ -143,25 +175,22 @@ class Store:
                 self._replace([name], self._output.read_table(name).take(kept) if len(kept) else None)
 
     def append(self, rows: pa.Table) -> None:
-        """Each file gets every column that the output has, since some readers take the columns from one file."""
-        rows = joined([complete(rows), *(self._nothing_with(file.columns) for file in list(self._files.values())[-1:])])
-        failed = pc.is_in(rows["status"], pa.array(["error"]))
-        parts = (
-            {_PARTS: rows.filter(pc.invert(failed)), _ERRORS: rows.filter(failed)}
-            if pc.any(failed).as_py()
-            else {_PARTS: rows}
-        )
+        """Write rows to a new file, and those with errors to another.
+
+        They get the columns of the previous file too, since some readers take a folder's columns from one file.
+        """
+        rows = joined([complete(rows), *(_empty_table(file.columns) for file in list(self._files.values())[-1:])])
+        failed, parts = pc.is_in(rows["status"], pa.array(["error"])), {_PARTS: rows}
+        if pc.any(failed).as_py():
+            parts = {_PARTS: rows.filter(pc.invert(failed)), _ERRORS: rows.filter(failed)}
         for prefix, part in parts.items():
             if len(part):
                 # A file must be newer than those that it replaces, whatever the clock says.
-                name = f"{prefix}{max(time.time_ns(), self._latest + 1):016x}-{uuid.uuid4().hex[:12]}.parquet"
-                self._note(name, self._output.write_table(name, part), part)
-
-    @staticmethod
-    def _nothing_with(columns: Collection[str]) -> pa.Table:
-        return complete(pa.table({}), list(columns))
+                name = f"{prefix}{max(time.time_ns(), self._latest_write + 1):016x}-{uuid.uuid4().hex[:12]}.parquet"
+                self._index(name, self._output.write_table(name, part), part)
 
     def _replace(self, names: Sequence[str], rows: pa.Table | None) -> None:
+        """Write the `rows`, and only then delete the files that they replace."""
         if rows is not None:
             self.append(rows)
         for name in names:
@@ -169,7 +198,7 @@ class Store:
             del self._files[name]
 
     def _merge(self, names: Sequence[str]) -> None:
-        """The first of these files, as many as fit in memory."""
+        """Merge as many of these files as fit in memory, from the first on."""
         sizes = np.cumsum([self._files[name].size for name in names])
         rows = np.cumsum([len(self._files[name].keys) for name in names])
         taken = names[: max(2, int(((sizes <= MERGE_BYTES) & (rows <= MERGE_ROWS)).sum()))]
@@ -179,7 +208,7 @@ class Store:
         self._replace(taken, table.take(np.unique(keys, return_index=True)[1]))
 
     def compact(self, final: bool = False) -> None:
-        """Merge small files of like size; at the end of a run, of any size."""
+        """Merge small files of like size, once there are enough. A `final` merge treats all small files as alike."""
         tiers = defaultdict(list)
         for name, file in sorted(self._files.items()):
             if file.size < SMALL_BYTES and len(file.keys) < SMALL_ROWS:
@@ -197,53 +226,71 @@ class Store:
         columns = frozenset().union(*(file.columns for file in self._files.values()))
         for name in [name for name, file in self._files.items() if file.columns != columns]:
             try:
-                self._replace([name], joined([self._output.read_table(name), self._nothing_with(columns)]))
+                self._replace([name], joined([self._output.read_table(name), _empty_table(columns)]))
             except (FileNotFoundError, DamagedFileError):
                 return self.refresh()
         return None
 
-    def delete_rows(self, is_unwanted: Callable[[pa.Table], pa.Array]) -> None:
+    def delete_trials(self, trial_ids: Collection[str]) -> None:
+        """Each file that holds any is replaced by one without them, so a kill loses no other row."""
+        unwanted = pa.array(trial_ids).cast(pa.string())
         for name in list(self._files):
             table = self._output.read_table(name)
-            if len(kept := table.filter(pc.invert(is_unwanted(table)))) < len(table):
+            if len(kept := table.filter(pc.invert(pc.is_in(table["trial_id"], unwanted)))) < len(table):
                 self._replace([name], kept)
 
     def drop_errors(self) -> None:
         self._replace([name for name in self._files if name.startswith(_ERRORS)], None)
 
+    def _positions(self, cell_ids: Sequence[str]) -> np.ndarray:
+        """For each of the store's cell numbers, that cell's index in `cell_ids`, or -1."""
+        positions = np.full(len(self._cell_numbers), -1)
+        for index, cell_id in enumerate(cell_ids):
+            if cell_id in self._cell_numbers:
+                positions[self._cell_numbers[cell_id]] = index
+        return positions
+
     def _located(
         self, cell_ids: Sequence[str], trials: int, errors: bool = False, scored: bool | None = None
-    ) -> Iterator[tuple[str, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
-        """For each file, which of its rows lie in the grid, and their (cell, trial) there."""
-        position = np.full(len(self._numbers), -1)
-        for index, cell_id in enumerate(cell_ids):
-            if cell_id in self._numbers:
-                position[self._numbers[cell_id]] = index
+    ) -> Iterator[tuple[str, np.ndarray, _Places]]:
+        """For each file: its name, a mask of its rows that lie in the grid, and their (cell, trial) there."""
+        positions = self._positions(cell_ids)
         for name, file in list(self._files.items()):
             if name.startswith(_ERRORS) == errors:
-                cell, trial = position[file.keys >> 32], file.keys & 0xFFFFFFFF
+                cell, trial = _cells_and_trials(file.keys, positions)
                 inside = (cell >= 0) & (trial < trials) & (True if scored is None else file.scored == scored)
                 yield name, inside, (cell[inside], trial[inside])
 
-    def held(
-        self, cell_ids: Sequence[str], trials: int, errors: bool = False, scored: bool | None = None
-    ) -> np.ndarray:
-        """Which (cell, trial) of a grid have a result, or with `errors` an error; if asked, only the `scored` ones."""
+    def has(self, cell_ids: Sequence[str], trials: int, errors: bool = False, scored: bool | None = None) -> np.ndarray:
+        """A boolean grid (cell, trial) of the trials that have a result, or with `errors` those that have an error.
+
+        If `scored` is true, only rows with every metric count. If it is false, only rows that lack one do.
+        """
         found = np.zeros((len(cell_ids), trials), dtype=bool)
-        for _, _, place in self._located(cell_ids, trials, errors, scored):
-            found[place] = True
+        for _, _, places in self._located(cell_ids, trials, errors, scored):
+            found[places] = True
         return found
 
-    def unscored(self, cell_ids: Sequence[str], trials: int) -> Iterator[tuple[str, pa.Table, np.ndarray, np.ndarray]]:
-        """Each file with rows of the grid that lack a metric: its name, those rows, their cells and their trials."""
-        for name, inside, place in self._located(cell_ids, trials, scored=False):
-            if inside.any():
-                yield name, complete(self._output.read_table(name)).filter(inside), *place
+    def has_pictures(self, cell_ids: Sequence[str], trials: int) -> np.ndarray:
+        """A boolean grid (cell, trial) of the trials whose images are stored."""
+        found, positions = np.zeros((len(cell_ids), trials), dtype=bool), self._positions(cell_ids)
+        for file in self._files.values():
+            cell, trial = _cells_and_trials(file.pictured, positions)
+            inside = (cell >= 0) & (trial < trials)
+            found[cell[inside], trial[inside]] = True
+        return found
+
+    def rows_of(self, cell_ids: Sequence[str], chosen: np.ndarray) -> Iterator[tuple[str, pa.Table, _Places]]:
+        """Each file that holds trials of the boolean grid `chosen`: its name, those rows and their (cell, trial)."""
+        for name, inside, (cell, trial) in self._located(cell_ids, chosen.shape[1]):
+            if (is_chosen := chosen[cell, trial]).any():
+                rows = complete(self._output.read_table(name)).take(np.flatnonzero(inside)[is_chosen])
+                yield name, rows, (cell[is_chosen], trial[is_chosen])
 
     def values(self, cell_ids: Sequence[str], trials: int, column: str) -> np.ndarray:
         """One score for each (cell, trial) of a grid; NaN where there is none."""
         found = np.full((len(cell_ids), trials), np.nan)
-        for name, inside, place in self._located(cell_ids, trials):
+        for name, inside, places in self._located(cell_ids, trials):
             table = self._output.read_table(name, lambda other: other in (column, "trial"))
-            found[place] = complete(table, [column])[column].to_numpy()[inside]
+            found[places] = complete(table, [column])[column].to_numpy()[inside]
         return found

@@ -13,7 +13,10 @@ from gcs_ray.sweep.spec.plan import Plan
 
 
 class RowMaker:
-    """`labels` has, for each section, the label of each entry's key. `run` names the run that makes the rows."""
+    """Adds to a worker's results the columns that only the driver knows, such as ids, labels and options.
+
+    `labels` has, for each section, the label of each entry's key. `run` names the run that makes the rows.
+    """
 
     def __init__(self, plan: Plan, labels: Mapping[str, Mapping[str, str]], run: str) -> None:
         self._plan, self._run = plan, run
@@ -28,29 +31,31 @@ class RowMaker:
         self._cell_ids = pa.array(plan.cell_ids)
         self._ms = np.concatenate([curve.ms for curve in plan.curves])
 
-    def name_of(self, batch: Batch) -> str:
+    def message_prefix(self, batch: Batch) -> str:
+        """How `describe` starts. It stays the same if the batch is split, since it names only the first trial."""
         return f"Trial {self._plan.cell_ids[self._plan.first_cells[batch.curve] + batch.cells[0]]}-{batch.trials[0]} ("
 
     def describe(self, batch: Batch) -> str:
-        """For messages. It starts with `name_of`."""
+        """A batch in words, for messages."""
         first = self._plan.first_cells[batch.curve] + batch.cells[0]
         more = f" and the {len(batch) - 1:,} after it" if len(batch) > 1 else ""
         where = f"{', '.join(self._labels[batch.curve])}, m = {self._ms[first]}"
-        return f"{self.name_of(batch)}{where}){more}"
+        return f"{self.message_prefix(batch)}{where}){more}"
 
     def cells(self, trials: np.ndarray) -> pa.Table:
-        """The plan, with the number of trials wanted in each cell."""
+        """The table for plan.parquet, given the number of `trials` wanted in each cell."""
         curves = self._curves.take(np.repeat(np.arange(len(self._curves)), np.diff(self._plan.first_cells)))
         own = {"cell_id": self._cell_ids, "m": self._ms, "trials": trials}
         table = pa.table({name: own[name] if name in own else curves[name] for name in CELLS.names}, CELLS)
         if not self._plan.spec.tune:
             return table
         tuned = np.full(len(table), "", object)
-        for contest in self._plan.contests:
-            tuned[contest.tried] = tuned[contest.reported] = " ".join(contest.columns)
+        for group in self._plan.tuning_groups:
+            tuned[group.tuning_cells] = tuned[group.reported_cells] = " ".join(group.columns)
         return pa.table([*table.columns, self._plan.tuning_trials, tuned], schema=pa.schema([*CELLS, *TUNING]))
 
     def new(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
+        """The complete rows of a batch that has just been computed."""
         cells, trials = self._plan.first_cells[batch.curve] + batch.cells, pa.array(batch.trials, pa.int64())
         curve = complete(self._curves.slice(batch.curve, 1), self._curves.column_names)
         columns = dict(zip(curve.column_names, curve.take(np.zeros(len(batch), np.int32)).columns, strict=True))
@@ -63,33 +68,36 @@ class RowMaker:
         return complete(pa.table(columns))
 
 
-class UnscoredRows:
-    """Stored rows that lack a metric, with their `cells` and `trials` in the plan."""
+class IncompleteRows:
+    """Stored rows that lack a metric or their images, with their `cells` and `trials` in the plan."""
 
     def __init__(self, plan: Plan, table: pa.Table, cells: np.ndarray, trials: np.ndarray) -> None:
         self._plan, self._table = plan, table
         self._keys, self._places = np.unique(cells << 32 | trials, return_index=True)
 
-    def _of(self, batch: Batch) -> np.ndarray:
+    def _positions(self, batch: Batch) -> np.ndarray:
         cells = self._plan.first_cells[batch.curve] + batch.cells.astype(np.int64)
         places: np.ndarray = self._places[np.searchsorted(self._keys, cells << 32 | batch.trials)]
         return places
 
     def latents(self, batch: Batch) -> np.ndarray | None:
-        """Their results, if those give their estimates back. Otherwise they have to be solved again."""
-        stored = self._table["z"].take(self._of(batch))
-        lacks_history = self._plan.spec.keeps_history and self._table[HISTORY].take(self._of(batch)).null_count
+        """The batch's stored latents, if decoding them is enough. None if its trials have to be solved again."""
+        stored = self._table["z"].take(self._positions(batch))
+        lacks_history = self._plan.spec.keeps_history and self._table[HISTORY].take(self._positions(batch)).null_count
         if stored.null_count or lacks_history or not self._plan.curves[batch.curve].solver.stays_in_range:
             return None
         latents: np.ndarray = pc.list_flatten(stored).to_numpy().reshape(len(batch), -1)
         return latents
 
-    def with_metrics(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
-        """The stored rows as they were, but for the spec's metrics."""
-        rows, metrics = self._table.take(self._of(batch)), self._plan.metrics
+    def completed(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
+        """The batch's stored rows, with the spec's metrics and any missing images taken from the `results`."""
+        rows, metrics = self._table.take(self._positions(batch)), self._plan.metrics
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
         columns |= {name: results[name] for name in metrics if name in results.schema.names}
-        before = rows["metrics"].combine_chunks()
-        texts = [json.dumps(json.loads(text) | metrics) for text in [*before.dictionary.to_pylist(), "{}"]]
-        columns["metrics"] = pa.array(texts).dictionary_encode().take(before.indices.fill_null(len(texts) - 1))
+        for name in (name for name in ("shape", "x_true", "x_hat") if name in results.schema.names):
+            columns[name] = pc.coalesce(rows[name], results[name].cast(rows[name].type))
+        if metrics:
+            before = rows["metrics"].combine_chunks()
+            texts = [json.dumps(json.loads(text) | metrics) for text in [*before.dictionary.to_pylist(), "{}"]]
+            columns["metrics"] = pa.array(texts).dictionary_encode().take(before.indices.fill_null(len(texts) - 1))
         return complete(pa.table(columns))

@@ -17,7 +17,14 @@ SILENT_SECONDS = 60
 
 @dataclass(frozen=True)
 class Status:
-    """`silent` is the time since the last heartbeat of a run that has not said that it ended."""
+    """What `gcs-ray status` prints.
+
+    Attributes:
+        rate: The latest run's trials a second, if known.
+        silent: The seconds since the latest run's last heartbeat; None if that run has recorded its end.
+        damaged: A message for each result file that cannot be read.
+        slow: A message for each batch that is taking unusually long.
+    """
 
     done: int
     failed: int
@@ -39,12 +46,8 @@ class Status:
         else:
             state = f"silent for {duration(self.silent)}; if it was killed, {again}"
         if self.left:
-            eta = (
-                f"{duration(self.left / self.rate)} at {self.rate:,.1f} trials a second"
-                if self.rate
-                else "not known yet"
-            )
-            lines.append(f"ETA     {eta}")
+            eta = self.rate and f"{duration(self.left / self.rate)} at {self.rate:,.1f} trials a second"
+            lines.append(f"ETA     {eta or 'not known yet'}")
         return "\n".join([*lines, f"state   {state}", *(f"slow    {one}" for one in self.slow), *self.damaged])
 
 
@@ -57,8 +60,8 @@ def status(out: str | os.PathLike[str]) -> Status:
     damaged = store.scan()
     cell_ids, trials = plan["cell_id"].to_pylist(), np.array(plan["trials"].to_pylist())
     wanted = np.arange(trials.max()) < trials[:, None]
-    done = store.held(cell_ids, trials.max(), scored=True) & wanted
-    failed = store.held(cell_ids, trials.max(), errors=True) & wanted & ~done
+    done = store.has(cell_ids, trials.max(), scored=True) & wanted
+    failed = store.has(cell_ids, trials.max(), errors=True) & wanted & ~done
     latest = next((record for name in reversed(output.run_files()) if (record := output.read_record(name))), {})
     silent = max(time.time() - latest["heartbeat"], 0) if latest.get("state") == "running" else None
     slow = tuple(latest.get("slow", ())) if silent is not None else ()

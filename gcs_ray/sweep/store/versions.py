@@ -1,7 +1,8 @@
 """Which revision of the draws, and of each kind, a sweep goes on with.
 
-All curves of a plan have the same revision of each, so that no figure mixes two and all comparisons stay paired. An
-older one is kept only while everything that uses it is finished, since only the current one can be computed.
+All curves of a plan use the same revision of the draws and of each kind, so that no figure mixes two revisions and all
+comparisons stay paired. Only the installed revision can be computed. An older one is therefore kept only if every curve
+that uses it is finished.
 """
 
 from collections.abc import Callable
@@ -13,31 +14,34 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.identity import Identity
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.plan import Plan
-from gcs_ray.sweep.store.history import History
+from gcs_ray.sweep.store.catalogue import Catalogue
 
 
 def _revisions(curve: Curve, identity: Identity) -> dict[str, int]:
-    """By the name that a message gives to what is revised."""
+    """An identity's revisions, keyed by the words that messages use, such as "the solver 'lm'"."""
     kinds = {f"the {entry.section} {entry.kind!r}": identity.revisions[entry.section] for entry in curve.entries}
     return {"the random draws": identity.revisions["draws"], **kinds}
 
 
-def _older_identities(plan: Plan, history: History) -> list[list[Identity]]:
-    """For each curve. One that lost in tuning has no rows, so it takes the revisions of those that it lost to."""
-    older = [history.other_versions(curve) for curve in plan.curves]
-    for contest in plan.contests:
-        rivals = np.searchsorted(plan.first_cells, contest.reported, "right") - 1
-        revisions = {tuple(one.revisions.items()): one.revisions for index in rivals for one in older[index]}
-        for index in rivals:
+def _older_identities(plan: Plan, catalogue: Catalogue) -> list[list[Identity]]:
+    """For each curve, the identities under which it is stored with other revisions.
+
+    A candidate that lost in tuning has no reported rows, so it is given the revisions of the others in its group.
+    """
+    older = [catalogue.other_versions(curve) for curve in plan.curves]
+    for group in plan.tuning_groups:
+        curves = np.searchsorted(plan.first_cells, group.reported_cells, "right") - 1
+        revisions = {tuple(one.revisions.items()): one.revisions for index in curves for one in older[index]}
+        for index in curves:
             known = [one.revisions for one in older[index]]
             own = plan.curves[index].identity
             older[index] += [replace(own, revisions=one) for one in revisions.values() if one not in known]
     return older
 
 
-def _finished_versions(plan: Plan, history: History, missing_in: Callable[[Plan], np.ndarray]) -> list[list[Curve]]:
-    """For each curve, the older versions that lack nothing, newest first; none if the current one lacks nothing."""
-    older = zip(plan.curves, _older_identities(plan, history), strict=True)
+def _finished_versions(plan: Plan, catalogue: Catalogue, missing_in: Callable[[Plan], np.ndarray]) -> list[list[Curve]]:
+    """For each curve, its older versions that are finished, newest first; none if the current version is finished."""
+    older = zip(plan.curves, _older_identities(plan, catalogue), strict=True)
     versions = [[curve, *(replace(curve, identity=one) for one in identities)] for curve, identities in older]
     if all(len(one) == 1 for one in versions):
         return [[] for _ in versions]
@@ -49,18 +53,20 @@ def _finished_versions(plan: Plan, history: History, missing_in: Callable[[Plan]
     return [[] if one and one[0] is curve else one for curve, one in zip(plan.curves, newest_first, strict=True)]
 
 
-def keep_finished_versions(plan: Plan, history: History, missing_in: Callable[[Plan], np.ndarray]) -> Plan:
-    """The plan, with the stored revisions wherever they need no more work. `missing_in` tells what a plan lacks."""
-    finished = _finished_versions(plan, history, missing_in)
+def keep_finished_versions(plan: Plan, catalogue: Catalogue, missing_in: Callable[[Plan], np.ndarray]) -> Plan:
+    """The plan, with a curve's stored revisions in place of the installed ones wherever that needs no more work.
+
+    `missing_in` gives the (cell, trial) grid of what a plan lacks. If one curve needs a newer revision of something,
+    all that use it must move up too, so the choice is repeated until no curve moves.
+    """
+    finished = _finished_versions(plan, catalogue, missing_in)
     least: dict[str, int] = {}
+
+    def is_new_enough(curve: Curve) -> bool:
+        return all(number >= least.get(part, 0) for part, number in _revisions(curve, curve.identity).items())
+
     while any(finished):
-        chosen = [
-            next(
-                (old for old in older if all(least.get(p, 0) <= n for p, n in _revisions(old, old.identity).items())),
-                curve,
-            )
-            for curve, older in zip(plan.curves, finished, strict=True)
-        ]
+        chosen = [next(filter(is_new_enough, older), curve) for curve, older in zip(plan.curves, finished, strict=True)]
         before = dict(least)
         for curve in chosen:
             least |= {part: max(least.get(part, 0), n) for part, n in _revisions(curve, curve.identity).items()}
@@ -69,10 +75,11 @@ def keep_finished_versions(plan: Plan, history: History, missing_in: Callable[[P
     return plan
 
 
-def refuse_newer_versions(plan: Plan, history: History, where: str) -> None:
+def refuse_newer_versions(plan: Plan, catalogue: Catalogue, where: str) -> None:
+    """Refuse an output that a later release computed with revisions that this one lacks."""
     for curve in plan.curves:
         ours = _revisions(curve, curve.identity)
-        for identity in history.other_versions(curve):
+        for identity in catalogue.other_versions(curve):
             for part, number in _revisions(curve, identity).items():
                 if number > ours[part]:
                     raise InputError(
@@ -81,12 +88,12 @@ def refuse_newer_versions(plan: Plan, history: History, where: str) -> None:
                     )
 
 
-def what_changed(plan: Plan, history: History, missing: np.ndarray) -> str:
-    """Why some of the `missing` trials are computed although the output has them; empty if none is."""
+def what_changed(plan: Plan, catalogue: Catalogue, missing: np.ndarray) -> str:
+    """A message naming the revisions because of which stored trials are computed again; empty if none are."""
     changes: dict[str, str] = {}
     for index, curve in enumerate(plan.curves):
         ours = _revisions(curve, curve.identity)
-        for identity in history.other_versions(curve) if missing[plan.cells(index)].any() else ():
+        for identity in catalogue.other_versions(curve) if missing[plan.cells(index)].any() else ():
             theirs = _revisions(curve, identity).items()
             changes |= {part: f"{part} (revision {n}, now {ours[part]})" for part, n in theirs if n != ours[part]}
     if not changes:

@@ -1,6 +1,4 @@
-"""Run a rule on the compiled path. A kernel takes trials one at a time, so none affects another's rounding."""
-
-from typing import Any
+"""Run a rule in the compiled kernels. They take trials one at a time, so no trial affects another's rounding."""
 
 import numpy as np
 import torch
@@ -11,129 +9,158 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.annealing import prior_variances
-from gcs_ray.solvers.engines.compiled import least_squares, loops
-from gcs_ray.solvers.engines.compiled.layout import aligned, lay_out, layer_row, new_coast, new_model, new_singles
-from gcs_ray.solvers.engines.compiled.measured import measured_layer
-from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, LEAKY, LINEAR, WIDTH, width_for
-from gcs_ray.solvers.engines.descent import AnnealedStart, Descent
+from gcs_ray.solvers.engines.compiled import first_order
+from gcs_ray.solvers.engines.compiled.batch import Batch, decode
+from gcs_ray.solvers.engines.compiled.layout import (
+    aligned,
+    lay_out,
+    layer_row,
+    new_curvature,
+    new_float32_model,
+    new_gradient_cache,
+    new_model,
+)
+from gcs_ray.solvers.engines.compiled.levenberg_marquardt import Settings, levenberg_marquardt
+from gcs_ray.solvers.engines.compiled.operator_layer import operator_layer
+from gcs_ray.solvers.engines.compiled.tracking import ACTIVATION, LEAKY, LINEAR, OWN, WIDTH, width_for
+from gcs_ray.solvers.engines.decoder_statistics import prior_variances
+from gcs_ray.solvers.engines.interface import AnnealedStart, Descent
 
-# From this size of latent on, a Jacobian in float32 saves more than tracking one in float64 does.
+# For a larger latent, Levenberg-Marquardt is faster rebuilding its Jacobians in float32 than tracking them in float64.
 _LARGEST_TRACKED_LATENT = 40
+_NO_ANNEALING = rules.Annealing(steps=0, cooling=0.0, heat=0.0)
 
 
 def _with_constant(latents: Tensor, inputs: int) -> np.ndarray:
-    """A network with biases has one more input, which is always 1."""
+    """A copy of the latents as the network's inputs. A network with biases has one more, which is always 1."""
     values = np.ones((len(latents), inputs))
     values[:, : latents.shape[1]] = latents.numpy(force=True)
     return values
 
 
 def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | None = None) -> Tensor:
-    """G(z) for each row, to the same bits whatever the other rows are. `trials` says whose network each takes."""
+    """G(z) for each row, to the same bits whatever the other rows are.
+
+    Where each trial has its own network, `trials` says whose each row takes; by default they are in order.
+    """
     network, signals = decoder.remember(lay_out), np.empty((len(latents), decoder.n))
     offsets = network.stride * (np.arange(len(latents)) if trials is None else trials)
-    loops.generate(
-        new_model(network, network.layers, aligned(1)), offsets, _with_constant(latents, network.inputs), signals
-    )
-    # The kernel takes a unit that is NaN for one that is off.
+    decode(new_model(network, network.layers, aligned(1)), offsets, _with_constant(latents, network.inputs), signals)
+    # The kernel takes a unit that is NaN for one that is off, which would hide a latent that is not finite.
     return torch.from_numpy(signals).masked_fill_(~latents.sum(1, keepdim=True).isfinite(), torch.nan)
 
 
 class CompiledEngine:
+    """An `Engine` for a `Fit` under a fully connected decoder, in float64 on a CPU."""
+
     def __init__(self, decoder: Decoder, problem: Fit, rule: rules.Rule, traced: bool = False) -> None:
         assert not isinstance(rule, rules.NoisyDescent)
-        self._decoder, self._k, self._rule, self._traced = decoder, decoder.k, rule, traced
-        self._network = network = decoder.remember(lay_out)
-        operator, layers, own = problem.operator, network.layers, aligned(1)
-        # Folding a matrix that serves one trial costs more than the few Jacobians that Levenberg-Marquardt takes.
+        self._decoder, self._rule, self._traced = decoder, rule, traced
+        self._network = decoder.remember(lay_out)
+        operator, layers, own_weights = problem.operator, self._network.layers, aligned(1)
+        # A linear last layer is multiplied into the operator. But for a matrix that serves only one trial, that product
+        # costs more than the few Jacobians that Levenberg-Marquardt takes.
         single_use = operator.is_stored and operator.batch is not None and isinstance(rule, rules.LevenbergMarquardt)
         folded = layers[-1][ACTIVATION] == LINEAR and not (single_use or decoder.is_stacked)
-        self._layer = measured_layer(decoder, problem, folded)
-        if self._layer.inputs:
-            outputs = self._layer.columns.shape[1]
-            layers = [*(layers[:-1] if folded else layers), layer_row(-1, outputs, LINEAR)]
-            own = aligned(self._layer.inputs * width_for(outputs))
-        self._own_shape = self._layer.inputs, layers[-1][WIDTH]
-        models = [new_model(network, layers, own) for _ in range(1 + isinstance(rule, rules.Negation))]
-        self._sides: list[Any] = [part for model in models for part in (model, new_coast(network, model, decoder.k))]
+        self._operator = operator_layer(decoder, problem, folded)
+        if self._operator.inputs:
+            outputs = self._operator.columns.shape[1]
+            layers = [*(layers[:-1] if folded else layers), layer_row(OWN, outputs, LINEAR)]
+            own_weights = aligned(self._operator.inputs * width_for(outputs))
+        self._layers, self._model = layers, new_model(self._network, layers, own_weights)
         self._targets = real_view(problem.target).contiguous().numpy()
-        self._group = (1 + operator.is_complex) * problem.magnitude
-
-    def _least_squares(
-        self, batch: loops.Batch, rule: rules.LevenbergMarquardt, annealed: AnnealedStart | None
-    ) -> None:
-        model, coast = self._sides
-        activations, variances = model.layers[:, ACTIVATION].copy(), np.zeros_like(model.variances)
-        tracked = [*(activations >= LEAKY), True].index(True) + 1 if self._k <= _LARGEST_TRACKED_LATENT else 1
-        if annealed:
-            schedule, centres, scales = annealed.schedule, annealed.centres.numpy(), annealed.scales.numpy()
-            for row, own in zip(variances, self._decoder.remember(prior_variances), strict=False):
-                # A last layer that was folded into the measurement is linear, and has no use for its row.
-                row[: len(own)] = own[: len(row)]
-        else:
-            schedule, centres, scales = rules.Annealing(0, 0.0, 0.0), np.empty((0, 0)), np.empty(0)
-        settings = least_squares.Settings(
-            rule.max_iterations,
-            float(rule.tolerance),
-            rule.patience,
-            min(tracked, len(activations)),
-            schedule,
-            np.ascontiguousarray(centres),
-            scales,
-            variances,
-            activations,
-            coast.curvature,
-            np.empty((self._k, self._k)),
-        )
-        singles = new_singles(self._decoder, model, self._own_shape, bool(annealed) or tracked <= len(activations))
-        least_squares.levenberg_marquardt(model, singles, self._layer, batch, settings)
-
-    def _report(self, batch: loops.Batch, kept: np.ndarray) -> None:
-        slots, places = np.nonzero(kept < batch.iterations[:, None])
-        latents = np.concatenate([batch.iterates[slots, places], batch.z[:, : self._k]])
-        trials = np.concatenate([batch.trials[slots], batch.trials])
-
-        def decode(rows: np.ndarray) -> Tensor:
-            return generate_compiled(self._decoder, torch.from_numpy(latents[rows]), trials[rows])
-
-        counts = np.concatenate([kept[places], batch.iterations])
-        iterates.report_recorded(np.arange(len(trials)), trials, counts, decode=decode)
+        self._magnitude_parts = (1 + operator.is_complex) * problem.magnitude
 
     def descend(
-        self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, most: int | None = None
+        self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, max_iterations: int | None = None
     ) -> Descent:
-        rule = self._rule._replace(max_iterations=most) if most else self._rule
-        count, inputs = len(trials), self._network.inputs
-        most = rule.max_iterations + (annealed.schedule.steps if annealed else 0)
-        kept = iterates.kept_iterations(most) if iterates.is_wanted() else np.empty(0, np.int64)
-        places = np.full(most + 1, -1, np.int32)
-        places[kept] = np.arange(len(kept))
-        batch = loops.Batch(
-            trials.contiguous().numpy(),
-            self._targets,
-            self._network.stride,
-            self._group,
-            float(rule.penalty),
-            self._k,
+        rule = self._rule._replace(max_iterations=max_iterations) if max_iterations else self._rule
+        longest = rule.max_iterations + (annealed.schedule.steps if annealed else 0)
+        kept = iterates.kept_iterations(longest) if iterates.is_wanted() else np.empty(0, np.int64)
+        batch = self._new_batch(trials, starts, longest, kept)
+        if isinstance(rule, rules.LevenbergMarquardt):
+            self._run_levenberg_marquardt(batch, rule, annealed)
+        else:
+            self._run_first_order(batch, rule)
+        if len(kept):
+            self._report(batch, kept)
+        trace = torch.from_numpy(batch.trace[: batch.iterations[-1] + 1]) if self._traced else None
+        z, loss, iterations, status = map(torch.from_numpy, (batch.z, batch.loss, batch.iterations, batch.status))
+        return Descent(z[:, : batch.k], loss, iterations, status, trace)
+
+    def _new_batch(self, trials: Tensor, starts: Tensor, longest: int, kept: np.ndarray) -> Batch:
+        """With room for `longest` iterations, and for the latents at the iterations `kept`."""
+        count, inputs, k = len(trials), self._network.inputs, self._decoder.k
+        kept_at = np.full(longest + 1, -1, np.int32)
+        kept_at[kept] = np.arange(len(kept))
+        return Batch(
+            trials=trials.contiguous().numpy(),
+            targets=self._targets,
+            network_stride=self._network.stride,
+            magnitude_parts=self._magnitude_parts,
+            penalty=float(self._rule.penalty),
+            k=k,
             z=_with_constant(starts, inputs),
             loss=np.empty(count),
             iterations=np.empty(count, np.int64),
             status=np.empty(count, np.int64),
-            history=np.empty(most + 1),
-            places=places,
-            iterates=np.empty((count, len(kept), self._k)),
+            trace=np.empty(longest + 1),
+            kept_at=kept_at,
+            iterates=np.empty((count, len(kept), k)),
             work=np.empty((3, inputs)),
         )
-        arguments = *self._sides, self._layer, batch, float(rule.tolerance)
+
+    def _run_first_order(self, batch: Batch, rule: rules.Adam | rules.Negation) -> None:
+        model, operator, tolerance = self._model, self._operator, float(rule.tolerance)
+        cache = new_gradient_cache(self._network, model, batch.k)
         if isinstance(rule, rules.Adam):
-            loops.adam(*arguments, float(rule.lr))
-        elif isinstance(rule, rules.Negation):
-            loops.negation(*arguments, float(rule.step))
+            first_order.adam(model, cache, operator, batch, tolerance, float(rule.lr))
+            return
+        mirror = new_model(self._network, self._layers, model.own)
+        mirror_cache = new_gradient_cache(self._network, mirror, batch.k)
+        first_order.negation(model, cache, mirror, mirror_cache, operator, batch, tolerance, float(rule.step))
+
+    def _run_levenberg_marquardt(
+        self, batch: Batch, rule: rules.LevenbergMarquardt, annealed: AnnealedStart | None
+    ) -> None:
+        model, k = self._model, batch.k
+        activations, variances = model.layers[:, ACTIVATION].copy(), np.zeros_like(model.variances)
+        # Tracking ends with the first layer whose activation has no regions.
+        smooth = np.flatnonzero(activations >= LEAKY)
+        tracked = 1 if k > _LARGEST_TRACKED_LATENT else int(smooth[0]) + 1 if len(smooth) else len(activations)
+        if annealed:
+            schedule, centres, scales = annealed.schedule, annealed.centres.numpy(), annealed.scales.numpy()
+            for row, of_layer in zip(variances, self._decoder.remember(prior_variances), strict=False):
+                # Only a last layer that was folded into the operator can be too long. It is linear, and never blurred.
+                row[: len(of_layer)] = of_layer[: len(row)]
         else:
-            self._least_squares(batch, rule, annealed)
-        if len(kept):
-            self._report(batch, kept)
-        trace = torch.from_numpy(batch.history[: batch.iterations[-1] + 1]) if self._traced else None
-        z, loss, iterations, status = map(torch.from_numpy, (batch.z, batch.loss, batch.iterations, batch.status))
-        return Descent(z[:, : self._k], loss, iterations, status, trace)
+            schedule, centres, scales = _NO_ANNEALING, np.empty((0, 0)), np.empty(0)
+        settings = Settings(
+            max_iterations=rule.max_iterations,
+            tolerance=float(rule.tolerance),
+            patience=rule.patience,
+            tracked=tracked,
+            annealing=schedule,
+            centres=np.ascontiguousarray(centres),
+            scales=scales,
+            variances=variances,
+            activations=activations,
+            curvature=new_curvature(k),
+            factor=np.empty((k, k)),
+        )
+        needs_float32 = bool(annealed) or k > _LARGEST_TRACKED_LATENT or len(smooth) > 0
+        own_shape = self._operator.inputs, self._layers[-1][WIDTH]
+        model32 = new_float32_model(self._decoder, model, own_shape, needs_float32)
+        levenberg_marquardt(model, model32, self._operator, batch, settings)
+
+    def _report(self, batch: Batch, kept: np.ndarray) -> None:
+        """Hand a history the latents at the iterations `kept`, as far as each trial went, and its last."""
+        rows, places = np.nonzero(kept < batch.iterations[:, None])
+        latents = np.concatenate([batch.iterates[rows, places], batch.z[:, : batch.k]])
+        trials = np.concatenate([batch.trials[rows], batch.trials])
+        counts = np.concatenate([kept[places], batch.iterations])
+
+        def signals(index: np.ndarray) -> Tensor:
+            return generate_compiled(self._decoder, torch.from_numpy(latents[index]), trials[index])
+
+        iterates.report_recorded(np.arange(len(trials)), trials, counts, decode=signals)

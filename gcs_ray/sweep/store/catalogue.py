@@ -11,10 +11,17 @@ from gcs_ray.sweep.spec.plan import Plan, content_of
 from gcs_ray.sweep.store.results import StoredCurve
 
 
-class History:
-    """Format 1 knew a user's code by its text, and the files that it opens not at all, so such an entry has another
-    key today. When an entry is first seen to have the stored format-1 key, `format_1_keys` records its new key for
-    that one. From then on a comment is no change to it, and another file is.
+class Catalogue:
+    """The stored curves, indexed so that those of a spec's entries can be found under any revision.
+
+    Format 1 hashed the text of a user's code, and ignored the files that the code opens. An entry with such code
+    therefore has another key today. The first time that an entry matches a stored format-1 key, `format_1_keys` maps
+    that old key to its new one, and the manifest keeps the map. From then on, editing a comment leaves the entry the
+    same, and changing a file that it opens does not.
+
+    Attributes:
+        curves: The labels and the identity of each stored curve.
+        format_1_keys: That map from old keys to new ones.
     """
 
     def __init__(self, plan: Plan, stored: Iterable[StoredCurve], format_1_keys: Mapping[str, str]) -> None:
@@ -30,6 +37,7 @@ class History:
                 self.format_1_keys.setdefault(old, self.key_of(entry))
 
     def key_of(self, entry: Entry) -> str:
+        """The entry's key in an identity, which also covers the files that its code opens."""
         return digest_of(content_of(entry, self._opened)) if entry.key in self._opened else entry.key
 
     def stored_keys(self, entry: Entry) -> list[str]:
@@ -38,9 +46,9 @@ class History:
         return [key, *(old for old, new in self.format_1_keys.items() if new == key)]
 
     def other_versions(self, curve: Curve) -> list[Identity]:
-        """The same curve, as it was stored under other revisions."""
+        """The identities under which the same curve is stored with other revisions."""
         networks, *others = map(self.stored_keys, curve.entries)
-        if curve.info.role == "none":  # Format 1 has a baseline under each of the networks.
+        if curve.info.role == "none":  # Format 1 stored a baseline once for each network.
             networks = [key for network in self._networks for key in self.stored_keys(network)]
         found = (one for keys in product(networks, *others) for one in self._by_keys.get(keys, ()))
         return [

@@ -1,4 +1,4 @@
-"""matplotlib's settings while a figure is drawn: ours, under the user's own, under the spec's."""
+"""matplotlib's settings while a figure is drawn. The spec's override the user's own, and those override ours."""
 
 from functools import cache
 from typing import Any
@@ -10,7 +10,7 @@ from matplotlib.font_manager import FontProperties
 from gcs_ray.core.progress import say
 from gcs_ray.core.style import Style
 
-# Each applies only where the user has left matplotlib's setting as it comes.
+# Each applies only if the user has left that setting at matplotlib's default.
 _OURS = {
     "axes.axisbelow": True,
     "axes.grid": True,
@@ -48,9 +48,11 @@ def _is_installed(font: str) -> bool:
 
 
 def settings_for(style: Style) -> dict[Any, Any]:
-    """For `matplotlib.rc_context`."""
+    """The argument of `matplotlib.rc_context` for a figure of this style."""
     settings: dict[str, Any] = {name: value for name, value in _OURS.items() if not is_changed(name)}
-    settings |= {"font.family": [style.font]} if style.font and _is_installed(style.font) else {}
-    settings |= {"font.size": style.font_size} if style.font_size else {}
-    # Our formulas need mathematics. Users' text is escaped.
+    if style.font and _is_installed(style.font):
+        settings["font.family"] = [style.font]
+    if style.font_size:
+        settings["font.size"] = style.font_size
+    # The formulas of the laws need mathematics to be typeset. Users' text is escaped.
     return settings | style.rc | {"text.parse_math": True}

@@ -1,10 +1,12 @@
-"""Eight float64 values, or sixteen float32 ones, held in vector registers, as a numba type.
+"""A SIMD vector as a numba type: eight float64 values, or sixteen float32 ones. Each value is called a *lane*.
 
-numba vectorises simple loops by itself, but it cannot keep a tile of a matrix product in registers, and that is
-where the time goes. LLVM maps the lanes onto whatever the processor has.
+numba vectorises simple loops by itself, but it cannot keep a tile of a matrix product in registers, and that is where
+the time goes. LLVM maps these vectors onto whatever registers the processor has.
+
+Each operation is a numba intrinsic. It is called with the *types* of its arguments, after a context that is not used,
+and returns its signature and a function that emits its LLVM instructions. Compiled code calls it with values.
 """
 
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -12,19 +14,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from gcs_ray.core import solver
-from gcs_ray.core.jit import cached_njit
-from gcs_ray.solvers.engines import rules
-
-LANES = 8
+LANES = 8  # In float64.
 _INDEX = ir.IntType(32)
-
-# The kernels allocate nothing, so they need no reference counts; a division by zero gives inf, as in torch.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "nogil": True}
-inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-# Kernels also take in the rules, and the status codes of the solvers' contract.
-_SOURCES = [*Path(__file__).parent.glob("*.py"), Path(rules.__file__), Path(solver.__file__)]
-entry = cached_njit(_SOURCES, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 class _Lanes(numba.types.Type):
@@ -72,7 +63,7 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, like: Any, number: Any) -> Any:
+def broadcast(_: Any, like: Any, number: Any) -> Any:
     """One number in every lane, in the precision of the array `like`."""
     kind = _Lanes(like.dtype)
 
@@ -97,7 +88,7 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, value: Any) -> Any:
+def sum_lanes(_: Any, value: Any) -> Any:
     """The sum of the lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -112,7 +103,7 @@ def total(_: Any, value: Any) -> Any:
 
 @intrinsic
 def signs_differ(_: Any, left: Any, right: Any) -> Any:
-    """Whether in some lane just one of the two is positive."""
+    """Whether there is a lane in which exactly one of the two vectors is positive."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         differ = builder.xor(*(builder.fcmp_ordered(">", value, value.type(None)) for value in args))

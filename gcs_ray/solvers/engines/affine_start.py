@@ -1,18 +1,18 @@
-"""A first start that is better than a random one: the fit of an affine stand-in for the decoder.
+"""A first start that is better than a random one: the fit of an affine approximation to the decoder.
 
-The stand-in gives every unit its mean slope. Fitting it costs little, saves Levenberg-Marquardt its two most
-expensive iterations, and halves the trials that need a second start.
+The approximation gives every unit its mean slope. Fitting it costs little, saves Levenberg-Marquardt its two most
+expensive iterations, and halves the number of trials that need a second start.
 """
 
 import torch
 from torch import Tensor
 
 from gcs_ray.core import iterates
-from gcs_ray.core.draws import Keys
 from gcs_ray.core.problem import Problem
 from gcs_ray.priors.networks.decoder import Decoder, dense_decoder
 from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.solvers.engines.choice import engine_for
+from gcs_ray.solvers.engines.decoder_statistics import fixed_latents
 from gcs_ray.solvers.engines.rules import LevenbergMarquardt
 
 _SAMPLES = 8
@@ -20,8 +20,8 @@ _SAMPLES = 8
 _ONE_STEP = LevenbergMarquardt(max_iterations=1, tolerance=0.0, penalty=0.0, patience=1, secant=False)
 
 
-def _stand_in(decoder: Decoder) -> Decoder:
-    half = Keys.of(0, device=decoder.device).split("stand-in").normal(_SAMPLES, decoder.k)[0].to(decoder.dtype)
+def _affine_approximation(decoder: Decoder) -> Decoder:
+    half = fixed_latents(decoder, "stand-in", _SAMPLES).to(decoder.dtype)
     signals, slopes = decoder.layers.with_slopes(torch.cat([half, -half]))
     means = [None if slope is None else slope.mean(0, keepdim=True) for slope in slopes]
     tangents = decoder.layers.tangents(means, 1)[0]
@@ -29,9 +29,9 @@ def _stand_in(decoder: Decoder) -> Decoder:
     return dense_decoder(affine, decoder.dtype, decoder.device)
 
 
-def affine_guess(decoder: Decoder, problem: Problem) -> Tensor:
-    """Latents (B, k), for a fully connected decoder and linear measurements."""
-    engine, trials = engine_for(decoder.remember(_stand_in), problem, _ONE_STEP), len(problem)
+def affine_fit(decoder: Decoder, problem: Problem) -> Tensor:
+    """Latents (B, k) that fit the problem under the approximation. The decoder must be fully connected."""
+    engine, trials = engine_for(decoder.remember(_affine_approximation), problem, _ONE_STEP), len(problem)
     zeros = torch.zeros(trials, decoder.k, dtype=torch.float64, device=decoder.device)
     with iterates.unreported():
         return engine.descend(torch.arange(trials, device=decoder.device), zeros).z

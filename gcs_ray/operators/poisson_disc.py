@@ -35,6 +35,7 @@ def poisson_disc(order: ndarray, radii: ndarray, is_fixed: ndarray, m: int) -> n
 
     `order` is the order in which points are tried, with those that are always taken, `is_fixed`, first.
     """
+    # The size of the discs is doubled until fewer than m points fit, and is then bisected.
     kept, fits, too_large = np.empty(m, np.int64), 0.0, 1.0
     while _throw(order, radii, too_large, is_fixed, kept) == m and too_large * radii.min() < sum(radii.shape):
         fits, too_large = too_large, 2 * too_large

@@ -1,0 +1,79 @@
+"""Which cells of the two sides of a comparison meet each other."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from gcs_analysis.data.axes import ACCELERATION, amount_axis, cells_of, free_axes, section_of
+from gcs_analysis.data.baselines import copies_of_baselines
+from gcs_ray.core.errors import InputError
+
+
+class Pairing(NamedTuple):
+    """How the trials of two sides are paired.
+
+    Attributes:
+        matched: The axes in which the two trials of a pair agree.
+        unmatched: For each side, its other axes. Each of their values meets the whole of the other side.
+        keys: The columns of the pairs that tell the rows of the result apart.
+    """
+
+    matched: list[str]
+    unmatched: list[list[str]]
+    keys: list[str]
+
+
+def pairing(first: pd.DataFrame, second: pd.DataFrame, column: str, pool: Sequence[str]) -> Pairing:
+    """How to pair two frames that differ in `column`.
+
+    Say that two solvers are compared. A solver's option is matched if it varies on both sides, and unmatched if it
+    varies on one. Networks are matched, unless the solvers have none in common. The same goes for the solvers of two
+    networks that are compared.
+    """
+    sides = [cells_of(side) for side in (first, second)]
+    both, section = pd.concat(sides, ignore_index=True), section_of(column)
+    partner = {"solver": "network", "network": "solver"}.get(str(section))
+    share_no_partner = partner in both and not sides[0][partner].isin(sides[1][partner].unique()).any()
+
+    def is_never_matched(axis: str) -> bool:
+        return share_no_partner and section_of(axis) == partner
+
+    def is_of_one_side(axis: str) -> bool:
+        return section_of(axis) == section or axis == "variant" or is_never_matched(axis)
+
+    axes = free_axes(both, [column])
+    own = [[axis for axis in free_axes(side, [column]) if is_of_one_side(axis)] for side in sides]
+    # Two sampling patterns of one acceleration may differ a little in m.
+    amount = amount_axis(both) if section == "measurement" and column != ACCELERATION else "m"
+    matched = [axis for axis in axes if not is_of_one_side(axis) and axis != "m"]
+    matched += [axis for axis in own[0] if axis in own[1] and not is_never_matched(axis) and axis != amount]
+    matched.append(amount)
+    unmatched = [[axis for axis in side if axis not in matched] for side in own]
+
+    # A pooled column may stand in for an axis, as coherence does for a blend's position. That axis is pooled too.
+    pooled = {*pool, *axes} - {*free_axes(both, [column, *pool])}
+    if ACCELERATION in pooled:
+        pooled.add("m")
+    if repeated := [axis for side in unmatched for axis in side if axis in pooled]:
+        raise InputError(f"pooling {repeated[0]} would count the other side's trials more than once")
+    twice = set(unmatched[0]) & set(unmatched[1])
+    keys = [
+        f"{axis}_{end}" if axis in twice else axis for side, end in zip(unmatched, "ab", strict=True) for axis in side
+    ]
+    return Pairing(matched, unmatched, [*keys, *(axis for axis in matched if axis not in pooled)])
+
+
+def beside_each_network(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """The rows of one side, with those of its baselines repeated for each network of either side."""
+    cells = cells_of(pd.concat([side, other]))
+    copies = copies_of_baselines(cells)
+    originals = cells["cell_id"].astype(str).to_numpy()[copies.pop("original")]
+    of_network = [name for name in copies if section_of(name) == "network"]
+    copies = copies[of_network].assign(cell_id=originals, copy=[f"{cell} {i}" for i, cell in enumerate(originals)])
+    rows = side.drop(columns=of_network).astype({"cell_id": str}).merge(copies, on="cell_id")
+    if rows.empty:
+        return side
+    joined = pd.concat([side[~side["cell_id"].isin(originals)], rows.assign(cell_id=rows["copy"])[side.columns]])
+    joined.attrs = side.attrs
+    return joined

@@ -1,0 +1,76 @@
+"""Fast orthonormal transforms along the last axis of a tensor: the DCT, the DFT and Hadamard's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from gcs_ray.core.lazy import torch
+from gcs_ray.operators.matrices import complex_type
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Transform = Callable[["Tensor"], "Tensor"]
+
+
+@lru_cache(maxsize=32)
+def _dct_tables(n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Makhoul's reordering, its inverse, and the phases that turn a real FFT of length n into a DCT."""
+    order = torch.cat([torch.arange(0, n, 2, device=device), torch.arange(1, n, 2, device=device).flip(0)])
+    angle = torch.arange(n // 2 + 1, dtype=torch.float64, device=device) * (-math.pi / (2 * n))
+    size = torch.full_like(angle, math.sqrt(2 / n))
+    size[0] = math.sqrt(1 / n)
+    return order, order.argsort(), torch.polar(size, angle).to(dtype)
+
+
+def _dct(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return torch.complex(_dct(x.real), _dct(x.imag))
+    n = x.shape[-1]
+    order, _, phases = _dct_tables(n, complex_type(x), x.device)
+    half = torch.fft.rfft(x.gather(-1, order.expand(x.shape))) * phases
+    return torch.cat([half.real, -half.imag[..., 1 : (n + 1) // 2].flip(-1)], -1)
+
+
+def _inverse_dct(y: Tensor) -> Tensor:
+    if y.is_complex():
+        return torch.complex(_inverse_dct(y.real), _inverse_dct(y.imag))
+    n = y.shape[-1]
+    _, inverse, phases = _dct_tables(n, complex_type(y), y.device)
+    mirrored = torch.nn.functional.pad(y[..., (n + 1) // 2 :].flip(-1), (1, 0))
+    half = torch.complex(y[..., : n // 2 + 1], -mirrored) * phases.reciprocal()
+    return torch.fft.irfft(half, n).gather(-1, inverse.expand(y.shape))
+
+
+def _hadamard(x: Tensor) -> Tensor:
+    """In Sylvester's ordering, in which the transform is its own inverse."""
+    n = x.shape[-1]
+    for _ in range(n.bit_length() - 1):
+        even, odd = x[..., 0::2], x[..., 1::2]
+        x = torch.cat([even + odd, even - odd], -1)
+    return x / math.sqrt(n)
+
+
+def _dft(x: Tensor) -> Tensor:
+    return torch.fft.fft(x, norm="ortho")
+
+
+def _inverse_dft(y: Tensor) -> Tensor:
+    return torch.fft.ifft(y, norm="ortho")
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
+
+
+# Each transform and its inverse.
+TRANSFORMS: dict[str, tuple[Transform, Transform]] = {
+    "dct": (_dct, _inverse_dct),
+    "dct3": (_inverse_dct, _dct),
+    "dft": (_dft, _inverse_dft),
+    "hadamard": (_hadamard, _hadamard),
+    "pixel": (_same, _same),
+}

@@ -1,0 +1,93 @@
+"""The checks that `make_plan` runs on a spec's entries and their combinations, before any work."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from gcs_ray.core.entry import Entry
+from gcs_ray.core.errors import InputError, is_termination, require_choice
+from gcs_ray.core.identity import REVISED_PARTS, argument_columns
+from gcs_ray.core.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
+from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.prior import PriorInfo
+from gcs_ray.core.registry import built_in
+from gcs_ray.core.schema import LABELS, NO_NETWORK
+from gcs_ray.core.scores import SCORES, STATS_PREFIX
+from gcs_ray.core.sizing import working_bytes
+from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.sweep.spec.reading import Spec
+from gcs_ray.usercode.files import watching
+
+
+class Checker:
+    """Runs entries' own checks. `opened` collects the files that the user's code opens meanwhile, by entry key."""
+
+    def __init__(self) -> None:
+        self.opened: dict[str, dict[Path, str]] = defaultdict(dict)
+
+    @contextmanager
+    def about(self, entry: Entry, *others: Entry) -> Iterator[None]:
+        """In this block, an InputError gets the entries' names in front, and opened files are noted for `entry`."""
+        is_plugin = entry.kind not in (*built_in(entry.section), NO_NETWORK)
+        runs_user_code = is_plugin or any(found.is_code for found in entry.inputs)
+        watch: AbstractContextManager[dict[Path, str]] = watching() if runs_user_code else nullcontext({})
+        try:
+            with watch as files:
+                yield
+        except (InputError, SystemExit) as error:
+            if is_termination(error):
+                raise
+            named = (one for one in (entry, *others) if not isinstance(one, AbsentNetwork))
+            subject = " with ".join(f"{one.section} {one.label!r}" for one in named)
+            problem = f"its code called sys.exit({error.code!r})" if isinstance(error, SystemExit) else error
+            raise InputError(f"{subject}: {problem}") from error
+        if files:
+            given = {found.path.resolve() for found in entry.inputs if found.path}
+            self.opened[entry.key] |= {path: digest for path, digest in files.items() if path.resolve() not in given}
+
+
+def check_size(cells: int, trials: int) -> None:
+    if cells > MOST_CELLS or cells * trials > MOST_TRIALS:
+        raise InputError(
+            f"the grid has at least {cells:,} cells and {cells * trials:,} trials, and the limits are "
+            f"{MOST_CELLS:,} and {MOST_TRIALS:,}; split it into several sweeps"
+        )
+
+
+def check_columns(spec: Spec) -> None:
+    """Refuse a figure, `[tune]` or `[adaptive]` that names a column which the results will not have."""
+    scores = {*SCORES, *(metric.label for metric in spec.metrics)}
+    for name, rule in (("adaptive", spec.adaptive), ("tune", spec.tune)):
+        if rule:
+            require_choice(f"{name}.on", rule.on, scores)
+    scores.add("ssim")  # Many sweeps of images have it without asking, so a figure may name it.
+    columns = {*LABELS, *scores, "success", "m", "k", "n", "noise", "coherence", "seed", "trial", "item", "status"}
+    columns |= {f"{part}_revision" for part in REVISED_PARTS}
+    for section in LABELS:
+        for entry in spec.entries(section):
+            columns |= {*(f"{section}_{field}" for field in entry.options), *argument_columns(section, entry.options)}
+    for index, figure in enumerate(spec.figures):
+        for role in ("x", "y", "hue", "row", "col"):
+            if (column := getattr(figure, role)) and not column.startswith(STATS_PREFIX):
+                is_score = role == "y" and figure.has_lines
+                require_choice(f"figures[{index}].{role}", column, {*scores, "success"} if is_score else columns)
+        for column in figure.where:
+            require_choice(f"figures[{index}].where", column, columns)
+        require_choice(f"figures[{index}].on", figure.on, scores)
+
+
+def checked_ms(spec: Spec, info: PriorInfo, measurement: Measurement) -> tuple[int, ...]:
+    """The values of m for this measurement of this network: its own, or else the spec's."""
+    fixed = measurement.fixed_m(info)
+    ms = (fixed,) if fixed else spec.ms
+    if not ms:
+        raise InputError("m is missing; give it at the top of the spec, as in m = [50, 100]")
+    measurement.check(info, ms[-1])
+    for m in ms:
+        measurement.check_m(info, m)
+    if info.is_complex and not measurement.takes_complex:
+        raise InputError("it needs real signals, but the network's are complex")
+    if (size := max(measurement.trial_bytes(info, ms[-1]), working_bytes(info))) > TRIAL_BYTES:
+        raise InputError(f"a trial needs {size / 2**30:,.1f} GiB, and the limit is {TRIAL_BYTES >> 30}")
+    return ms
