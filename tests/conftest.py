@@ -1,3 +1,5 @@
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +26,11 @@ TINY = {
     "networks": [{"name": "net", "kind": "random", "widths": [3, 16, 40]}],
     "measurements": [{"kind": "gaussian"}],
 }
+
+
+def pytest_configure():
+    # Test processes share the cores. By default torch's idle threads spin, which then slows everything tenfold.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 class Sweep:
@@ -57,6 +64,40 @@ class Sweep:
         assert ours.trial_id.is_unique
         assert [None if z is None else list(z) for z in ours.z] == [None if z is None else list(z) for z in theirs.z]
         pd.testing.assert_frame_equal(*(f.drop(columns=["seconds", "run"]) for f in (ours, theirs)), check_exact=True)
+
+
+class Page:
+    """A page of the manual, by its path in docs/."""
+
+    def __init__(self, name):
+        self.text = (Path(__file__).parents[1] / "docs" / name).read_text("utf-8")
+
+    def fences(self):
+        """The language, file name and code of each block. Only a block that is a file has a name."""
+        return re.findall(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', self.text, re.DOTALL | re.MULTILINE)
+
+    def blocks(self, wanted):
+        return [code for language, _, code in self.fences() if language == wanted]
+
+    def follow(self):
+        """Save its files and run its commands and scripts, in order, as a reader would. Returns what they print."""
+        environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+        programs, printed = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}, ""
+        for language, name, code in self.fences():
+            if name:
+                Path(name).write_text(code, "utf-8")
+            elif language in programs:
+                done = subprocess.run([*programs[language], code], env=environment, capture_output=True, text=True)
+                assert done.returncode == 0, code + done.stderr
+                printed += done.stderr + done.stdout
+        return printed
+
+
+@pytest.fixture
+def manual(tmp_path, monkeypatch):
+    """Opens a page, whose code then runs in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return Page
 
 
 @pytest.fixture

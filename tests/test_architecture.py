@@ -1,4 +1,4 @@
-"""Imports run one way, as the table in docs/architecture.md says."""
+"""Imports run one way, as the table in docs/explanation/architecture.md says."""
 
 import ast
 import subprocess

@@ -1,53 +1,68 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual is whole: its reference matches the code, and its links lead somewhere."""
 
 import re
+import shutil
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
-import cloudpickle
 import pytest
 
 import gcs_analysis
-from gcs_ray.core.registry import FOLDERS, built_in, find_kind
-from gcs_ray.sweep.spec.plan import make_plan
-from gcs_ray.sweep.spec.reading import Settings, read_spec
+import gcs_ray
 
 ROOT = Path(__file__).parents[1]
 
 
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
+@pytest.mark.slow  # Its text may change with a new click or pyarrow, which is no fault of an installation.
+def test_the_generated_reference_is_up_to_date():
+    done = subprocess.run([sys.executable, ROOT / "docs/site/generate.py", "--check"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
-def test_the_example_spec_plans(tmp_path):
-    (tmp_path / "spec.toml").write_text(block("spec.md", "toml"))
-    assert len(make_plan(read_spec(tmp_path / "spec.toml")).cell_ids) == 21 * 2
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_examples_of_own_methods_run(tmp_path, monkeypatch, no_figures):
-    monkeypatch.chdir(tmp_path)
-    # As if the page's package were installed.
-    names = {"__name__": "__main__"}
-    monkeypatch.setattr(
-        "gcs_ray.sweep.spec.axes.find_kind",
-        lambda *asked: names["Differences"] if asked[1] == "differences" else find_kind(*asked),
-    )
-    monkeypatch.setattr("pickle.dumps", cloudpickle.dumps)
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-methods.md").read_text("utf-8"), re.DOTALL):
-        exec(code.replace('out="runs/first"', 'out="runs/first", local=True'), names)
-    frame = gcs_analysis.load("runs/first")
-    residuals = frame[frame.solver == "descend"].pivot(index=["m", "trial"], columns="solver_steps", values="residual")
-    assert residuals[100].mean() < residuals[10].mean() and frame[["ssim", "sharpness"]].notna().all(axis=None)
-
-
-def test_every_kind_and_option_is_in_the_reference():
-    text = (ROOT / "docs" / "spec.md").read_text("utf-8")
-    kinds = [(section, kind) for section in FOLDERS for kind in built_in(section)]
-    names = {name for section, kind in kinds for name in (kind, *find_kind(section, kind, "kind").model_fields)}
-    names |= Settings.model_fields.keys() - {"networks", "measurements"}
-    assert not {name for name in names if not re.search(rf"`\[*{name}[]` ]", text)}
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: str(p.relative_to(ROOT))
+)
 def test_links(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+
+
+def test_every_image_is_shown():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
+    assert [image.name for image in ROOT.glob("docs/images/*") if f"images/{image.name}" not in pages] == []
+
+
+@pytest.mark.slow
+def test_each_kind_in_the_architecture_works_as_one_new_file(manual, tmp_path, monkeypatch):
+    shutil.copytree(gcs_ray.__path__[0], "gcs_ray")
+    shutil.copytree(ROOT / "docs", "docs")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    manual("explanation/architecture.md").follow()
+
+    assert "How many latents to try." in Path("docs/reference/solvers.md").read_text("utf-8")
+    frame = gcs_analysis.load("runs/new-kinds")
+    # Four unknowns need four equations.
+    errors = frame[frame.solver == "lm"].groupby("m").largest_error
+    assert errors.min()[2] > 1e-3 and errors.max()[8] < 1e-9
+    residuals = frame.pivot_table(index="trial", columns=["solver_guesses", "m"], values="residual")
+    assert (residuals[100] <= residuals[10]).all(axis=None) and (residuals[100] < residuals[10]).any(axis=None)
+
+    checks = """
+        import sys, gcs_ray.sweep.spec.reading, gcs_ray.priors.subspace, gcs_ray.solvers.best_guess
+        import gcs_ray.measurements.rademacher, gcs_ray.metrics.largest_error
+        assert "torch" not in sys.modules
+        from gcs_ray.testing import check_kind
+        check_kind("network", {"kind": "subspace", "k": 4, "n": 64})
+        check_kind("measurement", {"kind": "rademacher", "noise": [0, 0.1]}, m=[9, 24])
+        check_kind("solver", {"kind": "best_guess"})
+        check_kind("metric", {"kind": "largest_error"})
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(checks)], check=True)

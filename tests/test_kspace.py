@@ -1,5 +1,7 @@
 """`recover` on k-space with coil maps, and without a network."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -82,6 +84,28 @@ def test_slices_may_have_their_own_maps_and_masks():
     np.testing.assert_allclose(recover_kspace(spectra(IMAGES, 1), 1, "adjoint").x, IMAGES, atol=1e-12)
 
 
+@pytest.mark.parametrize("count", [3, 21, 26, 30])
+@pytest.mark.parametrize("axis", [0, -1], ids=["first", "last"])
+def test_slices_and_coils_are_told_from_frequencies_however_many_there_are(count, axis):
+    images = phantoms(SIDES, Keys.of(0, 0, range(count)), is_complex=True).numpy()
+    slices = np.moveaxis(spectra(images, 1)[:, 0], 0, axis)
+    np.testing.assert_allclose(recover_kspace(slices, 1, "adjoint").x, images, atol=1e-12)
+
+    maps = simulated_maps(count, SIDES)
+    coils, maps = (np.moveaxis(planes, 0, axis) for planes in (spectra(IMAGES[0], maps), maps))
+    np.testing.assert_allclose(recover_kspace(coils, maps, "adjoint").x, IMAGES[0], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "form", ["({0.real:.17e}{0.imag:+.17e}j)", "{0.real:.17g}{0.imag:+.17g}i"], ids=["numpy", "matlab"]
+)
+def test_kspace_as_complex_text(form):
+    rows = (",".join(map(form.format, row)) for row in spectra(IMAGES[0], 1)[0])
+    Path("k.csv").write_text("\n".join(rows))
+    found = command("none", "k.csv", "--coils", "1", "--solver", "adjoint")
+    np.testing.assert_allclose(found["x"], IMAGES[0], atol=1e-12)
+
+
 def test_a_decoder_recovers_its_own_signal_from_kspace():
     decoder = gcs_ray.random_decoder([3, 20, 21 * 26])
     x = decoder(torch.ones(1, 3).double()).numpy(force=True).reshape(SIDES)
@@ -109,7 +133,8 @@ def test_baselines_need_no_network_for_other_measurements():
         (abs(KSPACE), MAPS, {}, "must be complex"),
         (0 * KSPACE, MAPS, {}, "every value of k-space is zero"),
         (KSPACE[:3], MAPS, {}, r"k-space has shape \[1, 3, 21, 26\], but the maps"),
-        (KSPACE.mT, MAPS, {}, r"must have shape \[coils, 21, 26\]"),
+        (KSPACE.mT, MAPS, {}, r"maps must have shape \[coils, 26, 21\], not \[4, 21, 26\]"),
+        (KSPACE, MAPS, {"mask": np.flatnonzero(LINES)}, "seem to stand for whole lines"),
         (np.ones_like(KSPACE), MAPS, {}, "where frequency zero is"),
         (KSPACE, MAPS, {"mask": ~LINES}, "mask does not fit"),
         (spectra(IMAGES[0]), MAPS, {"mask": np.fft.ifftshift(abs(np.arange(26) - 13) < 4)}, "mask does not fit"),

@@ -49,6 +49,17 @@ def test_operators_functions_and_magnitudes():
         np.testing.assert_allclose(recover(DECODER, operator, b, **options).x, X, atol=1e-5)
 
 
+def test_zeros_at_the_end_of_b_are_measurements_with_their_share_of_the_noise():
+    sigmas = []
+
+    def note_sigma(decoder, problem, z):
+        sigmas.append(problem.sigma)
+        return z
+
+    recover(DECODER, None, np.where(np.arange(64) < 40, X[0] + 1, 0), "custom", function=note_sigma, noise=1.0)
+    assert sigmas[0].tolist() == [pytest.approx(64**-0.5)]
+
+
 def test_a_complex_decoder():
     class Complex(nn.Module):
         def __init__(self):
@@ -85,9 +96,13 @@ def test_on_real_images_the_estimated_error_is_near_the_true_one(rows):
     result = recover(decoder, matrix, images @ matrix.T)
     ratios = result.estimated_error * np.linalg.norm(images, axis=1) / np.linalg.norm(result.x - images, axis=1)
     assert set(result.status) == {"approximate"} and 0.75 < np.median(ratios) < 1.33
-    if rows == "fourier":
-        shifted = np.fft.fftshift(np.fft.fft2(images.reshape(-1, 28, 28), norm="ortho"), (1, 2)).reshape(12, 784)
-        assert set(recover(decoder, lambda x: torch.fft.fft2(x, norm="ortho"), shifted).status) == {"poor_fit"}
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(12, marks=pytest.mark.slow)])
+def test_spectra_that_are_centred_unawares_are_a_poor_fit(count):
+    decoder, images = gcs_ray.pretrained("mnist-sigmoid"), 1 - read_signals(MNIST_TEST_IMAGES)[:count].astype(float)
+    shifted = np.fft.fftshift(np.fft.fft2(images, norm="ortho"), (1, 2)).reshape(count, 784)
+    assert set(recover(decoder, lambda x: torch.fft.fft2(x, norm="ortho"), shifted).status) == {"poor_fit"}
 
 
 def test_restarts_are_obeyed_on_a_network_without_a_jacobian(trials):

@@ -14,6 +14,9 @@ from PIL import Image
 from scipy import stats
 
 from gcs_analysis import Figure, draw, draw_all, load
+from gcs_analysis.data.loading import load_trials, open_sweeps
+from gcs_analysis.plots.drawing import draw_layout
+from gcs_analysis.plots.layout import arrange
 from gcs_ray.cli import main
 from gcs_ray.core.errors import InputError
 
@@ -37,6 +40,22 @@ def test_curves_show_the_geometric_mean_its_envelope_and_the_trials(sweep):
     corners = np.unique(ax.collections[0].get_paths()[0].vertices[:, 1])
     np.testing.assert_allclose(corners, np.sort([*(mean / sd), *(mean * sd)]))
     assert ax.get_yscale() == "log"
+
+
+def test_the_dots_are_the_first_trials_in_whatever_order_they_were_stored(sweep):
+    errors = np.linspace(0.1, 0.9, 150)
+    sweep.cell(20, list(errors)).rows.reverse()
+    trials = load_trials(open_sweeps(sweep.write()), ["rre", "true_residual"], everything=False)
+    drawing = draw_layout(arrange(trials, Figure()), Figure())
+    assert list(drawing.canvas.axes[0].lines[0].get_ydata()) == list(errors[:100])
+    assert drawing.notes == ["Dots are the first 100 trials at each point."]
+
+
+def test_a_drawing_in_a_subfigure_can_be_saved_and_a_notebook_shows_it(sweep):
+    canvas = matplotlib.figure.Figure()
+    drawing = draw(load(sweep.cell(20, [0.1]).write()), ax=canvas.subfigures(1, 2)[0].subplots())
+    assert drawing.canvas is canvas
+    assert Image.open(io.BytesIO(drawing._repr_png_())).format == "PNG"
 
 
 def test_no_axis_is_averaged_silently(sweep):

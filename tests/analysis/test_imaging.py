@@ -15,8 +15,8 @@ from scipy import stats
 
 from gcs_analysis import Figure, compare, draw, draw_all, load, methods_table, render, select, summarise
 from gcs_analysis.data.trials import Trials
+from gcs_analysis.plots.defaults import default_figures
 from gcs_analysis.plots.layout import pages
-from gcs_analysis.plots.publish import default_figures
 from gcs_ray.cli import main
 from gcs_ray.core.output import MANIFEST
 
@@ -107,7 +107,7 @@ def test_a_baseline_is_drawn_beside_each_network_and_counted_once(study):
     assert [ax.get_title() for ax in drawing.canvas.axes] == ["vae", "gan"]
     tv = drawing.numbers[drawing.numbers.solver == "tv"].pivot(index="network", columns="measurement_acceleration")
     np.testing.assert_allclose(tv["mean"], [frame[frame.solver == "tv"].groupby("m").psnr.mean()[::-1]] * 2)
-    assert drawing.notes[0].startswith("0 trials ended in an error and 1 in NaN")
+    assert drawing.notes[0].startswith("1 trial ended in NaN: counted")
     chosen = draw(frame, Figure(y="psnr", where={"network": "gan"})).numbers
     assert list(chosen.solver.unique()) == ["lm", "tv", "adjoint", "lasso"]
     assert set(select(frame, {"network": "gan"}).solver) == {"lm"}

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 
 import matplotlib
 import numpy as np
@@ -12,7 +13,7 @@ from matplotlib.text import Text
 from PIL import Image
 from scipy import stats
 
-from gcs_analysis import Figure, draw, draw_all, load
+from gcs_analysis import Figure, draw, draw_all, load, methods_table, write_report
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.parse import parse
 from gcs_ray.core.style import Style
@@ -149,3 +150,26 @@ def test_matplotlibs_own_settings_are_respected_and_left_as_they_were(sweep):
 def test_a_wrong_style_is_named(style, message):
     with pytest.raises(InputError, match=message):
         parse(Style, style, "style.")
+
+
+@pytest.mark.parametrize("command", [draw_all, write_report])
+def test_a_mistyped_key_of_labels_or_colours_is_reported_once(sweep, capsys, command):
+    figures = [{"name": "a", "labels": {"pnsr": "Quality"}}, {"name": "b", "where": {"solver": "lm"}}]
+    style = {"labels": {"tvv": "TV", "lm": "Ours"}, "colours": {"Our": "red", "tv": "blue"}}
+    command(sweep.cell(20, [0.1]).cell(20, [0.1], solver="tv").write(style=style, figures=figures))
+    reported = re.findall(r"The key '(.*)' of (\w+) has no effect.* Did you mean '(.*)'", capsys.readouterr().err)
+    assert reported == [("tvv", "labels", "tv"), ("pnsr", "labels", "psnr"), ("Our", "colours", "Ours")]
+
+
+def test_only_keys_that_name_nothing_are_reported(sweep, capsys):
+    for solver, restarts in itertools.product(("lm", "tv, tuned"), (0, 5)):
+        sweep.cell(20, [0.1], solver=solver, config={"solver_restarts": restarts})
+    frame = load(sweep.write())
+    labels = {"lm": "Ours", "solver_restarts": "R", "5": "five", "rre": "Error", "success": "Rate", "ssim": "S"}
+    colours = dict.fromkeys(["lm", "Ours", "five", "tv, tuned", "tv, tuned, R = five", "lm, restarts = 0"], "red")
+    draw(frame[frame.solver == "lm"], Figure(labels=labels, colours=colours))
+    methods_table(frame, labels=labels)
+    assert not capsys.readouterr().err
+    draw(frame, Figure(colours={"lm, restarts = 7": "red"}))
+    methods_table(frame, labels={"ml": "Ours"})
+    assert re.findall("The key '(.*?)'", capsys.readouterr().err) == ["lm, restarts = 7", "ml"]

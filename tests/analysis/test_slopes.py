@@ -45,3 +45,13 @@ def test_the_table_and_the_figure_show_each_curves_slope(sweep):
     (ax,) = drawing.canvas.axes
     assert list(drawing.numbers.slope) == pytest.approx([-0.5] * 3 + [-1] * 3) and ax.get_xscale() == "log"
     assert [text.get_text() for text in ax.artists[0].get_texts()] == ["-0.50", "-1.00"]
+
+
+def test_a_failed_trial_does_not_flatten_a_figure_of_slopes(sweep):
+    for m in (10, 20):
+        sweep.cell(m, [1e-3 / m] * 29 + [0.5 if m == 10 else 2e-3 / m])
+    frame = load(sweep.write())
+    plain, fitted = draw(frame), draw(frame, Figure(slope=True))
+    assert plain.canvas.axes[0].get_ylim()[1] > 0.5 and fitted.canvas.axes[0].get_ylim()[1] < 1e-3
+    assert list(fitted.numbers.gmean) == list(plain.numbers.gmean)
+    assert [note.partition(",")[0] for note in fitted.notes] == ["Not shown: 1 of 60 dots"]

@@ -92,6 +92,13 @@ def wait_for(condition, what, alive=None, every=0.1):
         time.sleep(every)
 
 
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class Command:
     """A process that a test started. Its standard error and output go to files."""
 

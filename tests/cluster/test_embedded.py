@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from .harness import assert_same_rows, wait_for
+from .harness import assert_same_rows, has_ended, wait_for
 
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 # Without a network Ray falls back on loopback by itself, which would hide a fault. So it is told of another address.
@@ -17,13 +17,6 @@ from gcs_ray.cli import main
 with mock.patch("ray._private.services.node_ip_address_from_perspective", return_value="127.0.0.2"):
     main()
 """
-
-
-def _has_ended(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_it_listens_on_loopback_starts_no_api_server_and_leaves_nothing(reference, shell, sweep, tmp_path):
@@ -52,4 +45,4 @@ def test_it_listens_on_loopback_starts_no_api_server_and_leaves_nothing(referenc
     assert_same_rows(tmp_path / "out", reference)
     assert [path.name for path in home.rglob("*")] == ["ray_bootstrap_config.yaml"]
     assert not Path(scratch).exists()
-    wait_for(lambda: all(map(_has_ended, family)), "Ray's processes to end")
+    wait_for(lambda: all(map(has_ended, family)), "Ray's processes to end")

@@ -18,7 +18,7 @@ CALLS_BETWEEN_KILLS = 25
 def _actors(nodes):
     for process in (process for node in nodes for process in node.family()):
         with contextlib.suppress(psutil.NoSuchProcess):
-            if "ray::DecoderActor" in " ".join(process.cmdline()):
+            if "ray::WorkerActor" in " ".join(process.cmdline()):
                 yield process.pid
 
 

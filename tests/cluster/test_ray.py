@@ -31,18 +31,18 @@ class Actor:
     def __init__(self, curves, gpus):
         self.share = gpus
 
-    def introduce(self):
+    def describe(self):
         return {f"actor {os.getpid()}": [len(ray.get_gpu_ids()), self.share]}, "node", 0, ""
 
 
-ray_pool.DecoderActor = Actor
+ray_pool.WorkerActor = Actor
 with ray_session(sys.argv[1], None, 0):
     for gpus in (0.5, None):
         pool = ray_pool.RayPool([], None, gpus, 100, 300)
-        while len(pool.free_places()) < pool.size:
+        while len(pool.free_workers()) < pool.size:
             pool.collect(0, print)
         actors = [value for key, value in pool.hardware.items() if key.startswith("actor")]
-        print(json.dumps({"actors": actors, "on_gpu": all(on_gpu for _, on_gpu in pool.free_places())}))
+        print(json.dumps({"actors": actors, "on_gpu": all(on_gpu for _, on_gpu in pool.free_workers())}))
         pool.close()
 """
 # The first two connections fail, as when the server that the head forks for a client dies.
@@ -88,6 +88,7 @@ def _records(cluster, env):
         return json.load(response)
 
 
+@pytest.mark.slow
 def test_address_ships_the_code_and_a_node_that_joins_takes_over(reference, cluster, shell, sweep, tmp_path):
     sweep.allow(2)
     run = shell.gcs_ray("run", sweep.spec, "--out", "out", "--address", cluster.address)
@@ -117,9 +118,12 @@ def test_ray_client_connects_again_if_its_server_dies_at_the_start(cluster, shel
     assert int(attempts) >= 3 and float(cpus) == 1
 
 
-@pytest.mark.parametrize("way", ["run", pytest.param("submit", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["run", "submit"])
 def test_a_plugin_reaches_nodes_that_do_not_have_it(cluster, shell, plugin, plugin_spec, tmp_path, way):
-    (tmp_path / "spec.toml").write_text(tomli_w.dumps(plugin_spec | {"figures": [{"y": "largest_error"}]}))
+    # Only the plugin's own solver, since every node would first compile `lm`.
+    changes = {"trials": 8, "solvers": [{"kind": "least_squares"}], "figures": [{"y": "largest_error"}]}
+    (tmp_path / "spec.toml").write_text(tomli_w.dumps(plugin_spec | changes))
     address = cluster.address if way == "run" else cluster.url
     shell.gcs_ray(way, "spec.toml", "--out", tmp_path / "out", "--address", address, PYTHONPATH=plugin).ends_with(0)
     frame = rows(tmp_path / "out")
@@ -160,6 +164,7 @@ def test_gpus_are_found_and_can_be_shared(cluster, shell):
     assert whole == {"actors": [[1, 1.0]], "on_gpu": True}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
 def test_a_gpu_that_torch_cannot_use_is_left_alone(reference, cluster, shell, sweep, tmp_path):
     """Ray counts such a GPU on Apple silicon, and beside a CPU build of torch."""

@@ -69,8 +69,8 @@ def test_a_job_requeues_before_its_time_limit_and_completes(reference, login, sw
     scratch = {word.partition("=")[2] for words in scratch for word in words if word.startswith("--temp_dir=")}
     assert len(scratch) == nodes
 
-    # Slurm's own warning follows from a nearer limit. It looks every half minute, and warns a minute ahead.
-    login.run("scontrol", "update", f"JobId={job_id}", "TimeLimit=3")
+    # Slurm's own warning follows from a nearer end. It looks every half minute, and warns a minute ahead.
+    login.run("scontrol", "update", f"JobId={job_id}", "EndTime=now+90seconds")
     _until(login, job_id, lambda: "Restarts=1" in _show(login, job_id), "it was requeued")
     login.run("scontrol", "update", f"JobId={job_id}", "TimeLimit=30")
     sweep.allow()

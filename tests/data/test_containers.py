@@ -129,3 +129,18 @@ def test_a_spreadsheets_error_is_no_comment(tmp_path):
     path.write_text("#DIV/0!,2\n3,4\n")
     with pytest.raises(InputError, match="#DIV/0!"):
         read_array(path)
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_complex_text(delimiter, tmp_path):
+    np.savetxt(tmp_path / "a.txt", COMPLEX, delimiter=delimiter)
+    np.testing.assert_array_equal(read_array(tmp_path / "a.txt"), COMPLEX)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"), [("3,n/a", "'n/a'"), ("3,", "''"), ('"1,200.5",4', "'1,200.5'"), ("3,4,5", "from 2 to 3")]
+)
+def test_a_fault_in_text_is_given_with_its_line(bad, cause, tmp_path):
+    (tmp_path / "a.csv").write_text(f"# a comment\n\n1,2\n{bad}\n5,6\n")
+    with pytest.raises(InputError, match=f"In line 4, .*{cause}"):
+        read_array(tmp_path / "a.csv")

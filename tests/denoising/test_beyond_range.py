@@ -23,6 +23,7 @@ def test_with_many_measurements_both_end_below_the_representation_error(trials):
     assert (rows.rre < 0.6 * rows.representation_rre).all()
 
 
+@pytest.mark.slow
 def test_with_few_they_are_no_worse_than_lm(trials):
     signals = [{"kind": "dataset", "representation": False}]
     errors = trials(**DIGITS, signals=signals, solvers=[*BOTH, {"kind": "lm"}], m=[50], trials=8).pivot(

@@ -5,7 +5,6 @@ import gzip
 import numpy as np
 import pytest
 import torch
-from sklearn.decomposition import PCA
 
 import gcs_ray
 from gcs_ray import InputError, Keys, load_prior, operators
@@ -83,7 +82,7 @@ def test_one_component_is_probabilistic_pca(count):
     data = np.random.default_rng(0).standard_normal((count, 30)) / np.arange(1, 31) ** 0.5
     _, (mean,), (axes,), (excesses,), (floor,) = load_prior("mixture", data=data, components=1, rank=4).gaussians
     # scikit-learn divides by N - 1, and leaves out the directions that too few rows cannot reach.
-    pca = PCA(4).fit(data)
+    pca = pytest.importorskip("sklearn.decomposition").PCA(4).fit(data)
     np.testing.assert_allclose(mean, pca.mean_, atol=1e-12)
     np.testing.assert_allclose(excesses + floor, pca.explained_variance_ * (count - 1) / count)
     np.testing.assert_allclose(abs(axes.numpy() @ pca.components_.T), np.eye(4), atol=1e-8)
@@ -143,3 +142,11 @@ def test_exact_refuses_a_matrix_that_would_not_fit_in_memory():
     prior = load_prior("mixture", means=np.zeros((1, 40_000)), covariances=np.ones(1))
     with pytest.raises(InputError, match="GiB"):
         gcs_ray.recover(prior, operators.Identity(prior.info.domain), np.ones(40_000), "exact")
+
+
+def test_the_manuals_mixture(sweep, manual):
+    sweep.spec.write_text(manual("how-to/denoising-priors.md").blocks("toml")[1])
+    sweep.run()
+    rows = sweep.rows()
+    errors = rows.groupby("solver").mse.mean()
+    assert errors["exact"] < errors["dps"] and set(rows.k) == {0} and rows.representation_rre.isna().all()

@@ -1,6 +1,8 @@
 """The slots' step compiles whole, once, whatever the sizes of its batches; and on a CPU it steps as the plain one."""
 
+import shutil
 from functools import partial
+from itertools import takewhile
 
 import pytest
 import torch
@@ -12,12 +14,16 @@ from gcs_ray import Keys
 from gcs_ray.core.registry import find_kind
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.solvers.engines import fast_path
-from gcs_ray.solvers.engines.course import DrawnAhead, OneStart, Restarting
 from gcs_ray.solvers.engines.derivatives import objective_of
-from gcs_ray.solvers.engines.descent import AnnealedStart, Start
+from gcs_ray.solvers.engines.interface import AnnealedStart, Start
 from gcs_ray.solvers.engines.rules import Annealing
 from gcs_ray.solvers.engines.slots import Slots
+from gcs_ray.solvers.engines.start_order import order_of_starts
+from gcs_ray.solvers.engines.start_queues import OneStart, PlainStarts
 from gcs_ray.solvers.engines.steps import steps_of
+from gcs_ray.solvers.engines.tally import StoppingRule, blank_tally
+
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs g++ on a CPU")
 
 
 def stack(final):
@@ -33,22 +39,23 @@ def slots_for(decoder, solver, measurement, anneals, trials, m, count):
     keys, rule = Keys.of(0, m, range(trials)), solver.rule(decoder.info)
     kind = find_kind("measurement", measurement, "kind")(kind=measurement)
     problem = kind.measure(decoder, decoder(keys.normal(decoder.k)).double(), m, keys)
-    restarting, objective = (
-        Restarting(decoder, problem, rule, solver.policy(decoder.info)),
-        objective_of(decoder, problem, 0.0),
-    )
-    course = DrawnAhead.of(restarting, keys.split("starts").normal(restarting.plain_starts, decoder.k))
+    policy, objective = solver.policy(decoder.info), objective_of(decoder, problem, 0.0)
+    stopping = StoppingRule(decoder, problem, rule, policy)
+    plain = list(takewhile(lambda attempt: not attempt.annealing, order_of_starts(policy, decoder.info, problem, rule)))
+    queue = PlainStarts.of(stopping, plain, keys.split("starts").normal(len(plain), decoder.k))
+    tally = stopping.new_tally()
     if anneals:
-        z, scales = course.latents[:, 0].clone(), torch.ones(trials, dtype=torch.float64)
-        course = OneStart(Start(z, keys.trial + 50, AnnealedStart(Annealing(4, 0.4, 2.0), 0.1 * z, scales)))
-    return Slots(objective, steps_of(rule, objective.decoder, course.annealing), course, count)
+        z, scales = queue.latents[:, 0].clone(), torch.ones(trials, dtype=torch.float64)
+        queue = OneStart(Start(z, keys.trial + 50, AnnealedStart(Annealing(4, 0.4, 2.0), 0.1 * z, scales)))
+        tally = blank_tally(scales, decoder.k)
+    return Slots(objective, steps_of(rule, objective.decoder, queue.annealing), queue, tally, count)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "module", "measurement", "anneals", "backend"),
     [
-        ("lm", partial(stack, "linear"), "subsampled", False, "inductor"),
+        pytest.param("lm", partial(stack, "linear"), "subsampled", False, "inductor", marks=needs_compiler),
         ("lm", partial(stack, "relu"), "gaussian", True, "aot_eager"),
         ("adam", partial(stack, "sigmoid"), "subsampled", False, "aot_eager"),
         ("negation", partial(stack, "relu"), "phase", False, "aot_eager"),
@@ -67,7 +74,7 @@ def test_a_step_compiles_whole_and_once(solver, module, measurement, anneals, ba
     # On a CPU, torch takes another convolution for fewer than 16 slots, and would compile for that.
     for sizes in [(100, 30, 16), (211, 22, 19), (33, 40, 32)]:
         slots = slots_for(decoder, solver_of(solver, {}), measurement, anneals, *sizes)
-        fast_path.check(slots, lambda own: partial(fast_path._steered(fast_path.fused_step), own))
+        fast_path.check(slots, lambda own: partial(fast_path._with_float32_jacobians(fast_path.fused_step), own))
         counts.append(counter.frame_count)
     fast_path._compiled_step.cache_clear()
     # The first compilation may take two passes, to settle which floats are constants.

@@ -20,7 +20,7 @@ QUICK = "tf32 or cannot_be_recorded or (faulty and wrong_move and lm)"
 def test_on_a_gpu_or_its_stand_in(chosen):
     checks = Path(__file__).with_name("on_a_gpu.py")
     done = subprocess.run(
-        [sys.executable, "-P", "-m", "pytest", "-q", checks, "-k", chosen], capture_output=True, text=True
+        [sys.executable, "-P", "-m", "pytest", "-q", "-n", "0", checks, "-k", chosen], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
 

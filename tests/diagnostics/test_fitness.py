@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from gcs_ray import InputError, diagnostics, prepare
-from gcs_ray.diagnostics import spans
+from gcs_ray.diagnostics import samples
 
 
 class Faulty(nn.Module):
@@ -71,7 +71,7 @@ def test_a_jacobian_too_large_for_memory_still_gives_a_lower_bound(monkeypatch):
     torch.manual_seed(0)
     decoder = prepare(nn.Sequential(nn.Linear(12, 64), nn.Unflatten(1, (1, 8, 8)), nn.Conv2d(1, 1, 1)))
     whole = diagnostics.coherence_bracket(decoder, pairs=3)
-    monkeypatch.setattr(spans, "ENTRIES", 2 * 3 * 64)
+    monkeypatch.setattr(samples, "MAX_ENTRIES", 2 * 3 * 64)
     part = diagnostics.coherence_bracket(decoder, pairs=3)
     assert (part.floor, whole.floor) == (
         diagnostics.coherence_floor(7, 64),

@@ -115,6 +115,14 @@ def test_wrong_input_exits_with_2(inspect, arguments, message):
     assert message in inspect(arguments, status=2)
 
 
+def test_the_manuals_python_example(manual):
+    page = manual("how-to/diagnostics.md")
+    exec(page.blocks("python")[0], names := {})
+    bracket = names["bracket"]
+    assert f"| {bracket.upper:.3f} | {bracket.last_layer.rank} | {bracket.last_layer.floor:.3f} |" in page.text
+    assert 0 < names["delta"] < 1
+
+
 def test_help_loads_no_torch():
     code = (
         "import sys; from gcs_ray.cli import main; main(['inspect', '--help'], standalone_mode=False); "

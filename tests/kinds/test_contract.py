@@ -146,6 +146,38 @@ class Misdescribed(gcs_ray.DecoderNetwork):
         return replace(super().describe(), k=4)
 
 
+class ReturnsImages(gcs_ray.Solver):
+    def solve(self, prior, problem, keys):
+        return gcs_ray.Estimate(keys.normal(*prior.shape))
+
+
+class StatusInPlaceOfLatents(gcs_ray.Solver):
+    def solve(self, prior, problem, keys):
+        return gcs_ray.Estimate(keys.normal(prior.n), torch.ones(len(keys)))
+
+
+class CountsInPython(gcs_ray.Solver):
+    def solve(self, prior, problem, keys):
+        return gcs_ray.Estimate(keys.normal(prior.n), stats={"iterations": 5})
+
+
+class ShortDenoiser(gcs_ray.Network):
+    def describe(self):
+        return gcs_ray.PriorInfo((8, 8), k=0, role="denoiser")
+
+    def build(self, keys):
+        class Short(gcs_ray.Denoiser):
+            def denoise(self, x, sigma):
+                return x[:, :3]
+
+        return Short(self.describe(), torch.float64, keys.device, torch.zeros(64), 1.0)
+
+
+class DenoiserWithoutItsRole(ShortDenoiser):
+    def describe(self):
+        return gcs_ray.PriorInfo((8, 8), k=0)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -155,6 +187,11 @@ class Misdescribed(gcs_ray.DecoderNetwork):
         (WorksInPlace, "changes the problem"),
         (WrongWayRound, "`better` is 'lower'"),
         (Misdescribed, "`describe` says"),
+        (ReturnsImages, r"x is a tensor of shape \(5, 64\), not one of shape \(5, 8, 8\)"),
+        (StatusInPlaceOfLatents, r"z is a tensor of shape \(5, 3\), not one of shape \(5,\)"),
+        (CountsInPython, r"iterations is a tensor of shape \(5,\), not int"),
+        (ShortDenoiser, r"`denoise` must return signals of shape \(5, 64\)"),
+        (DenoiserWithoutItsRole, 'must say role="denoiser"'),
     ],
 )
 def test_a_fault_is_named(model, message, monkeypatch):

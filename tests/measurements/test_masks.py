@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gcs_ray import InputError
+from gcs_ray import InputError, subsampled
 from gcs_ray.operators.masks import mask_rows
 
 SHAPE = (2, 4, 8)
@@ -19,6 +19,18 @@ def test_any_number_type_and_layout_gives_the_same_rows():
         assert mask_rows(saved, SHAPE).tolist() == wanted.tolist()
     with pytest.raises(InputError, match="one other value"):
         mask_rows(np.arange(32).reshape(4, 8), SHAPE)
+
+
+@pytest.mark.parametrize("number_type", [bool, np.uint8, np.int64, float])
+def test_subsampled_does_not_take_a_mask_of_zeros_and_ones_for_row_numbers(number_type):
+    mask = np.random.default_rng(5).random((4, 8)) < 0.3
+    for saved in (mask, mask.ravel()):
+        rows = subsampled("pixel", (4, 8), saved.astype(number_type)).outer.rows
+        assert rows.tolist() == np.flatnonzero(mask).tolist()
+
+
+def test_row_numbers_may_count_from_a_centred_spectrum():
+    assert subsampled("dft", (8,), [[4, 4], [4, 0]], centred=True).outer.rows.tolist() == [[0, 0], [0, 4]]
 
 
 @pytest.mark.parametrize("shape", [SHAPE, (8, 8)])

@@ -133,6 +133,7 @@ def test_a_family_of_masks_has_one_label_and_its_accelerations():
         ({"m": [2000], "sampling": "radial"}, "more than the n = 1280"),
         ({"acceleration": 4, "mask": np.ones(40)}, "a mask fixes the points"),
         ({"mask": abs(np.arange(40) - 20) < 4}, "centred = true"),
+        ({"mask": np.array([0, 1, 5, 20, 39])}, "seem to stand for whole lines"),
         ({"acceleration": 4, "centred": True}, "give centre"),
         ({"acceleration": 4, "weighted": True}, "adapted-lines"),
         ({"acceleration": 4, "sampling": "adapted-lines"}, "needs a network"),

@@ -281,3 +281,18 @@ def test_unfit_modules_are_refused(make, message):
 def test_wrong_shapes_are_refused(shapes):
     with pytest.raises(InputError, match=f"^{next(iter(shapes))} = "):
         prepare(Layers(Layers.plain), **shapes)
+
+
+@pytest.mark.parametrize("option", [{"latent_shape": [2, 2]}, {"precision": "float32"}, {"shape": [3, 4]}])
+def test_an_option_is_not_ignored_for_a_decoder_that_is_already_prepared(option):
+    decoder = prepare(Layers(Layers.plain))
+    assert prepare(decoder, [4], device="cpu", precision="float64", shape=[12]) is decoder
+    with pytest.raises(InputError, match=f"already prepared with another {next(iter(option))}"):
+        gcs_ray.load_prior("module", module=decoder, **option)
+
+
+def test_weights_are_refused_for_a_function(tmp_path):
+    torch.save(nn.Linear(2, 3).state_dict(), tmp_path / "g.pth")
+    for kind in ("module", "diffusion"):
+        with pytest.raises(InputError, match=r"weights needs a torch\.nn\.Module"):
+            gcs_ray.load_prior(kind, module=lambda x, sigma=0: x, weights=tmp_path / "g.pth", shape=[3])

@@ -220,3 +220,8 @@ def test_code_in_a_pickle_never_runs(is_zip, tmp_path):
     with pytest.raises(InputError, match="state_dict"):
         load_weights(network(1), saved({"model": Touch()}, _use_new_zipfile_serialization=is_zip), "g.pth")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_key_without_weights_is_refused_and_does_not_leave_the_network_untrained():
+    with pytest.raises(InputError, match="weights_key names a part of a file, but weights gives none"):
+        gcs_ray.load_prior("module", module=nn.Linear(3, 8), weights_key="generator")

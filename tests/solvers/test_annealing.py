@@ -9,10 +9,10 @@ import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.core.solver import MAX_ITERATIONS
 from gcs_ray.operators import sampling
-from gcs_ray.solvers.engines import annealing, rules, whitening
+from gcs_ray.solvers.engines import decoder_statistics, rules, whitening
 from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
 from gcs_ray.solvers.engines.derivatives import objective_of
-from gcs_ray.solvers.engines.descent import AnnealedStart
+from gcs_ray.solvers.engines.interface import AnnealedStart
 from gcs_ray.solvers.engines.slot_engine import SlotEngine
 from gcs_ray.solvers.lm import LmSolver
 
@@ -46,10 +46,10 @@ def test_a_blurred_relu_is_the_mean_of_a_relu(value, leak):
     assert rules.blurred_relu(value, 0.0, leak)[0] == pytest.approx(max(value, leak * value))
 
 
-@pytest.mark.parametrize("steers_in_float32", [False, True])
-def test_the_blurred_networks_derivatives_are_autograds(steers_in_float32):
+@pytest.mark.parametrize("in_float32", [False, True])
+def test_the_blurred_networks_derivatives_are_autograds(in_float32):
     decoder, problem, _ = gaussian_trials(smooth_network("leaky_relu", "tanh", 0.1), 20, 1)
-    z, variances = Keys.of(0).normal(1, 5)[0], dict(enumerate(annealing.prior_variances(decoder)[:2]))
+    z, variances = Keys.of(0).normal(1, 5)[0], dict(enumerate(decoder_statistics.prior_variances(decoder)[:2]))
 
     def residual(values):
         for layer, (weight, bias, _) in enumerate(decoder.module.layers()):
@@ -58,23 +58,23 @@ def test_the_blurred_networks_derivatives_are_autograds(steers_in_float32):
         return problem.residual(values)[0]
 
     jacobian, objective = torch.autograd.functional.jacobian(residual, z)[:, 0], objective_of(decoder, problem, 0.0)
-    found = (objective.steered_in_float32() if steers_in_float32 else objective).linearised(z, variances)
+    found = (objective.with_float32_jacobians() if in_float32 else objective).linearised(z, variances)
     torch.testing.assert_close(found.gradient[0], 2 * residual(z) @ jacobian, rtol=1e-12, atol=1e-14)
     torch.testing.assert_close(
-        found.curvature[0], 2 * jacobian.T @ jacobian, rtol=0, atol=1e-7 if steers_in_float32 else 1e-14
+        found.curvature[0], 2 * jacobian.T @ jacobian, rtol=0, atol=1e-7 if in_float32 else 1e-14
     )
 
 
 @pytest.mark.parametrize("reheating", [0.0, 100.0])
 def test_the_paths_anneal_alike(case, instances, reheating):
     decoder, problem, _, _, starts = instances(*case, noise=0.01)
-    scales = annealing.latent_scales(decoder, problem)
+    scales = decoder_statistics.latent_scales(decoder, problem)
     start = AnnealedStart(rules.Annealing(5, 0.4, 2.0, reheating), 0.3 * starts[:, 1], scales)
     compiled, batched = (
         engine(decoder, problem, LM, True).descend(torch.arange(4), starts[:, 0], start)
         for engine in (CompiledEngine, SlotEngine)
     )
-    # The compiled path steers in float32.
+    # The compiled path takes its Jacobians in float32.
     np.testing.assert_allclose(compiled.trace[:6], batched.trace[:6], rtol=1e-3)
 
 
@@ -161,6 +161,7 @@ def test_a_whitened_trial_is_the_same_to_the_bit_in_any_batch(instances, measure
         assert solve(part, keys.select(slice(trial, trial + 1))).z[0].tolist() == together.z[trial].tolist()
 
 
+@pytest.mark.slow
 def test_noise_in_the_latent_recovers_more_under_a_convolutional_decoder():
     torch.manual_seed(0)
     nn, channels = torch.nn, [(16, 16, 4), (16, 8, 4, 2, 1), (8, 1, 4, 2, 1)]
@@ -181,7 +182,7 @@ def test_a_start_that_was_ended_early_and_wins_is_completed(instances, precision
     decoder, problem, *_ = instances([6, 60, 70, 96], "linear", False, "dct", count=12, noise=0.05)
     solve = LmSolver(kind="lm").prepare(gcs_ray.prepare(decoder.module, precision=precision))
     whole = solve(problem, Keys.of(0, 0, range(12)))
-    monkeypatch.setattr("gcs_ray.solvers.engines.course._ITERATIONS_BEFORE_ANNEALING", 3)
+    monkeypatch.setattr("gcs_ray.solvers.engines.start_order._ITERATIONS_BEFORE_ANNEALING", 3)
     cut = solve(problem, Keys.of(0, 0, range(12)))
     assert (cut.stats["starts"] == 1).any() and (cut.status != MAX_ITERATIONS).all()
     torch.testing.assert_close(problem.loss(cut.x), problem.loss(whole.x), rtol=1e-2, atol=0)

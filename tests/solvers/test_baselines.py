@@ -15,7 +15,7 @@ from gcs_ray.core.problem import Fit
 from gcs_ray.core.solver import CONVERGED
 from gcs_ray.operators import Domain
 from gcs_ray.operators.rows import rows_of
-from gcs_ray.operators.wavelets import Wavelets, settled
+from gcs_ray.operators.wavelets import Wavelets, levels_and_extension
 from gcs_ray.priors._absent import AbsentNetwork
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.signals.phantom import phantoms
@@ -38,7 +38,7 @@ def images(shape, count=1, is_complex=False):
 @pytest.mark.parametrize("shape", [(64, 96), (45, 70), (3, 32, 32), (4, 4), (1000,), (128,)])
 def test_the_wavelets_are_those_of_pywavelets(name, shape):
     x = np.random.default_rng(0).normal(size=shape)
-    levels, extension = settled(name, shape, None, None)
+    levels, extension = levels_and_extension(name, shape, None, None)
     transform, mode = Wavelets(Domain(shape), name, levels, extension), extension.replace("periodic", "periodization")
     low, *details = pywt.wavedecn(x, name, mode, levels, axes=(-2, -1)[-len(shape) :])
     expected = np.concatenate([low.ravel(), *(band.ravel() for level in details for band in level.values())])
@@ -77,7 +77,7 @@ def test_zero_filling_combines_coils_as_sigpy_does(scan):
     np.testing.assert_allclose(solve(ours, b, "adjoint").x[0], theirs.H(kspace).ravel(), atol=1e-12)
 
 
-@pytest.mark.parametrize("kind", ["tv", "lasso"])
+@pytest.mark.parametrize("kind", [pytest.param("tv", marks=pytest.mark.slow), "lasso"])
 def test_sigpys_objective_is_brought_as_low(scan, kind):
     ours, b, theirs, kspace, maps = scan
     app, transform, options = {

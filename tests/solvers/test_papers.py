@@ -7,6 +7,10 @@ from scipy import stats
 UNIT = [{"kind": "latent", "norm": 1}]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def network(*widths, **more):
     return [{"kind": "random", "widths": list(widths), **more}]
 
@@ -21,7 +25,7 @@ def assert_same_rate(successes, reference, of):
     assert stats.fisher_exact(table).pvalue > 0.002
 
 
-@pytest.mark.parametrize(("k", "reference"), [(10, 30), (30, 30), (50, 30), (70, 24)])
+@pytest.mark.parametrize(("k", "reference"), [(10, 30), (30, 30), slow(50, 30), slow(70, 24)])
 def test_negation_descent(trials, k, reference):
     rows = trials(networks=network(k, 250, 600), solvers=[{"kind": "negation"}], m=150, trials=15)
     assert_same_rate(rows.latent_rre < 1e-3, reference, 30)
@@ -61,7 +65,7 @@ def test_deconvolution_needs_expanding_channels(trials):
     assert (rows[rows.n == 144].latent_rre > 1e-5).any()
 
 
-@pytest.mark.parametrize(("theta", "reported"), [(0.287, 0.061), (0.564, 0.134), (0.841, 0.204)])
+@pytest.mark.parametrize(("theta", "reported"), [(0.287, 0.061), slow(0.564, 0.134), slow(0.841, 0.204)])
 def test_spiked_wigner(trials, theta, reported):
     wigner = [{"kind": "wigner", "noise": theta / (18.481 * 10 / 1700) ** 0.5}]
     solvers = [{"kind": "lm", "restarts": 1}]
@@ -69,7 +73,7 @@ def test_spiked_wigner(trials, theta, reported):
     assert_mean(rows.rre, reported)
 
 
-@pytest.mark.parametrize(("k", "m", "reported"), [(10, 82, 0.67), (30, 246, 0.65)])
+@pytest.mark.parametrize(("k", "m", "reported"), [(10, 82, 0.67), slow(30, 246, 0.65)])
 def test_spiked_wishart(trials, k, m, reported):
     wishart, solvers = [{"kind": "wishart", "noise": 1.0}], [{"kind": "lm", "restarts": 1}]
     rows = trials(networks=network(k, 250, 1700), measurements=wishart, signals=UNIT, solvers=solvers, m=m, trials=12)

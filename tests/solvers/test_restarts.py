@@ -18,7 +18,7 @@ LM = rules.LevenbergMarquardt(200, 1e-12, 0.0, 6, False)
 
 def solve(decoder, problem, rule, starts, **policy):
     """From the `starts` (B, T, k) in turn. Returns arrays."""
-    restarts = rules.Restarts(starts.shape[1] - 1, **policy)
+    restarts = rules.RestartPolicy(starts.shape[1] - 1, **policy)
     found = descend_with_restarts(decoder, problem, rule, lambda trials, attempt: starts[trials, attempt], restarts)
     parts = {"x": found.x, "z": found.z, "status": found.status, "loss": problem.loss(found.x), **found.stats}
     return SimpleNamespace(**{name: part.numpy() for name, part in parts.items()})
@@ -76,7 +76,24 @@ def test_the_penalty_gives_ridge_regression(instances):
 
 def test_a_fit_within_the_declared_noise_needs_no_restart_and_loses_nothing(instances):
     decoder, problem, _, truth, starts = instances([6, 60, 70, 96], "linear", False, "dct", count=60, noise=0.002)
-    brief, full = (solve(decoder, problem, LM, starts, agree=agree, guess=True) for agree in (4, 0))
+    brief, full = (solve(decoder, problem, LM, starts, agree=agree, affine_start=True) for agree in (4, 0))
     assert np.median(brief.starts) == 1 and (full.starts == 10).all()
     excess = np.subtract(*(np.log(np.linalg.norm(one.x - truth.numpy(), axis=1)) for one in (brief, full)))
     assert excess.mean() < 3 * sem(excess) and excess.max() < np.log(2)
+
+
+def test_the_noise_is_spread_over_measurements_that_are_zero_but_not_over_padding():
+    """An 8-bit image with a black background has many measurements that are exactly zero."""
+    target, noise = torch.tensor([[0.0, 5, 0, 7, 0, 0, 0, 0, 0]]), torch.tensor([6.0])
+    whole = gcs_ray.Fit(gcs_ray.operators.Function(lambda x: x, [9]), target, noise=noise)
+    padded = replace(whole, may_be_padded=True)
+    assert (padded.sigma.item(), whole.sigma.item()) == (3, 2)
+    assert whole.loss_within_noise(unknowns=1).item() == pytest.approx(2**2 * (8 + 2 * 16**0.5))
+
+
+def test_joining_problems_of_different_m_keeps_each_ones_noise():
+    domain, noise = gcs_ray.operators.Domain((2,)), torch.tensor([6.0])
+    short, long = (
+        gcs_ray.Fit(gcs_ray.operators.Dense(domain, torch.ones(1, m, 2)), torch.ones(1, m), noise=noise) for m in (4, 9)
+    )
+    assert short.followed_by([long]).sigma.tolist() == [3, 2]

@@ -1,13 +1,16 @@
 import json
 import subprocess
 import sys
+import tomllib
 
+import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 import gcs_ray
+from gcs_jobs.presets import presets
 
 
 def modules_after(*words):
@@ -33,7 +36,9 @@ def test_quick_answers_load_nothing_heavy(sweep):
 
 
 def test_the_quickstart_from_python(tmp_path):
-    summary = gcs_ray.run("quickstart", out=tmp_path, local=True)
+    summary = gcs_ray.run(
+        tomllib.loads(presets()["quickstart"].read_text("utf-8")) | {"trials": 10}, tmp_path, local=True
+    )
     rows = pd.read_parquet(tmp_path / "results")
     assert summary.trials == summary.computed == len(rows) == 140
     assert (rows[rows.m >= 60].rre < 1e-9).all() and (rows[rows.m == 15].rre > 1e-5).all()
@@ -53,6 +58,25 @@ def test_a_dry_run_counts_and_writes_nothing(sweep):
     said = sweep.write(trials=10).run("--dry-run")
     assert all(part in said for part in ("done    6 trials", "left    14 trials", "time ", "memory ", "disk "))
     assert len(sweep.rows()) == 6
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"], ids=["compiled", "batched"])
+def test_a_dry_run_samples_no_trial_twice(sweep, precision):
+    networks = [{"kind": "random", "widths": [3, 40], "precision": precision}]
+    said = sweep.write(networks=networks, trials=2, m=6).run("--dry-run")
+    assert "left    2 trials" in said and "(from 2 sampled trials)" in said
+
+
+@pytest.mark.parametrize("more", [(), ("--dry-run",)])
+def test_local_takes_no_more_workers(sweep, more):
+    assert "--local is one worker in this process" in sweep.write().run("--workers", 2, *more, status=2)
+
+
+def test_the_schema_is_printed_as_json(sweep):
+    schema, spec = json.loads(sweep.command("schema").stdout), tomllib.loads(sweep.write().spec.read_text())
+    jsonschema.validate(spec, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(spec | {"trails": 3}, schema)
 
 
 def test_replay_gives_the_stored_numbers_even_after_the_spec_has_moved_on(sweep):

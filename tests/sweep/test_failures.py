@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gcs_ray.sweep.execute.pool import Loss
+from gcs_ray.sweep.execute.pool import WorkerLoss
 from gcs_ray.sweep.execute.schedule import Schedule
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import read_spec
@@ -65,7 +65,7 @@ def test_a_trial_that_kills_its_workers_is_singled_out_in_bounded_tries(sweep):
             finished += batch.trials.tolist()
             continue
         deaths += 1
-        abandoned += [] if schedule.retry(batch, Loss.DIED) else batch.trials.tolist()
+        abandoned += [] if schedule.retry(batch, WorkerLoss.DIED) else batch.trials.tolist()
     assert (abandoned, sorted([*finished, 11]), deaths) == ([11], list(range(16)), 3 + 4)
 
 

@@ -8,6 +8,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import gcs_analysis
 import gcs_ray
+from gcs_ray.solvers.lm import LmSolver
 
 CODE = """
 def largest(truth, estimate):
@@ -67,6 +68,28 @@ def test_a_metric_that_is_added_later_is_filled_in(new_sweep):
     frame, old = gcs_analysis.load(later.out), gcs_analysis.load(whole.out).set_index("trial_id").largest
     assert frame[frame.current].largest.tolist() == (2 * old[frame[frame.current].trial_id]).tolist()
     assert frame[~frame.current].largest.isna().all(), "values of the old version never stand under the new one's name"
+
+
+def test_images_that_are_asked_for_later_are_filled_in(new_sweep):
+    solvers = [{"kind": "lm"}, {"kind": "custom", "function": "mine.py:signals", "returns": "signal"}]
+    later, whole = new_sweep("later"), new_sweep("whole")
+    for sweep, pictures in ((later, 1), (whole, 2)):
+        (sweep.folder / "mine.py").write_text(CODE)
+        sweep.write(networks=SQUARE, solvers=solvers, pictures=pictures).run()
+    before = later.rows()
+    said = later.write(networks=SQUARE, solvers=solvers, pictures=2).run()
+    assert "Filling in images for 4 stored trials" in said and "Computed 0;" in said
+    images = ["shape", "x_true", "x_hat"]
+    pd.testing.assert_frame_equal(later.rows().drop(columns=images), before.drop(columns=images), check_exact=True)
+    pd.testing.assert_frame_equal(later.rows()[images], whole.rows()[images], atol=1e-6)
+    assert "Nothing to compute" in later.run()
+
+
+def test_a_newer_revision_does_not_lend_its_images_to_old_rows(sweep, monkeypatch):
+    sweep.write(networks=SQUARE, pictures=0).run()
+    monkeypatch.setattr(LmSolver, "revision", LmSolver.revision + 1)
+    assert "Nothing to compute" in sweep.write(networks=SQUARE).run()
+    assert sweep.rows().x_hat.isna().all()
 
 
 def test_any_metric_serves_in_tables_figures_comparisons_and_thresholds(tmp_path):

@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -35,6 +36,7 @@ def test_a_failing_disk_gets_a_message(sweep, command, failing, number, monkeypa
         raise OSError(number, os.strerror(number))
 
     sweep.write().run()
+    monkeypatch.undo()  # `plot` draws real figures.
     monkeypatch.setattr(Output, failing, fail)
     result = sweep.command(command, sweep.out)
     assert result.exit_code == 1 and os.strerror(number) in result.output
@@ -78,7 +80,16 @@ def test_a_sweep_finishes_with_nobody_listening_and_nowhere_to_cache(sweep):
     assert len(sweep.rows()) == 6
 
 
-def test_rays_folder_is_private_and_one_that_a_kill_left_is_cleared():
+@pytest.fixture
+def own_temporary_folder(monkeypatch):
+    """Another test's Ray would clear what is left in the shared one. The path must be short enough for sockets."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield
+
+
+def test_rays_folder_is_private_and_one_that_a_kill_left_is_cleared(own_temporary_folder):
     script = "import os; from gcs_ray.sweep.execute.scratch import *\nwith private_scratch() as path:\n"
     script += " print(path, flush=True); os.kill(os.getpid(), 9)"
     with private_scratch() as in_use:

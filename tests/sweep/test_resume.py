@@ -72,6 +72,7 @@ def test_a_file_is_known_by_its_content(sweep):
     assert "b.npz) changed" in sweep.run(status=2)
 
 
+@pytest.mark.slow
 def test_kills_lose_nothing_and_two_runs_count_once(new_sweep):
     whole, killed = new_sweep("whole").write(**LONG), new_sweep("killed").write(**LONG | {"trials": 2000})
     stored = 0

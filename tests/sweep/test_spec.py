@@ -11,6 +11,8 @@ MISTAKES = [
     ({"trails": 3}, "trails = 3 is not an option. Did you mean 'trials'?"),
     ({"trials": 0}, "trials = 0"),
     ({"trials": True}, "trials = True"),
+    ({"trials": "3"}, "trials = '3': it should be a whole number, without quotes"),
+    ({"networks": [LOW | {"name": ""}]}, "name = '': it should have at least 1 character"),
     ({"seed": -1}, "seed = -1"),
     ({"m": [10, 2.5]}, "m = 2.5"),
     ({"m": []}, "m has no values"),
@@ -64,6 +66,13 @@ def test_files_as_people_save_them(sweep):
         assert "save it as UTF-8" in sweep.run(status=2)
     sweep.spec.write_text(clean.replace("trials =", "trials\xa0="), "utf-8")
     assert r"'trials\xa0= 3'" in sweep.run(status=2)
+    sweep.spec.write_text("")
+    assert "sweep.toml is empty" in sweep.run(status=2)
+
+
+def test_the_example_in_the_reference_plans(sweep, manual):
+    sweep.spec.write_text(manual("reference/spec.md").blocks("toml")[0])
+    assert len(make_plan(read_spec(sweep.spec)).cell_ids) == 21 * 2
 
 
 def test_lists_and_ranges_are_axes(sweep):

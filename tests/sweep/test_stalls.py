@@ -11,6 +11,7 @@ import torch
 import gcs_analysis
 import gcs_ray
 from gcs_ray.sweep.execute import schedule
+from gcs_ray.sweep.execute.ray_session import ray_session
 from gcs_ray.sweep.store.status import status
 
 SPEC = {
@@ -54,15 +55,23 @@ def test_long_trials_are_stored_a_few_at_a_time(tmp_path, no_figures, monkeypatc
     assert set(frame.status) == {"finished"} and sum(sizes) == 32 and max(sizes) <= 8
 
 
-@pytest.mark.parametrize(
-    "fault", ["leaking", *(pytest.param(f, marks=pytest.mark.slow) for f in ("asleep", "stopped", "spinning"))]
-)
-def test_a_worker_that_is_of_no_more_use_is_replaced(fault, tmp_path, no_figures, monkeypatch, capsys):
+@pytest.fixture(scope="module")
+def one_cpu_ray():
+    with ray_session(None, workers=1, shared_bytes=0):
+        yield
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["leaking", "asleep", "stopped", "spinning"])
+def test_a_worker_that_is_of_no_more_use_is_replaced(fault, one_cpu_ray, tmp_path, no_figures, monkeypatch, capsys):
     monkeypatch.setattr(schedule, "STUCK_SECONDS", 2.0)
     monkeypatch.setattr(schedule, "STUCK_FACTOR", 3)
-    marker, leaked = tmp_path / "has happened", []
+    marker, leaked, calls = tmp_path / "has happened", [], []
 
     def faulty(decoder, problem, z, keys):
+        calls.append(True)
+        if fault == "spinning" and marker.exists() and len(calls) == 1:
+            time.sleep(4)  # The new worker is slow to warm up, as when it has to compile, and must be left to do so.
         # The first batch of a kind has no earlier one to be compared with, so that is tried too.
         if (0 if fault == "asleep" else 4) in keys.trial and not marker.exists():
             marker.touch()

@@ -99,6 +99,16 @@ def test_pictures_are_of_reported_trials(study):
     assert sweep.rows().dropna(subset="x_hat").trial.tolist() == [2, 2]
 
 
+def test_tuning_a_finished_sweep_fills_in_the_pictures_of_its_first_reported_trials(study):
+    signals = [{"kind": "dataset", "data": "bright.npy"}]
+    (sweep := study(signals=signals, tune=None)).run()
+    before = sweep.rows()
+    said = study(signals=signals, tune={"options": ["gain"], "trials": 2}).run()
+    assert "Filling in images for 2 stored trials" in said and "Computed 0;" in said
+    assert sweep.rows().rre.tolist() == before.rre.tolist()
+    assert gcs_analysis.load(sweep.out, images=True).query("current").dropna(subset="x_hat").trial.tolist() == [2, 2]
+
+
 def test_a_sweep_that_is_still_tuning_says_so_and_shows_no_tuning_trial(study, monkeypatch):
     monkeypatch.setattr(Schedule, "next_for", stopping_after(3, Schedule.next_for))
     with pytest.raises(Stop):

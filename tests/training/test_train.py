@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import gcs_ray
 from gcs_ray.cli import main
 from gcs_ray.data.arrays import read_array
-from gcs_ray.data.header import MNIST_TEST_IMAGES, read_header
+from gcs_ray.data.header import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path, read_header
 from gcs_ray.priors.networks.vae import load_vae
 from gcs_ray.training.recipe import Recipe
 
@@ -150,3 +150,22 @@ def test_a_convolutional_decoder_takes_colour_and_refuses_what_it_cannot_do():
     assert "--decoder dense" in train(*convolutional, "--regulariser", "paper", out="other", status=2)
     assert "too many" in train(*convolutional, "--hidden", "4,4,4,4", out="other", status=2)
     assert "lower --count" in train(*convolutional, "--shape", "512,512", data="phantom", out="other", status=2)
+
+
+def test_the_manuals_commands_run(manual):
+    np.save("images.npy", np.random.default_rng(0).random((4, 32, 32)))
+    lines = re.findall(r"^gcs-ray (train .* --data )\S+(.*)", manual("how-to/training.md").text, re.MULTILINE)
+    assert len(lines) == 3
+    for before, after in lines:
+        words = f"{before}images.npy{after} --epochs 1 --device cpu".split()
+        assert CliRunner().invoke(main, words, catch_exceptions=False).exit_code == 0
+        assert gcs_ray.load_prior("pretrained", id=words[2]).shape == (32, 32)
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_the_manual_gives_the_options_that_made_a_shipped_network(name, manual):
+    line = re.search(rf"^\| `{name}` \| `(.*)`", manual("how-to/training.md").text, re.MULTILINE)[1]
+    options = re.findall(r"--(\w+) (\w+)", line)
+    stated = Recipe(**{option: value for option, value in options if option != "data"}, invert="mnist" in name)
+    stored = read_header(pretrained_path(name).read_bytes(), name).training
+    assert stated == Recipe(**{option: stored[option] for option in stored.keys() & Recipe.model_fields})

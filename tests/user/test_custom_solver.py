@@ -1,3 +1,6 @@
+import tomllib
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -74,3 +77,20 @@ def test_lists_in_args_are_numeric_axes(tmp_path, no_figures):
 def test_a_wrong_result_is_named(trials, function, message):
     with pytest.raises(AssertionError, match=message):
         trials(solvers=custom(function))
+
+
+def test_the_guide_to_own_methods_runs(manual, no_figures):
+    names = {"__name__": "__main__"}
+    for code in manual("how-to/own-methods.md").blocks("python"):
+        exec(code, names)
+    frame = gcs_analysis.load("runs/first")
+    residuals = frame[frame.solver == "descend"].pivot(index=["m", "trial"], columns="solver_steps", values="residual")
+    assert residuals[100].mean() < residuals[10].mean() and frame[["ssim", "sharpness"]].notna().all(axis=None)
+    assert frame[frame.solver == "back_projection"].stats_norm.gt(0).all()
+
+
+def test_the_guides_functions_work_from_a_file(manual, trials):
+    page = manual("how-to/own-methods.md")
+    Path("methods.py").write_text("\n\n".join(page.blocks("python")[:3]), "utf-8")
+    rows = trials(**tomllib.loads(page.blocks("toml")[0]), metrics=["methods.py:sharpness"], m=20)
+    assert len(rows) == 2 * 3 and rows.sharpness.gt(0).all()

@@ -64,6 +64,7 @@ print("computed", summary.computed)
 ]
 
 
+@pytest.mark.slow
 def test_a_notebook_runs_a_sweep_on_ray_and_a_script_with_the_same_content_resumes_it(tmp_path):
     cells = ["WHERE = {'workers': 1}", *CELLS]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])

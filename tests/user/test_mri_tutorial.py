@@ -1,10 +1,7 @@
 """docs/tutorials/mri-study.md, as a reader would follow it."""
 
-import os
-import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,23 +12,12 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import gcs_analysis
 
-PAGE = Path(__file__).parents[2] / "docs/tutorials/mri-study.md"
 METHODS = ["Decoder", "Ours", "Zero-filled", "Total variation", "Wavelets"]
 
 
-def follow(page):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    for name, block in re.findall(r'```(?:sh|\w+ title="([^"]+)")\n(.*?)```', page.read_text("utf-8"), re.DOTALL):
-        if name:
-            Path(name).write_text(block)
-        else:
-            subprocess.run(["sh", "-ec", block], check=True, env=os.environ | {"PATH": path})
-
-
 @pytest.mark.slow
-def test_the_tutorial_goes_from_slices_to_a_table_and_figures(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    follow(PAGE)
+def test_the_tutorial_goes_from_slices_to_a_table_and_figures(manual, tmp_path):
+    manual("tutorials/mri-study.md").follow()
 
     table = pd.read_csv("table.csv").query("score == 'PSNR (dB)'").set_index("method")
     assert list(table.index) == METHODS

@@ -91,13 +91,18 @@ def test_a_module_in_train_mode_recovers_the_same_alone_and_in_a_batch(project):
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_single_trials_on_ray_equal_a_batch_in_this_process(project):
     folder, _, _, batched = project
     (folder / "single.toml").write_text(f"batch_size = 1\n{SPEC}")
     single = sweep(folder / "single.toml", workers=1)
     assert list(single.trial_id) == list(batched.trial_id)
     np.testing.assert_allclose(single[NUMBERS], batched[NUMBERS], rtol=1e-6)
-    assert (batched.rre[batched.signal == "latent"] < 0.01).all()
+
+
+def test_its_own_signals_are_recovered_to_the_noise(project):
+    rows = project[3]
+    assert (rows.rre[rows.signal == "latent"] < 0.01).all()
 
 
 def test_files_as_people_save_them_give_the_same_trials(project, tmp_path):

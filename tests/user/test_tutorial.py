@@ -1,4 +1,5 @@
-import re
+"""docs/how-to/own-models.md, as a reader would follow it. Its commands run in this process, which is quicker."""
+
 import shlex
 import subprocess
 import sys
@@ -11,8 +12,6 @@ from PIL import Image
 
 from gcs_ray.cli import main
 
-PAGE = Path(__file__).parents[2] / "docs" / "own-models.md"
-
 
 def type_in(line):
     program, *arguments = shlex.split(line)
@@ -23,10 +22,8 @@ def type_in(line):
         assert (program, result.exit_code) == ("gcs-ray", 0), result.output
 
 
-def test_the_tutorial_goes_from_a_checkpoint_to_a_figure(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    tutorial = PAGE.read_text(encoding="utf-8").split("\n## ")[1]
-    for name, block in re.findall(r'```(?:sh|\w+ title="([^"]+)")\n(.*?)```', tutorial, re.DOTALL):
+def test_the_tutorial_goes_from_a_checkpoint_to_a_figure(tmp_path, manual):
+    for _, name, block in manual("how-to/own-models.md").fences():
         if name:
             Path(name).write_text(block)
         else:

@@ -1,15 +1,12 @@
-"""diffusers models and users' own denoisers, as priors."""
+"""The models of diffusers, as priors."""
 
 import json
 import pickle
-import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from skimage import data, transform
 
 import gcs_ray
 from gcs_ray import InputError, load_prior
@@ -20,6 +17,7 @@ from gcs_ray.testing import check_kind
 
 diffusers = pytest.importorskip("diffusers")
 hub = pytest.importorskip("huggingface_hub")
+skimage = pytest.importorskip("skimage")
 
 CIFAR, AUTOENCODER = "google/ddpm-cifar10-32", "stabilityai/sd-vae-ft-mse"
 SMALL = {"sample_size": 8, "block_out_channels": (4, 4), "norm_num_groups": 2, "layers_per_block": 1}
@@ -107,11 +105,10 @@ def test_a_sweep_and_the_command(sweep):
     np.testing.assert_allclose(np.load(sweep.folder / "x.npz")["x"], IMAGES, atol=1e-6)
 
 
-def test_the_manuals_how_to_runs(sweep, monkeypatch):
+def test_the_manuals_how_to_runs(sweep, manual, monkeypatch):
     """With a small model in the place of the hub's."""
     monkeypatch.chdir(sweep.folder)
-    page = (Path(__file__).parents[2] / "docs/denoising.md").read_text("utf-8")
-    code, spec = (re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1] for language in ("python", "toml"))
+    code, spec = (manual("how-to/denoising-priors.md").blocks(language)[0] for language in ("python", "toml"))
     exec(code, {})
     save_pipeline(sweep.folder / "tiny")
     spec = spec.replace(f'"{CIFAR}"', '"tiny"\nshape = [3, 32, 32]').replace('"dps"', '"dps"\nsteps = 2')
@@ -159,55 +156,8 @@ def test_refusals(tmp_path, cached):
     refuses("save the whole pipeline", {"id": "tiny"})
 
 
-def test_without_diffusers_the_message_names_the_extra(monkeypatch):
-    monkeypatch.setattr("gcs_ray.data.diffusers_model.util.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"gcs-ray\[diffusion\]"):
-        load_prior("diffusion", id=CIFAR)
-
-
-class Wiener(torch.nn.Module):
-    """The denoiser of white Gaussian signals. It works in place, as users' modules may."""
-
-    def __init__(self, variance=1.0):
-        super().__init__()
-        self.register_buffer("variance", torch.tensor(variance))
-
-    def forward(self, x, sigma):
-        return x.mul_((self.variance / (self.variance + sigma**2))[:, None, None])
-
-
-@pytest.mark.parametrize("is_complex", [False, True])
-def test_a_users_denoiser_with_its_weights(tmp_path, trials, is_complex):
-    torch.save(Wiener(0.25).state_dict(), tmp_path / "wiener.pt")
-    network = {"factory": Wiener, "weights": "wiener.pt", "shape": [8, 8], "range": [-1, 1], "complex": is_complex}
-    measurements = [{"kind": "subsampled"}]
-    rows = trials(**spec_of(network, solvers=[{"kind": "dps"}], measurements=measurements, m=[16], trials=64))
-    # Three quarters of the directions are not measured, and in each a draw and the truth differ by twice the variance.
-    assert rows.mse.mean() == pytest.approx(0.75 * 2 * 0.25 * (1 + is_complex), rel=0.15)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"module": Wiener()}, "give the shape"),
-        ({"module": Wiener(), "shape": [64]}, "must take signals x of shape"),
-        ({"module": lambda x, sigma: x + torch.randn_like(x), "shape": [64]}, "is random"),
-        ({"module": lambda x, sigma: x / 0, "shape": [64]}, "NaN or infinity"),
-    ],
-)
-def test_a_users_denoiser_is_tried_first(options, message):
-    with pytest.raises(InputError, match=message):
-        load_prior("diffusion", **options)
-
-
-def test_dps_refuses_a_denoiser_without_gradients():
-    prior = load_prior("diffusion", module=lambda x, sigma: x.detach() / 2, shape=[4])
-    with pytest.raises(InputError, match="daps and ddnm need none"):
-        gcs_ray.recover(prior, None, np.ones(4))
-
-
 def cat():
-    return transform.resize(data.chelsea()[:, 75:375], (32, 32)).transpose(2, 0, 1)
+    return skimage.transform.resize(skimage.data.chelsea()[:, 75:375], (32, 32)).transpose(2, 0, 1)
 
 
 @pytest.mark.slow
