@@ -10,7 +10,7 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats import intervals
 from gcs_analysis.stats.dependence import Clusters, draw_sets
 from gcs_analysis.stats.modes import is_recovered, may_hide_a_mode
-from gcs_analysis.stats.scoring import Criterion, outcomes, require_judged, values_of
+from gcs_analysis.stats.scoring import Criterion, limits_of, outcomes, require_judged, values_of
 from gcs_analysis.stats.study import has_real_signals
 from gcs_analysis.stats.sums import GroupSums
 from gcs_ray.core.errors import require_choice
@@ -122,8 +122,11 @@ def score_columns(
         has_one_mode = np.isnan(sample.gap) & (sums["count"] > 1)
         mean_low, mean_high = np.where(has_one_mode & at_risk.mean, np.nan, intervals.mean_interval(sample, confidence))
         sd_low, sd_high = np.where(has_one_mode & at_risk.sd, np.nan, intervals.sd_interval(sample, confidence))
-        if name == "ssim":  # It cannot be above 1.
-            mean_high = np.minimum(mean_high, np.fmax(sample.mean, 1))
+        if arithmetic:
+            # An interval loses no coverage by leaving out impossible values. A user's own "ssim" may lie beyond them.
+            least, most = limits_of(name, trials.scores[name])
+            mean_low = np.maximum(mean_low, np.fmin(sample.mean, least))
+            mean_high = np.minimum(mean_high, np.fmax(sample.mean, most))
         columns = {"mean": sample.mean, "mean_low": mean_low, "mean_high": mean_high}
         columns |= {"sd": sample.sd, "sd_low": sd_low, "sd_high": sd_high}
         if not arithmetic:

@@ -12,6 +12,7 @@ from gcs_ray.core.parse import parse
 from gcs_ray.core.scores import Score, SuccessRule
 
 ZERO_FLOOR = 1e-16
+_LIMITS = {"iterations": (0, np.inf), "starts": (0, np.inf), "ssim": (-1, 1)}
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,11 @@ def require_judged(criterion: Criterion, finished: int, with_score: int) -> None
 def floor_of(score: str) -> float:
     """What stands in for an exact zero: the rounding error of float64, squared for a squared error."""
     return ZERO_FLOOR**2 if score == "mse" else ZERO_FLOOR
+
+
+def limits_of(name: str, score: Score) -> tuple[float, float]:
+    """The least and the largest value that a score can have."""
+    return (0, np.inf) if score.scale == "log" else _LIMITS.get(name, (-np.inf, np.inf))
 
 
 def values_of(rows: pd.DataFrame, name: str, score: Score) -> np.ndarray:

@@ -25,6 +25,15 @@ def test_the_summary_agrees_with_scipy(sweep):
     assert row["gsd_low"] < row["gsd"] < row["gsd_high"]
 
 
+def test_the_interval_of_a_mean_holds_only_values_that_the_score_can_have(sweep):
+    spread = {"iterations": [5, 5, 900, 5], "psnr": [-3.0, 1.0, 9.0, 2.0], "ssim": [0.99, 0.99, 0.2, 0.99]}
+    frame = load(sweep.cell(20, [WON, WON, LOST, WON], **spread).write())
+    iterations, psnr, ssim = (summarise(frame, score=name).iloc[0] for name in spread)
+    assert iterations["mean_low"] == 0 and iterations["mean_high"] > iterations["mean"] == 228.75
+    assert psnr["mean_low"] <= stats.ttest_1samp(spread["psnr"], 0).confidence_interval().low < 0
+    assert -1 < ssim["mean_low"] < ssim["mean"] < ssim["mean_high"] == 1
+
+
 def test_errors_nans_zeros_and_unfinished_trials_are_counted(sweep):
     frame = load(sweep.cell(20, [None, np.nan, np.inf, 0.0, 1e-2], planned=8).write())
     table = summarise(frame)
