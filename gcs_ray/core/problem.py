@@ -153,8 +153,9 @@ class Fit(Problem):
 
     def _counts(self, target: Tensor) -> Tensor:
         """Among how many entries of `target` each trial's noise is spread."""
-        counts = measurement_counts(target)
-        return counts if self.may_be_padded else torch.full_like(counts, target.shape[1])
+        if self.may_be_padded:
+            return measurement_counts(target)
+        return torch.full((len(target),), target.shape[1], device=target.device)
 
     @property
     def sigma(self) -> Tensor | None:

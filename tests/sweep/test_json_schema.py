@@ -1,6 +1,5 @@
 """The spec's JSON Schema takes what gcs-ray takes, and refuses the mistakes that an editor should mark."""
 
-import re
 import tomllib
 from pathlib import Path
 
@@ -28,9 +27,9 @@ def test_every_preset_is_valid(validator, preset):
     validator.validate(tomllib.loads(presets()[preset].read_text("utf-8")))
 
 
-def test_the_specs_in_the_manual_are_valid(validator):
-    pages = "\n".join(page.read_text("utf-8") for page in MANUAL.rglob("*.md") if page.stem != "architecture")
-    tables = [tomllib.loads(text) for text in re.findall(r"^```toml[^\n]*\n(.*?)```", pages, re.DOTALL | re.MULTILINE)]
+def test_the_specs_in_the_manual_are_valid(validator, manual):
+    pages = [manual(path) for path in MANUAL.rglob("*.md") if path.stem != "architecture"]
+    tables = [tomllib.loads(text) for page in pages for text in page.blocks("toml")]
     specs = [table for table in tables if "project" not in table]
     assert specs
     for spec in specs:
