@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, require_choice
+from gcs_ray.core.errors import InputError, require_choice, returned
 from gcs_ray.core.operator import dot_test
 from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit, Problem
@@ -54,7 +54,7 @@ class _Trials:
 
     @cached_property
     def prior(self) -> Prior:
-        return self.curve.network.build(self.keys.shared().split("network"))
+        return returned(Prior, self.curve.network.build(self.keys.shared().split("network")), "`build`")
 
     @property
     def tolerance(self) -> float:
@@ -62,7 +62,7 @@ class _Trials:
 
     @cached_property
     def truth(self) -> Truth:
-        return self.curve.signal.draw(self.prior, self.keys.split("signal"))
+        return returned(Truth, self.curve.signal.draw(self.prior, self.keys.split("signal")), "`draw`")
 
     @cached_property
     def other_signals(self) -> Tensor:
@@ -70,7 +70,8 @@ class _Trials:
         return self.truth.x + self.keys.split("probe").normal(self.prior.n) * self.truth.x.abs().mean()
 
     def problem(self, rows: slice = slice(None), m: int | None = None) -> Problem:
-        return self.curve.measurement.measure(self.prior, self.truth.x[rows], m or self.m, self.keys.select(rows))
+        problem = self.curve.measurement.measure(self.prior, self.truth.x[rows], m or self.m, self.keys.select(rows))
+        return returned(Problem, problem, "`measure`")
 
 
 def _repeats_in_any_batch(compute: Callable[[slice], Tensor], tolerance: float) -> Iterator[str]:

@@ -40,6 +40,8 @@ class Entry(BaseModel):
     """The option that names the user's function, if `args` are passed to one."""
     outside_identity: ClassVar[tuple[str, ...]] = ("name",)
     """The options that change no trial's result."""
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    """Groups of methods that a base class leaves to its kinds. A kind must define at least one of each group."""
 
     kind: str
     """Which kind of entry this is. The kind decides what other options it has."""
@@ -48,6 +50,16 @@ class Entry(BaseModel):
     main option."""
     version: str | int | None = None
     """Becomes part of the entry's identity. Raise it when something has changed that gcs-ray cannot see."""
+
+    @model_validator(mode="after")
+    def _has_its_methods(self) -> Self:
+        kind = type(self)
+        base = next(model for model in kind.__mro__ if "required_methods" in vars(model))
+        for group in self.required_methods:
+            if all(getattr(kind, name) is getattr(base, name) for name in group):
+                methods = " or ".join(f"`{name}`" for name in group)
+                raise InputError(f"the class {kind.__name__} must define {methods}, as every {base.__name__} does")
+        return self
 
     @model_validator(mode="after")
     def _has_an_identity(self) -> Self:

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import SequenceMatcher
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class InputError(ValueError):
@@ -89,6 +92,14 @@ def require_choice(argument: str, value: object, valid: Iterable[str]) -> None:
         raise InputError(
             f"{argument}{' ' if argument.startswith('--') else ' = '}{value!r} is not known. {suggest(value, names)}"
         )
+
+
+def returned(expected: type, result: Result, source: str) -> Result:
+    """The `result` of a kind's method, which is refused unless it is of the `expected` class. `source` names it."""
+    if not isinstance(result, expected):
+        article = "an" if expected.__name__[0] in "AEIOU" else "a"
+        raise InputError(f"{source} must return {article} {expected.__name__}, not {type(result).__name__}")
+    return result
 
 
 def is_termination(error: BaseException) -> bool:

@@ -44,6 +44,7 @@ class Measurement(Entry):
     """
 
     section: ClassVar[str] = "measurement"
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("measure",),)
     is_linear: ClassVar[bool] = False
     is_fit: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False

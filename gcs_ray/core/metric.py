@@ -34,6 +34,7 @@ class Metric(Entry):
     """
 
     section: ClassVar[str] = "metric"
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("score",),)
 
     scale: Literal["linear", "log"] = "linear"
     """How tables and figures treat the score. `log` is for a positive score that spans decades, which then gets

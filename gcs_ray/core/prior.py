@@ -212,6 +212,7 @@ class Network(Entry):
     """
 
     section: ClassVar[str] = "network"
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("describe",), ("build",))
 
     @property
     def is_redrawn(self) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Entry
+from gcs_ray.core.errors import InputError
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior, PriorInfo
 
@@ -57,6 +58,7 @@ class Signal(Entry):
     """
 
     section: ClassVar[str] = "signal"
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("draw",),)
 
     @property
     def is_projected(self) -> bool:
@@ -75,7 +77,7 @@ class Signal(Entry):
 
     def own_domain(self) -> Domain:
         """Return the form of its signals in a spec without networks. It is called only if `uses_network` is false."""
-        raise NotImplementedError
+        raise InputError(f"the class {type(self).__name__} defines no `own_domain`, so the spec needs a network")
 
     def check(self, info: PriorInfo) -> None:
         """Refuse a combination that cannot work. It is called before any work starts.

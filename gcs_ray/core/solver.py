@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError
+from gcs_ray.core.errors import InputError, returned
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo, Role
@@ -67,8 +67,7 @@ def checked_estimate(estimate: Estimate, prior: Prior, count: int) -> Estimate:
         InputError: Unless it has a signal of the prior's size and type for each of the `count` trials, and its other
             parts have their shapes too.
     """
-    if not isinstance(estimate, Estimate):
-        raise InputError(f"a solver must return an Estimate, not {type(estimate).__name__}")
+    returned(Estimate, estimate, "a solver")
     _require_shape("x", estimate.x, (count, prior.n))
     if estimate.z is not None:
         _require_shape("z", estimate.z, (count, prior.k))
@@ -113,6 +112,7 @@ class Solver(Entry):
     """
 
     section: ClassVar[str] = "solver"
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("solve", "prepare"),)
     outside_identity: ClassVar[tuple[str, ...]] = ("name", "networks")
 
     networks: Labels | None = None

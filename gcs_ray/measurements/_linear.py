@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from gcs_ray.core.batches import modulus, real_view, squared_norms
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
+from gcs_ray.core.errors import InputError, returned
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.operator import Operator
@@ -48,6 +48,7 @@ class LinearMeasurement(Measurement):
 
     is_linear: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = True
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("operator", "draw_operator", "measure"),)
 
     snr_db: Decibels | None = None
     """The noise level relative to the norm of A x, in decibels: 40 means 1%. Give it in place of `noise`, which applies
@@ -95,7 +96,7 @@ class LinearMeasurement(Measurement):
 
     def fixed_m(self, info: PriorInfo) -> int | None:
         """Return the number of rows of `operator(info)`, or None if each trial draws its own operator."""
-        return None if self.is_random else self.operator(info).m
+        return None if self.is_random else returned(Operator, self.operator(info), "`operator`").m
 
     def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
         """Return the norm that `snr_db` is relative to: by default that of A x.
@@ -115,7 +116,7 @@ class LinearMeasurement(Measurement):
         """Measure the flat signals x (B, n) and add noise, with the arguments of `Measurement.measure`."""
         if not self.is_random:
             return self.measure_by(prior.remember(_shared_operator, self), x, m, keys)
-        operator = self.draw_operator(prior, m, keys.split("operator"))
+        operator = returned(Operator, self.draw_operator(prior, m, keys.split("operator")), "`draw_operator`")
         if operator.batch != len(x):
             raise InputError(
                 f"draw_operator must return an operator for each of the {len(x)} trials, but its batch is "

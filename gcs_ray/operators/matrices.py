@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from gcs_ray.core.batches import cast
+from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import compiled_gram, torch
 from gcs_ray.core.operator import Domain, Operator
 
@@ -54,6 +55,13 @@ class OnDomain(Operator):
     """An operator whose first argument, `signals`, is its domain. It is square unless a subclass overrides `m`."""
 
     signals: Domain
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.signals, Domain):
+            raise InputError(
+                f"the first argument of {type(self).__name__} must be a Domain, such as `prior.info.domain` or "
+                f"`Domain((28, 28))`, not {type(self.signals).__name__}"
+            )
 
     @property
     def domain(self) -> Domain:

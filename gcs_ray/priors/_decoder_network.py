@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -61,6 +61,8 @@ class DecoderNetwork(Network):
         >>> Cosines(kind="cosines", k=5).describe().widths
         (5, 32)
     """
+
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("make_module", "build"),)
 
     precision: Literal["float32", "float64"] | None = None
     """The precision in which the decoder computes. Left out, it is float64 for a fully connected network or a module

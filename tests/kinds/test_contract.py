@@ -1,5 +1,6 @@
 """Our own kinds pass `gcs_ray.testing`, and each kind of fault fails it."""
 
+import re
 from dataclasses import replace
 from typing import get_args
 
@@ -178,6 +179,56 @@ class DenoiserWithoutItsRole(ShortDenoiser):
         return gcs_ray.PriorInfo((8, 8), k=0)
 
 
+class DrawsATensor(gcs_ray.Signal):
+    def draw(self, prior, keys):
+        return keys.normal(prior.n)
+
+
+class DrawsAMatrix(gcs_ray.LinearMeasurement):
+    def draw_operator(self, prior, m, keys):
+        return keys.normal(m, prior.n)
+
+
+class SwapsTheArguments(gcs_ray.LinearMeasurement):
+    def draw_operator(self, prior, m, keys):
+        return operators.Dense(keys.normal(m, prior.n), prior.info.domain)
+
+
+class MeasuresATensor(gcs_ray.Measurement):
+    def measure(self, prior, x, m, keys):
+        return x[:, :m]
+
+
+class BuildsAModule(gcs_ray.Network):
+    def describe(self):
+        return gcs_ray.PriorInfo((8, 8), k=3)
+
+    def build(self, keys):
+        return torch.nn.Linear(3, 64)
+
+
+WRONG_CLASSES = [
+    (DrawsATensor, "`draw` must return a Truth, not Tensor"),
+    (DrawsAMatrix, "`draw_operator` must return an Operator, not Tensor"),
+    (SwapsTheArguments, "first argument of Dense must be a Domain, .* not Tensor"),
+    (MeasuresATensor, "`measure` must return a Problem, not Tensor"),
+    (BuildsAModule, "`build` must return a Prior, not Linear"),
+]
+
+
+@pytest.fixture
+def faulty(monkeypatch):
+    """Makes a class the kind "faulty"."""
+
+    def install(model):
+        monkeypatch.setattr(
+            "gcs_ray.sweep.spec.axes.find_kind", lambda *asked: model if asked[1] == "faulty" else find_kind(*asked)
+        )
+        return {"kind": "faulty"}
+
+    return install
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -192,12 +243,35 @@ class DenoiserWithoutItsRole(ShortDenoiser):
         (CountsInPython, r"iterations is a tensor of shape \(5,\), not int"),
         (ShortDenoiser, r"`denoise` must return signals of shape \(5, 64\)"),
         (DenoiserWithoutItsRole, 'must say role="denoiser"'),
+        *WRONG_CLASSES,
     ],
 )
-def test_a_fault_is_named(model, message, monkeypatch):
-
-    monkeypatch.setattr(
-        "gcs_ray.sweep.spec.axes.find_kind", lambda *asked: model if asked[1] == "faulty" else find_kind(*asked)
-    )
+def test_a_fault_is_named(model, message, faulty):
     with pytest.raises(AssertionError, match=message):
-        check_kind(model.section, {"kind": "faulty"})
+        check_kind(model.section, faulty(model))
+
+
+@pytest.mark.parametrize(("model", "message"), WRONG_CLASSES)
+def test_a_sweep_names_a_result_of_the_wrong_class(model, message, faulty, sweep):
+    assert re.search(message, sweep.write(**{f"{model.section}s": [faulty(model)]}).run(status=1))
+
+
+@pytest.mark.parametrize(
+    ("base", "methods"),
+    [
+        (gcs_ray.Network, "`describe`"),
+        (gcs_ray.DecoderNetwork, "`make_module` or `build`"),
+        (gcs_ray.Measurement, "`measure`"),
+        (gcs_ray.LinearMeasurement, "`operator` or `draw_operator` or `measure`"),
+        (gcs_ray.Signal, "`draw`"),
+        (gcs_ray.Solver, "`solve` or `prepare`"),
+        (gcs_ray.Metric, "`score`"),
+    ],
+)
+def test_a_kind_without_its_method_is_refused_before_any_work(base, methods, faulty, sweep):
+    class Misspelt(base):
+        def compute(self): ...
+
+    said = sweep.write(**{f"{base.section}s": [faulty(Misspelt)]}).run(status=2)
+    assert f"the class Misspelt must define {methods}, as every {base.__name__} does" in said
+    assert not sweep.out.exists()

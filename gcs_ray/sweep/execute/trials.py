@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from gcs_ray.core import iterates
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
+from gcs_ray.core.errors import InputError, returned
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.metric import Metric
 from gcs_ray.core.pictures import is_picture
@@ -48,7 +48,8 @@ def _measure(curve: Curve, prior: Prior, truth: Truth, keys: Keys, ms: list[tupl
     """The problem of a whole batch, whose trials may differ in m."""
     ends = itertools.accumulate(count for _, count in ms)
     parts = [(m, slice(end - count, end)) for (m, count), end in zip(ms, ends, strict=True)]
-    first, *others = (curve.measurement.measure(prior, truth.x[part], m, keys.select(part)) for m, part in parts)
+    problems = (curve.measurement.measure(prior, truth.x[part], m, keys.select(part)) for m, part in parts)
+    first, *others = (returned(Problem, problem, "`measure`") for problem in problems)
     problem = first.followed_by(others)
     if len(problem) != len(keys):
         raise InputError(f"the measurement must pose a problem for each of {len(keys)} trials, not {len(problem)}")
@@ -77,7 +78,7 @@ def _representation_scores(prior: Prior, truth: Truth, problem: Problem, keys: K
 
 
 def _draw(curve: Curve, prior: Prior, keys: Keys) -> Truth:
-    truth = curve.signal.draw(prior, keys.split("signal"))
+    truth = returned(Truth, curve.signal.draw(prior, keys.split("signal")), "`draw`")
     if truth.x.shape != (len(keys), prior.n):
         raise InputError(f"the signals must have shape {(len(keys), prior.n)}, not {tuple(truth.x.shape)}")
     return replace(truth, x=truth.x.detach().to(prior.device, prior.info.domain.dtype))

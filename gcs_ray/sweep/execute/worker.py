@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, is_termination
+from gcs_ray.core.errors import InputError, is_termination, returned
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.precision import full_precision
 from gcs_ray.core.prior import Prior
@@ -56,10 +56,11 @@ class Worker:
         self._is_building = False
         if curve.network.is_redrawn:
             build = curve.network.build_stacked if curve.stacks_networks else curve.network.build
-            return build(keys.split("network"))
+            return returned(Prior, build(keys.split("network")), "`build`")
         if self._held is None or self._held[0] != curve.network.key:
             self._held, self._is_building = None, True
-            self._held = curve.network.key, curve.network.build(keys.shared().split("network"))
+            prior = returned(Prior, curve.network.build(keys.shared().split("network")), "`build`")
+            self._held = curve.network.key, prior
             self._is_building = False
         return self._held[1]
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from gcs_ray.core import draws
 from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError
+from gcs_ray.core.errors import InputError, returned
 from gcs_ray.core.identity import Identity, Options, digest_of
 from gcs_ray.core.inputs import Reader
 from gcs_ray.core.measurement import Measurement
@@ -157,7 +157,7 @@ def make_plan(spec: Spec) -> Plan:
     @cache
     def info_of(network: Network) -> PriorInfo:
         with checker.about(network):
-            return network.describe()
+            return returned(PriorInfo, network.describe(), "`describe`")
 
     @cache
     def check_with(network: Network, entry: Signal | Metric) -> None:
