@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.nn.functional import softplus
 
-from gcs_ray.data.header import MNIST_TEST_IMAGES
 from gcs_ray.data.signals import read_signals
+from gcs_ray.shipped import MNIST_TEST_IMAGES
 from gcs_ray.training.loop import train
 from gcs_ray.training.recipe import Recipe
 

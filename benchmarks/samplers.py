@@ -19,8 +19,8 @@ from skimage import data, transform
 from timing import print_header, print_row
 
 import gcs_ray
-from gcs_ray.data.header import MNIST_TEST_IMAGES
 from gcs_ray.data.signals import read_signals
+from gcs_ray.shipped import MNIST_TEST_IMAGES
 from gcs_ray.solvers._sampler import ddpm_levels
 
 

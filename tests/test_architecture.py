@@ -15,7 +15,7 @@ def inside(*names):
     return tuple(f"gcs_ray.{name}" for name in names)
 
 
-BASE = inside("core", "data", "usercode")
+BASE = inside("core", "data", "shipped", "usercode")
 NUMERICS = inside("priors", "operators", "measurements", "signals", "solvers", "metrics", "diagnostics", "training")
 SERVICES = inside("sweep", "recovery", "testing")
 TOP = ("gcs_analysis", "gcs_jobs", "gcs_ray.cli")
@@ -30,7 +30,7 @@ RULES = {
     inside("sweep.run"): ("ray", "gcs_ray.cli"),
     SERVICES: ("ray", *TOP),
     ("gcs_jobs",): ("torch", *NUMERICS, "gcs_analysis", "gcs_ray.cli"),
-    inside("cli", "shipped", "__init__", "__main__"): ("ray",),
+    inside("cli", "__init__", "__main__"): ("ray",),
 }
 MODULES = {
     ".".join([package, *path.relative_to(ROOT / folder).with_suffix("").parts]): path

@@ -6,8 +6,8 @@ from torch import nn
 
 import gcs_ray
 from gcs_ray import InputError, recover
-from gcs_ray.data.header import MNIST_TEST_IMAGES
 from gcs_ray.data.signals import read_signals
+from gcs_ray.shipped import MNIST_TEST_IMAGES
 
 DECODER = gcs_ray.random_decoder([4, 30, 64], signal_shape=(8, 8))
 RNG = np.random.default_rng(0)

@@ -19,9 +19,10 @@ from gcs_ray.core.errors import InputError, suggest
 from gcs_ray.data import diffusers_model
 from gcs_ray.data.arrays import as_array, read_array, split_key
 from gcs_ray.data.diffusers_model import require_diffusers
-from gcs_ray.data.header import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path, read_header
+from gcs_ray.data.header import read_header
 from gcs_ray.data.mnist import TRAINING_FILE, mnist_file_in
 from gcs_ray.data.signals import as_signals, read_signals
+from gcs_ray.shipped import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path
 from gcs_ray.usercode.bundle import Code, bundle
 from gcs_ray.usercode.files import bytes_digest, local_path
 from gcs_ray.usercode.live import Live

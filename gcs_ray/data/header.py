@@ -1,9 +1,8 @@
-"""The shipped files, and what a weights file from `gcs-ray train` says about itself. No torch is needed."""
+"""What a weights file from `gcs-ray train` says about itself. No torch is needed."""
 
 import hashlib
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,6 @@ from gcs_ray.core.errors import InputError
 # Format 2 added convolutional networks. A fully connected one is still written as format 1.
 FORMAT = 2
 METADATA_KEY = "gcs_ray"
-SHIPPED = Path(__file__).parents[1] / "shipped"
-PRETRAINED = ("mnist-low-coherence", "mnist-high-coherence", "mnist-sigmoid", "phantom-64")
-MNIST_TEST_IMAGES = SHIPPED / "t10k-images-idx3-ubyte.gz"
 # The `array_digest` of MNIST's training and test images, as float32 in [0, 1]. File names would not tell,
 # since Fashion-MNIST and others use the same ones.
 MNIST_DIGESTS = (
@@ -55,10 +51,6 @@ class Header:
 def array_digest(array: np.ndarray) -> str:
     """The hash by which a header names the data that its network was trained on."""
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
-
-
-def pretrained_path(name: str) -> Path:
-    return SHIPPED / f"{name}.safetensors"
 
 
 def read_header(content: bytes, name: str) -> Header:

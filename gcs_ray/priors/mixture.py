@@ -18,11 +18,12 @@ from gcs_ray.core.lazy import safetensors_torch, torch
 from gcs_ray.core.limits import TRIAL_BYTES
 from gcs_ray.core.pictures import has_channels_last
 from gcs_ray.core.prior import Network, PriorInfo
-from gcs_ray.data.header import MNIST_DIGESTS, SHIPPED, array_digest
+from gcs_ray.data.header import MNIST_DIGESTS, array_digest
 from gcs_ray.data.signals import arrange
 from gcs_ray.operators.matrices import in_double
 from gcs_ray.priors._decoder_network import Sizes
 from gcs_ray.priors._gaussians import Gaussians, Mixture, fit_gaussians, from_covariances
+from gcs_ray.shipped import SHIPPED
 
 if TYPE_CHECKING:
     from torch import Tensor

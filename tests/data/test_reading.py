@@ -7,8 +7,8 @@ from PIL import Image
 
 from gcs_ray.core.errors import InputError
 from gcs_ray.data.arrays import read_array
-from gcs_ray.data.header import MNIST_TEST_IMAGES
 from gcs_ray.data.signals import fit_shape, read_signals
+from gcs_ray.shipped import MNIST_TEST_IMAGES
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 6, 7, 3), dtype=np.uint8)
 GREY = np.ascontiguousarray(COLOUR[..., 0])

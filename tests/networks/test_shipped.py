@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import gcs_ray
-from gcs_ray.data.header import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path
 from gcs_ray.data.signals import read_signals
 from gcs_ray.priors.blend import beta_at, blend
 from gcs_ray.priors.networks.vae import load_vae
+from gcs_ray.shipped import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path
 from gcs_ray.signals.phantom import phantoms
 
 

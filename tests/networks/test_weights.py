@@ -14,8 +14,8 @@ from torch import nn
 
 import gcs_ray
 from gcs_ray.core.errors import InputError
-from gcs_ray.data.header import pretrained_path
 from gcs_ray.priors.networks.weights import load_weights
+from gcs_ray.shipped import pretrained_path
 
 
 def network(seed, width=6):

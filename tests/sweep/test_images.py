@@ -8,7 +8,7 @@ from torch import nn
 import gcs_analysis
 from gcs_ray import InputError
 from gcs_ray.data.arrays import read_array
-from gcs_ray.data.header import MNIST_TEST_IMAGES, pretrained_path
+from gcs_ray.shipped import MNIST_TEST_IMAGES, pretrained_path
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec
 
