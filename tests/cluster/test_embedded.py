@@ -38,6 +38,7 @@ def test_it_listens_on_loopback_starts_no_api_server_and_leaves_nothing(referenc
     assert [s for s in sockets if not {end.ip for end in (s.laddr, s.raddr) if end} <= LOOPBACK] == []
     assert any(word.endswith("/gcs_server") for word in words)
     assert [word for word in words if word.endswith("/dashboard.py") or word.startswith("ray-dashboard")] == []
+    assert not any(word.endswith("/autoscaler/_private/monitor.py") for word in words)
     (scratch,) = {word.partition("=")[2] for word in words if word.startswith("--temp_dir=")}
 
     sweep.allow()

@@ -17,6 +17,8 @@ def without_outside_calls(loopback_only: bool) -> Iterator[None]:
     """A head that starts in this block has no API server, which would probe the cloud's metadata addresses."""
     with ExitStack() as stack:
         stack.enter_context(attribute(Node, "start_api_server", lambda *_, **__: None))
+        # Our clusters never grow by themselves, and starting the autoscaler's process would only delay them.
+        stack.enter_context(attribute(Node, "start_monitor", lambda *_, **__: None))
         if loopback_only:
             # The public variable for this is read when Ray is imported, which the caller may have done already.
             stack.enter_context(attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
