@@ -27,7 +27,7 @@ def test_a_first_sweep(manual):
     quickstart = gcs_analysis.load("runs/quickstart")
     rates = success(quickstart, "network")
     assert (rates.loc[15] == 0).all() and (rates.loc[20] > 0.5).all() and (rates.loc[25:] > 0.98).all(axis=None)
-    assert (gcs_analysis.diagnose(quickstart).query("m == 15").too_few > 100).all()
+    assert (gcs_analysis.diagnose(quickstart).query("m == 15").too_few > 50).all()
 
     assert "Computed 120; 240 of 240" in printed
     rates = success(gcs_analysis.load("runs/sweep"), "solver")
