@@ -20,6 +20,7 @@ from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec
 from gcs_ray.sweep.store.rows import RowMaker
 
+LAUNCHER = Path(sys.executable).with_name("gcs-ray")
 TINY = {
     "trials": 3,
     "m": [6, 20],
@@ -53,7 +54,7 @@ class Sweep:
         return result.output
 
     def start(self, *words):
-        line = [sys.executable, "-m", "gcs_ray", "run", self.spec, "--out", self.out, "--local", *words]
+        line = [LAUNCHER, "run", self.spec, "--out", self.out, "--local", *words]
         return subprocess.Popen(line, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
 
     def rows(self):
@@ -91,6 +92,19 @@ class Page:
                 assert done.returncode == 0, code + done.stderr
                 printed += done.stderr + done.stdout
         return printed
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Runs the installed command in `tmp_path`, requires its exit status, and returns all that it prints."""
+
+    def run(*words, status=0):
+        line = [LAUNCHER, *map(str, words)]
+        done = subprocess.run(line, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        assert done.returncode == status, done.stdout
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture

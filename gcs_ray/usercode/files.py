@@ -95,7 +95,9 @@ def _is_users_data(path: Path) -> bool:
     """Whether it is a data file that belongs to neither the system, a library, nor a library's cache of downloads."""
     home = Path.home()
     foreign: list[str | Path] = [*_SYSTEM, *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
-    foreign += [Path(__file__).parents[1], Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")]
+    foreign += [Path(prefix, part) for prefix in (sys.prefix, sys.base_prefix) for part in ("bin", "lib", "share")]
+    # Importing torch formats a stack trace, which opens the running script.
+    foreign += [Path(__file__).parents[1], Path(sys.argv[0]).absolute()]
     return (
         path.suffix not in _CODE_SUFFIXES
         and not any(path.is_relative_to(folder) for folder in foreign)

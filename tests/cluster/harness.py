@@ -160,7 +160,7 @@ class Shell:
         return self.start(*words, **env).ends_with(0).out
 
     def gcs_ray(self, *words, **env):
-        return self.start(sys.executable, "-m", "gcs_ray", *words, **env)
+        return self.start(Path(sys.executable).with_name("gcs-ray"), *words, **env)
 
     def close(self):
         for command in reversed(self._commands):

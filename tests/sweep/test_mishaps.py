@@ -74,7 +74,7 @@ def test_a_sweep_finishes_with_nobody_listening_and_nowhere_to_cache(sweep):
     nowhere["NUMBA_CACHE_LOCATOR_CLASSES"] = "UserProvidedCacheLocator,UserWideCacheLocator"
     reading, writing = os.pipe()
     os.close(reading)
-    line = [sys.executable, "-m", "gcs_ray", "run", sweep.spec, "--out", sweep.out, "--local"]
+    line = [Path(sys.executable).with_name("gcs-ray"), "run", sweep.spec, "--out", sweep.out, "--local"]
     assert subprocess.run(line, stdout=writing, stderr=writing, env=os.environ | nowhere).returncode == 0
     os.close(writing)
     assert len(sweep.rows()) == 6
