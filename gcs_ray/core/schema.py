@@ -114,6 +114,12 @@ ROW_COLUMNS = [
         "With `history = true`: the scores of the iterates on the way to the result, which is the last of them.",
     ),
     Column("device", _TEXT, "`cpu` or `gpu`. `gcs-ray replay` uses the same kind of device."),
+    Column("machine", _TEXT, "The processor or GPU that solved the trial, and the versions of torch, NumPy and numba."),
+    Column(
+        "batch",
+        _INTEGER,
+        "A number that the trials which were solved together share; null where a trial's batch cannot affect it.",
+    ),
 ]
 ROWS = pa.schema((column.name, column.type) for column in ROW_COLUMNS)
 
@@ -132,7 +138,7 @@ TUNING = pa.schema((column.name, column.type) for column in TUNING_COLUMNS)
 TUNED_PREFIX = "tuned_"  # The analysis shows the chosen values in columns that start with this.
 
 # Text that repeats from row to row. In memory it is always held as a dictionary, which keeps a row small.
-REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics", "device")
+REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics", "device", "machine")
 
 
 def complete(table: pa.Table, columns: Sequence[str] = ()) -> pa.Table:

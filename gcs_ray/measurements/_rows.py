@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from gcs_ray.core.array_inputs import ArrayInput
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import ArrayInput
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.measurements._linear import IsotropicMeasurement
 

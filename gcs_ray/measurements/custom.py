@@ -6,8 +6,9 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
+from gcs_ray.core.array_inputs import ArrayInput
+from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import Arguments, ArrayInput, CodeInput, keyword_arguments
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gcs_ray.core.array_inputs import ArrayInput
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.inputs import ArrayInput
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from gcs_ray.core.array_inputs import ArrayInput
 from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Options
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import ArrayInput, Input
+from gcs_ray.core.inputs import Input
 from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from gcs_ray.core.array_inputs import ArrayInput
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import ArrayInput
 from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar
 
-from gcs_ray.core.inputs import Arguments, CodeInput, keyword_arguments
+from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.metric import Metric
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.signal import Truth

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
+from gcs_ray.core.array_inputs import array_input
 from gcs_ray.core.errors import InputError, option, require_choice, suggest
-from gcs_ray.core.inputs import Input, Reader, array_input, read_by
+from gcs_ray.core.inputs import Input, Reader, read_by
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
+from gcs_ray.core.code_inputs import Arguments, CodeInput, ModuleInput, keyword_arguments
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.inputs import Arguments, CodeInput, Input, ModuleInput, WeightsInput, keyword_arguments
+from gcs_ray.core.inputs import Input, WeightsInput
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.prior import Network
 from gcs_ray.priors import networks

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
+from gcs_ray.core.array_inputs import ArrayInput, TrainingInput
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.inputs import ArrayInput, Input, TrainingInput
+from gcs_ray.core.inputs import Input
 from gcs_ray.core.lazy import safetensors_torch, torch
 from gcs_ray.core.limits import TRIAL_BYTES
 from gcs_ray.core.pictures import has_channels_last

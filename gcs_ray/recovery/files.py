@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
+from gcs_ray.core.array_inputs import ArrayInput, SignalsInput
+from gcs_ray.core.code_inputs import CodeInput
 from gcs_ray.core.files import write_atomically
-from gcs_ray.core.inputs import ArrayInput, CodeInput, Input, SignalsInput
+from gcs_ray.core.inputs import Input
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex
 from gcs_ray.data.signals import fit_shape

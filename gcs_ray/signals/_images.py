@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
+from gcs_ray.core.array_inputs import MNIST_TEST, SignalsInput
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import MNIST_TEST, Input, SignalsInput
+from gcs_ray.core.inputs import Input
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior, PriorInfo

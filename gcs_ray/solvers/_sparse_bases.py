@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
+from gcs_ray.core.array_inputs import array_input
 from gcs_ray.core.errors import InputError, suggest
-from gcs_ray.core.inputs import Input, Reader, array_input, read_by
+from gcs_ray.core.inputs import Input, Reader, read_by
 from gcs_ray.core.operator import Domain
 from gcs_ray.operators.bases import BASIS_NAMES
 from gcs_ray.operators.wavelets import WAVELET_NAMES, Extension, Wavelets, levels_and_extension

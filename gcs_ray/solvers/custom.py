@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo, Role

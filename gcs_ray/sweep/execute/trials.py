@@ -130,10 +130,17 @@ def _solved(
     return estimate, time.perf_counter() - began - history.overhead, points
 
 
-def recover_trials(curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: list[tuple[int, int]]) -> Recovered:
-    """Draw, measure, solve and score a batch. `ms` has each m in the batch, in order, with its number of trials."""
+def recover_trials(
+    curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: list[tuple[int, int]], nudge: int = 0
+) -> Recovered:
+    """Draw, measure, solve and score a batch. `ms` has each m in the batch, in order, with its number of trials.
+
+    Each `nudge` other than 0 moves the true signals in a way of its own, by about as much as float32 rounds them.
+    """
     keys = keys.split(*curve.signal.own_draws)
     truth = _draw(curve, prior, keys)
+    if nudge:
+        truth = replace(truth, x=truth.x * (1 + 2e-7 * keys.split("nudge", nudge).normal(prior.n)))
     problem = _measure(curve, prior, truth, keys, ms)
     estimate, elapsed, history = _solved(curve, prior, solve, truth, problem, keys)
     # The batch's time is shared out by iterations.
