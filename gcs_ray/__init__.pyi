@@ -8,6 +8,7 @@ from .core.iterates import report_iterate as report_iterate
 from .core.iterates import report_recorded as report_recorded
 from .core.measurement import Measurement as Measurement
 from .core.metric import Metric as Metric
+from .core.noise import Noise as Noise
 from .core.prior import Network as Network
 from .core.prior import Prior as Prior
 from .core.prior import PriorInfo as PriorInfo

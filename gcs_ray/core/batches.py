@@ -29,6 +29,11 @@ def squared_norms(rows: Tensor) -> Tensor:
     return real_view(rows).square().sum(-1)
 
 
+def padded_norms(rows: Tensor) -> Tensor:
+    """The norms of `rows` (B, m). Unlike an ordinary sum, a running one rounds alike however many zeros pad them."""
+    return real_view(rows).square().cumsum(-1)[:, -1].sqrt()
+
+
 def modulus(values: Tensor) -> Tensor:
     """|values|, rounded alike in any batch. It has no gradient at a complex zero."""
     return squared_norms(values[..., None]).sqrt() if values.is_complex() else values.abs()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from gcs_ray.core.batches import Batched, modulus, real_view, squared_norms
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
+from gcs_ray.core.noise import Noise
 from gcs_ray.core.operator import Operator
 
 if TYPE_CHECKING:
@@ -108,16 +109,19 @@ class Fit(Problem):
     """The `Problem` of fitting measurements b: its residual is A x - b, or with `magnitude` it is |A x| - b.
 
     If the trials of a batch differ in m, those with fewer measurements are padded with zeros in b and zero rows in A.
+    `m` says how many each has.
 
     Attributes:
         operator: A, which all trials share, or which holds a matrix for each.
-        target: b, of shape (B, m).
+        target: b, of shape (B, m), for the largest m of the batch.
         magnitude: Whether only the moduli of A x were measured, as in phase retrieval.
         noise: The expected norm of each trial's noise, of shape (B,); None if it is unknown.
         noise_only: Whether that noise is all that keeps a signal in the prior's range from fitting b. It is false for
             real images, which lie outside the range.
-        may_be_padded: Whether zeros at the end of a trial's b are padding. If not, they are measurements like any
-            others, and have their share of the noise.
+        counts: In a padded batch, how many leading entries of each trial's b are measurements, as integers (B,). With
+            None, all are.
+        noise_model: The law of the noise on each measurement, whose `norm` is `noise`. With None, the noise is taken
+            to be Gaussian, and alike on all measurements.
 
     Examples:
         >>> import torch
@@ -129,14 +133,21 @@ class Fit(Problem):
         ([[0.0, -2.0]], [4.0])
     """
 
-    axes_of_one: ClassVar[Mapping[str, int]] = {"target": 1, "noise": 0}
+    axes_of_one: ClassVar[Mapping[str, int]] = {"target": 1, "noise": 0, "counts": 0}
 
     operator: Operator
     target: Tensor
     magnitude: bool = False
     noise: Tensor | None = None
     noise_only: bool = True
-    may_be_padded: bool = False
+    counts: Tensor | None = None
+    noise_model: Noise | None = None
+
+    @property
+    def m(self) -> Tensor:
+        """Each trial's number of measurements, without any padding, as integers (B,). A complex one counts once."""
+        count, width = self.target.shape
+        return torch.full((count,), width, device=self.target.device) if self.counts is None else self.counts
 
     @property
     def loss_at_zero(self) -> Tensor:
@@ -148,19 +159,15 @@ class Fit(Problem):
 
     def followed_by(self, others: Sequence[Self]) -> Self:
         """One batch of its own trials and then those of `others`, with the shorter b's padded."""
-        pads = any(other.may_be_padded or other.target.shape[1] != self.target.shape[1] for other in others)
-        return replace(super().followed_by(others), may_be_padded=self.may_be_padded or pads)
-
-    def _counts(self, target: Tensor) -> Tensor:
-        """Among how many entries of `target` each trial's noise is spread."""
-        if self.may_be_padded:
-            return measurement_counts(target)
-        return torch.full((len(target),), target.shape[1], device=target.device)
+        if not others:
+            return self
+        joined = Batched.followed_by(replace(self, counts=None), others)
+        return replace(joined, counts=torch.cat([part.m for part in (self, *others)]))
 
     @property
     def sigma(self) -> Tensor | None:
-        """The noise's standard deviation in one measurement, of shape (B,); None if the noise is unknown."""
-        return None if self.noise is None else self.noise / self._counts(self.target).to(self.noise).sqrt()
+        """The root mean square of the noise in one measurement, of shape (B,); None if the noise is unknown."""
+        return None if self.noise is None else self.noise / self.m.to(self.noise).sqrt()
 
     def residual(self, x: Tensor) -> Tensor:
         """The residual r, of shape (B, m), for flat signals `x` (B, n)."""
@@ -198,7 +205,7 @@ class Fit(Problem):
         if self.noise is None or not self.noise_only:
             return None
         # The loss is chi-squared with m - k degrees of freedom. This is its mean plus two standard deviations.
-        m = self._counts(real_view(self.target)).double()
+        m = self.m.double() * (1 + self.target.is_complex())
         free = (m - unknowns).clamp(min=0)
         return self.noise.square() / m * (free + 2 * (2 * free).sqrt())
 

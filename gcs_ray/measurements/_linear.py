@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from gcs_ray.core.batches import modulus, real_view, squared_norms
+from gcs_ray.core.batches import modulus, padded_norms, squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, returned
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.noise import Noise
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
 Decibels = Annotated[float, Field(ge=-300, le=300)]
 
 
-def _norms(rows: Tensor) -> Tensor:
-    """A running sum is used since, unlike an ordinary one, it rounds alike however many zeros pad the rows."""
-    return real_view(rows).square().cumsum(-1)[:, -1].sqrt()
+def _counts(weights: Tensor | float, target: Tensor) -> Tensor | None:
+    """Each trial's number of rows, up to the last whose weight is not 0; or None if the trials share their weights."""
+    if not isinstance(weights, torch.Tensor) or weights.shape != target.shape:
+        return None
+    return ((weights != 0) * torch.arange(1, weights.shape[1] + 1, device=weights.device)).amax(1).clamp(min=1)
 
 
 def _shared_operator(prior: Prior, measurement: LinearMeasurement) -> Operator:
@@ -110,7 +114,7 @@ class LinearMeasurement(Measurement):
         Returns:
             A norm for each trial, of shape (B,).
         """
-        return _norms(noiseless)
+        return padded_norms(noiseless)
 
     def measure(self, prior: Prior, x: Tensor, m: int, keys: Keys) -> Fit:
         """Measure the flat signals x (B, n) and add noise, with the arguments of `Measurement.measure`."""
@@ -145,17 +149,18 @@ class LinearMeasurement(Measurement):
             level = self.reference_norm(operator, x, target, m) * 10 ** (-self.snr_db / 20)
         # The one subclass that is not linear, `phase`, measures moduli.
         target = target if self.is_linear else modulus(target)
-        if self.is_noisy:
-            deviations = level[:, None] / math.sqrt(m) * self.noise_weights(operator, m)
-            deviations = deviations.expand(target.shape)
-            target = target + deviations * keys.split("noise").normal(operator.m, is_complex=target.is_complex())
-            level = _norms(deviations)
-        # An operator that draws its number of rows pads them. A measurement with Gaussian noise is never exactly zero.
-        return Fit(operator, target, not self.is_linear, level, may_be_padded=True)
+        weights = self.noise_weights(operator, m)
+        fit = Fit(operator, target, not self.is_linear, level, counts=_counts(weights, target))
+        if not self.is_noisy:
+            return fit
+        noise = Noise((level[:, None] / math.sqrt(m) * weights).expand(target.shape))
+        return replace(fit, target=noise.applied_to(target, keys.split("noise")), noise=noise.norm, noise_model=noise)
 
     def noise_weights(self, operator: Operator, m: int) -> Tensor | float:
-        """Return the factor on each row's noise, for this `operator` and `m`: one number, or a tensor (m,) or (B,
-        m)."""
+        """Return the factor on each row's noise, for this `operator` and `m`: a number, or a tensor (m,) or (B, m).
+
+        If the trials differ in their number of rows, it is 0 for the last ones, which only pad the batch.
+        """
         return 1.0
 
 

@@ -60,6 +60,21 @@ def test_a_mask_and_random_rows_get_the_same_noise_on_each_coefficient(table):
     torch.testing.assert_close(masked.sigma, drawn.sigma)
 
 
+@pytest.mark.parametrize("level", [{}, {"noise": 0.3}], ids=str)
+@pytest.mark.parametrize("sampling", ["uniform", "bernoulli", "adapted-bernoulli"])
+def test_a_problem_states_each_trials_m_and_noise(sampling, level):
+    """The signal is blank, so without noise nothing in b tells measurements from padding."""
+    table = {"kind": "subsampled", "basis": "pixel", "sampling": sampling} | level
+    short, long = (measure(table, torch.zeros(400, 64, dtype=torch.float64), m) for m in (8, 24))
+    fit = short.followed_by([long]).select(torch.arange(200, 600))
+    is_row = fit.operator.transposed().any(1)
+    assert torch.equal(is_row, torch.arange(fit.operator.m) < fit.m[:, None])
+    if level:
+        assert torch.equal(fit.noise_model.deviations > 0, is_row)
+        assert within_errors(((fit.target / fit.noise_model.deviations)[is_row] ** 2).numpy(), 1)
+    torch.testing.assert_close(fit.sigma**2 * fit.m, fit.noise**2)
+
+
 def test_one_bit_has_the_law_of_an_explicit_matrix():
     rng, m, n = np.random.default_rng(0), 40, 6
     x = torch.from_numpy(rng.standard_normal((1, n)))

@@ -86,7 +86,7 @@ def test_the_noise_is_spread_over_measurements_that_are_zero_but_not_over_paddin
     """An 8-bit image with a black background has many measurements that are exactly zero."""
     target, noise = torch.tensor([[0.0, 5, 0, 7, 0, 0, 0, 0, 0]]), torch.tensor([6.0])
     whole = gcs_ray.Fit(gcs_ray.operators.Function(lambda x: x, [9]), target, noise=noise)
-    padded = replace(whole, may_be_padded=True)
+    padded = replace(whole, counts=torch.tensor([4]))
     assert (padded.sigma.item(), whole.sigma.item()) == (3, 2)
     assert whole.loss_within_noise(unknowns=1).item() == pytest.approx(2**2 * (8 + 2 * 16**0.5))
 
@@ -96,4 +96,5 @@ def test_joining_problems_of_different_m_keeps_each_ones_noise():
     short, long = (
         gcs_ray.Fit(gcs_ray.operators.Dense(domain, torch.ones(1, m, 2)), torch.ones(1, m), noise=noise) for m in (4, 9)
     )
-    assert short.followed_by([long]).sigma.tolist() == [3, 2]
+    joined = short.followed_by([long])
+    assert (joined.m.tolist(), joined.sigma.tolist()) == ([4, 9], [3, 2])
