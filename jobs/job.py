@@ -99,7 +99,6 @@ def _check_uri(out: str) -> None:
 def make_job(spec: str, out: str | None, resources: Mapping[str, object], python: str, update: bool = False) -> Job:
     """Check the spec as `gcs-ray run` would, so that a mistake is found before the job waits in a queue."""
     plan = make_plan(load_spec(spec))
-    plan.require_portable()
     if out and is_uri(out):
         _check_uri(out)
     return Job(plan, out or output_for(plan.spec, None).location, parse(Resources, resources), python, update)

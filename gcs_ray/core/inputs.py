@@ -4,15 +4,23 @@ A live object is one that the user's Python holds, such as a module or an array.
 object has a type from here, `array_inputs.py` or `code_inputs.py`, and its value is an `Input`.
 """
 
+import glob
+import json
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import pickle
+import platform
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
 from gcs_ray.core.errors import InputError, suggest
+from gcs_ray.core.remote import NotHereError, download, is_uri
 from gcs_ray.data import diffusers_model
 from gcs_ray.data.diffusers_model import require_diffusers
 from gcs_ray.data.header import read_header
@@ -20,6 +28,12 @@ from gcs_ray.shipped import PRETRAINED, pretrained_path
 from gcs_ray.usercode.bundle import Code
 from gcs_ray.usercode.files import bytes_digest
 from gcs_ray.usercode.live import Live
+
+# In a job's copy of a spec, this starts the name of a file that holds a live object.
+PICKLED = "pickled:"
+# Beside such a copy, this file gives the original reference of each file that was copied with it.
+ORIGINALS = "inputs/originals.json"
+_IS_FOR_A_CLUSTER = ContextVar("is_for_a_cluster", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +47,9 @@ class Input:
         value: bytes, an array, or a `Code` or `Live`, whose `load()` gives the object.
         format_1_name: What results of format 1 recorded in place of the digest, if that was something else.
         unreadable: The parts of a live object that the digest could not take in.
+        stays: Whether a job reads it where it lies, if the cluster has it. That holds for data sets, and for files
+            that are named by an absolute path. Anything else is copied with the job.
+        parts: If it was given as a list of files, the Input of each.
     """
 
     reference: str
@@ -41,6 +58,13 @@ class Input:
     value: Any = field(repr=False)
     format_1_name: str = ""
     unreadable: tuple[str, ...] = ()
+    stays: bool = False
+    parts: tuple["Input", ...] = ()
+
+    @property
+    def is_unseen(self) -> bool:
+        """Whether it only stands for a file that this machine cannot see. See `for_a_cluster`."""
+        return self.value is None or any(part.is_unseen for part in self.parts)
 
     @property
     def is_live(self) -> bool:
@@ -56,20 +80,58 @@ class Input:
         return len(self.value) if isinstance(self.value, bytes) else int(getattr(self.value, "nbytes", 0))
 
 
+@contextmanager
+def for_a_cluster() -> Iterator[None]:
+    """In this block, a file that only a cluster may see is no error. It is read as an Input that `is_unseen`."""
+    before = _IS_FOR_A_CLUSTER.set(True)
+    try:
+        yield
+    finally:
+        _IS_FOR_A_CLUSTER.reset(before)
+
+
+def _python() -> str:
+    return ".".join(platform.python_version_tuple()[:2])
+
+
+def pickled(found: Input) -> bytes:
+    """A live object for a job, with its digest. Pickled code runs only in the version of Python that made it."""
+    return pickle.dumps((_python() if found.is_code else None, pickle.dumps(found)))
+
+
+def _unpickled(path: Path) -> Input:
+    python, content = pickle.loads(path.read_bytes())
+    if python not in (None, _python()):
+        raise InputError(f"this live object is from Python {python}, and the job has {_python()}; put it in a file")
+    try:
+        found: Input = pickle.loads(content)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"this live object needs a library that the job lacks (see --pip): {error}") from error
+    return found
+
+
 @dataclass
 class Reader:
     """Resolves paths against the spec's folder, and reads nothing twice."""
 
     folder: Path
     read: dict[object, tuple[object, Any]] = field(default_factory=dict)
+    downloads: dict[str, Path] = field(default_factory=dict)
 
     def path(self, text: str) -> Path:
-        """The absolute path of a file or folder that the spec names. Raises InputError if it does not exist."""
+        """The absolute path of a file or folder that the spec names, or of a copy if it lies on S3.
+
+        Raises InputError if it does not exist.
+        """
+        if is_uri(text):
+            if text not in self.downloads:
+                self.downloads[text] = download(text)
+            return self.downloads[text]
         path = (self.folder / Path(text.replace("\\", "/")).expanduser()).absolute()
-        if not path.exists():
-            siblings = [sibling.name for sibling in path.parent.glob("*")]
+        if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises inside a folder that may not be entered)
+            siblings = [Path(name).name for name in glob.glob(f"{glob.escape(str(path.parent))}/*")]  # noqa: PTH207
             hint = suggest(path.name, siblings).partition("Valid:")[0]
-            raise InputError(f"{path} does not exist. {hint}".strip())
+            raise (NotHereError if _is_absolute(text) else InputError)(f"{path} does not exist. {hint}".strip())
         return path
 
     def once(self, load: Callable[["Reader", Any], Any], given: object) -> Any:
@@ -77,8 +139,32 @@ class Reader:
         key = load, given if isinstance(given, str) else id(given)
         if key not in self.read:
             # `given` is stored too, since Python may reuse the id of an object that has been freed.
-            self.read[key] = given, load(self, given)
+            self.read[key] = given, self._named(load, given) if isinstance(given, str) else load(self, given)
         return self.read[key][1]
+
+    @cached_property
+    def _originals(self) -> dict[str, str]:
+        file = self.folder / ORIGINALS
+        return json.loads(file.read_bytes()) if file.is_file() else {}
+
+    def _named(self, load: Callable[["Reader", Any], Any], text: str) -> Any:
+        """What `text` names. A file that is read from a copy keeps its own reference, which tables show."""
+        if text.startswith(PICKLED) and text in self._originals:
+            return _unpickled(self.path(text.removeprefix(PICKLED)))
+        try:
+            found = load(self, text)
+        except NotHereError:
+            if not _IS_FOR_A_CLUSTER.get():
+                raise
+            return Input(text, None, bytes_digest(text.encode()), None)
+        if not isinstance(found, Input):
+            return found
+        reference = text if is_uri(text) else self._originals.get(text, found.reference)
+        return replace(found, reference=reference, stays=found.stays or (_is_absolute(text) and not found.is_code))
+
+
+def _is_absolute(text: str) -> bool:
+    return text.startswith(("/", "~"))
 
 
 def map_inputs(value: Any, change: Callable[[Input], Any]) -> Any:
@@ -116,7 +202,7 @@ def _vae_input(reader: Reader, given: object) -> Input:
     text = text_of(given, '; for a module that you hold, use kind = "module"')
     if text in PRETRAINED:
         return of_bytes(text, pretrained_path(text), shipped=True)
-    if not Path(text).suffix and not (reader.folder / text).exists():
+    if not (Path(text).suffix or "/" in text or (reader.folder / text).exists()):
         raise InputError(f"it is neither a shipped network nor a file. {suggest(text, PRETRAINED)}")
     found = _file_input(reader, text)
     read_header(found.value, found.reference)

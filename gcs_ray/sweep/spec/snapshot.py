@@ -1,37 +1,87 @@
 """Copy a spec and all that it names into one folder, from which a job elsewhere runs the same trials."""
 
-import io
+import json
+import os
+import shutil
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import tomli_w
 
+from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
-from gcs_ray.core.inputs import Input
+from gcs_ray.core.inputs import ORIGINALS, PICKLED, Input, pickled
+from gcs_ray.core.remote import is_uri, with_companions
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.usercode.bundle import Code
 
+SPEC_FILE = "spec.toml"
 
-def snapshot(spec: Spec, folder: Path) -> Path:
-    """Write the copy, and return its spec file. Weights and code keep their names, which default labels use."""
+
+def named_files(spec: Spec) -> list[Input]:
+    """The spec's inputs that are files or folders on this machine, other than code."""
+    parts = (part for found in spec.inputs for part in found.parts or [found])
+    return [part for part in parts if part.path and not part.is_code and not is_uri(part.reference)]
+
+
+def files_of(found: Input) -> list[Path]:
+    """The files that one of the `named_files` consists of."""
+    assert found.path
+    if not found.path.is_dir():
+        return [Path(name) for name in with_companions(str(found.path)) if Path(name).is_file()]
+    walk = os.walk(found.path, followlinks=True)
+    return sorted(path for folder, _, names in walk for name in names if (path := Path(folder, name)).is_file())
+
+
+def _mirrored(path: Path) -> str:
+    """A copy's place. It keeps the names of the folders above it, since items are named and grouped by them."""
+    return f"inputs{os.path.normpath(path)}"
+
+
+def _copy(found: Input, folder: Path) -> str:
+    """Write one input under `folder`, and return the text that names it from there."""
+    home = f"inputs/{found.digest}"
+    if found.is_live:
+        write_atomically(folder / f"{home}.pickle", pickled(found))
+        return f"{PICKLED}{home}.pickle"
+    if isinstance(found.value, Code):
+        reference = found.value.write(folder / home)
+        return f"{home}/{reference}" if found.value.sources else reference
+    assert found.path
+    if isinstance(found.value, bytes):
+        write_atomically(folder / home / found.path.name, found.value)
+        return f"{home}/{found.path.name}"
+    for file in files_of(found):
+        (copy := folder / _mirrored(file)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    _, is_there, key = found.reference.partition(f"{found.path}:")
+    return f"{_mirrored(found.path)}{f':{key}' if is_there else ''}"
+
+
+def snapshot(spec: Spec, folder: Path, in_place: Collection[Input] = ()) -> Path:
+    """Write the copy, and return its spec file. Files on S3, and those `in_place`, are named but not copied."""
+    originals: dict[str, str] = {}
 
     @cache
-    def locate(found: Input) -> str:
-        if found.path is None:
+    def locate(found: Input) -> str | list[str]:
+        if found.parts:
+            return [str(locate(part)) for part in found.parts]
+        is_named_only = found in in_place or is_uri(found.reference) or found.path is None
+        if is_named_only and not found.is_live:
             return found.reference
-        home = f"inputs/{found.digest}"
-        if isinstance(found.value, Code):
-            reference = found.value.write(folder / home)
-            return f"{home}/{reference}" if found.value.sources else reference
-        if isinstance(found.value, bytes):
-            name, content = found.path.name, found.value
-        else:
-            np.save(buffer := io.BytesIO(), found.value)
-            name, content = "values.npy", buffer.getvalue()
-        write_atomically(folder / home / name, content)
-        return f"{home}/{name}"
+        originals[text := _copy(found, folder)] = found.reference
+        return text
 
-    path = folder / "spec.toml"
-    write_atomically(path, tomli_w.dumps(spec.document(locate)).encode())
-    return path
+    document = spec.document(locate)  # type: ignore[arg-type]
+    if any(found.is_unseen for found in spec.inputs):
+        # These defaults follow from the priors and the data, which only the job can read.
+        for field in {"solvers", "trials"} - spec.settings.model_fields_set:
+            document.pop(field, None)
+    try:
+        text = tomli_w.dumps(document)
+    except TypeError as error:
+        raise InputError(f"the spec cannot be written down for a job: {error}") from None
+    write_atomically(folder / ORIGINALS, json.dumps(originals, indent=2).encode())
+    write_atomically(folder / SPEC_FILE, text.encode())
+    return folder / SPEC_FILE
