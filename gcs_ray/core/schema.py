@@ -105,6 +105,18 @@ ROW_COLUMNS = [
     Column("x_hat", pa.list_(pa.float32()), "The recovered image, for the same trials."),
     Column("representation_residual", _NUMBER, "The `residual` of the point behind `representation_rre`."),
     Column("item", _INTEGER, "Which image of the data, or which phantom, the true signal comes from, counted from 0."),
+    Column(
+        "item_name",
+        _TEXT,
+        "The item's file, relative to the data's folder, and its number in a file of several: `knee.h5[12]`.",
+    ),
+    Column(
+        "group",
+        _TEXT,
+        "What the item is independent of others by, such as its volume or patient; null if it stands alone. The "
+        "signal's `groups` sets it.",
+    ),
+    Column("in_range", pa.bool_(), "Whether the cell's network itself generated the true signal."),
     Column("run", _TEXT, "The run that made the row, by the name of its record in the output's `runs/`."),
     Column("metrics", _TEXT, "JSON of the identity, `scale` and `better` of each of the spec's metrics in the row."),
     Column("trace", pa.list_(_NUMBER), "The loss at each iteration, if a solver of yours returns a `trace`."),
@@ -138,7 +150,7 @@ TUNING = pa.schema((column.name, column.type) for column in TUNING_COLUMNS)
 TUNED_PREFIX = "tuned_"  # The analysis shows the chosen values in columns that start with this.
 
 # Text that repeats from row to row. In memory it is always held as a dictionary, which keeps a row small.
-REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics", "device", "machine")
+REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics", "device", "machine", "item_name", "group")
 
 
 def complete(table: pa.Table, columns: Sequence[str] = ()) -> pa.Table:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.items import Item
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior, PriorInfo
 
@@ -24,7 +25,10 @@ class Truth:
         shape: The shape of one signal.
         z: Their latents (B, k), if they lie in the prior's range.
         item: Their numbers in a data set, of shape (B,), if they come from one.
-        peak: The range of values against which PSNR and SSIM are taken. If it is None, each signal's own is used.
+        peak: The range of values against which PSNR and SSIM are taken: one for all, or a tensor (B,). If it is None,
+            each signal's own is used.
+        items: The items of a data set that they come from, with their names, groups and stored arrays.
+        in_range: Whether the prior itself generated them. It need not be given if they have latents.
 
     Examples:
         >>> import torch
@@ -38,7 +42,9 @@ class Truth:
     shape: tuple[int, ...]
     z: Tensor | None = None
     item: Tensor | None = None
-    peak: float | None = None
+    peak: float | Tensor | None = None
+    items: tuple[Item, ...] | None = None
+    in_range: bool = False
 
 
 class Signal(Entry):

@@ -8,6 +8,7 @@ import numpy as np
 
 from gcs_ray.core.errors import InputError, suggest
 from gcs_ray.core.lazy import nibabel
+from gcs_ray.data.bart import CFL_SUFFIXES, read_cfl
 from gcs_ray.data.containers import CONTAINERS
 from gcs_ray.data.idx import read_idx
 from gcs_ray.data.images import is_image, read_image
@@ -46,6 +47,8 @@ def _read(path: Path, key: str | None) -> Any:
         return read_image(path)
     if is_nifti(path):
         return np.asarray(nibabel.load(path, mmap=False).dataobj)
+    if suffix in CFL_SUFFIXES:
+        return read_cfl(path)
     if suffix in TEXT_SUFFIXES:
         return read_text(path)
     if suffix in ("", ".gz") or "idx" in path.name.lower() or "ubyte" in suffix:

@@ -33,7 +33,7 @@ class LatentSignal(Signal):
 
     def draw(self, prior: Prior, keys: Keys) -> Truth:
         if prior.info.serves("denoiser"):
-            return Truth(cast(Denoiser, prior).draw(keys), prior.shape)
+            return Truth(cast(Denoiser, prior).draw(keys), prior.shape, in_range=True)
         z = keys.normal(prior.k)
         x = engines.generate(prior, z)
         if self.norm:

@@ -68,6 +68,10 @@ def as_arrow(recovered: Recovered, keeps_picture: np.ndarray, coherence: float |
         columns["coherence"] = np.full(count, coherence)
     if truth.item is not None:
         columns["item"] = _host(truth.item.long())
+    if truth.items is not None:
+        columns["item_name"] = pa.array([item.name for item in truth.items], pa.string())
+        columns["group"] = pa.array([item.group for item in truth.items], pa.string())
+    columns["in_range"] = np.full(count, truth.in_range or truth.z is not None)
     if estimate.z is not None:
         columns["z"] = _lists(_host(estimate.z.double()), np.full(count, estimate.z.shape[1]))
     if estimate.trace is not None:

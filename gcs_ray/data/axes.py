@@ -1,0 +1,89 @@
+"""Which axis of an array is which. Everything that reads images or k-space asks here, and looks at no sizes itself."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator
+
+from gcs_ray.core.errors import InputError, option
+
+# The lengths that each letter's axis may have, where something is known of them.
+Lengths = Mapping[str, Container[int]]
+_SHORTEST_SIDE = 8
+
+
+def _checked(axes: str) -> str:
+    if not axes or set(axes) - set("nchw2") or len(set(axes)) < len(axes):
+        raise InputError(
+            "it must have a different letter for each axis: n for items or slices, c for channels or coils, h, w, and "
+            "2 for real and imaginary parts"
+        )
+    return axes
+
+
+# The type of an option that names an array's axes in order, such as "hwn".
+Axes = Annotated[str, AfterValidator(_checked)]
+
+
+def axis_lengths(shape: Sequence[int], axes: str) -> dict[str, int]:
+    """The length for each letter of `axes`, which names every axis of the `shape` or only those longer than 1."""
+    return dict(zip(axes, shape if len(axes) == len(shape) else [side for side in shape if side != 1], strict=True))
+
+
+def _fits(shape: Sequence[int], axes: str, lengths: Lengths) -> bool:
+    if len(axes) not in (len(shape), sum(side != 1 for side in shape)):
+        return False
+    found = axis_lengths(shape, axes)
+    return found.get("2", 2) == 2 and all(found.get(letter, 1) in allowed for letter, allowed in lengths.items())
+
+
+def _oddness(found: Mapping[str, int]) -> tuple[bool, ...]:
+    """Whether images of these lengths are tiny, more than twice as long as wide, and not square."""
+    short, long = sorted((found.get("h", 1), found.get("w", 1)))
+    return short < _SHORTEST_SIDE, long > 2 * short, long > short
+
+
+def _in_words(found: Mapping[str, int]) -> str:
+    each = " x ".join(str(found[letter]) for letter in "chw" if letter in found)
+    return f"{found.get('n', 1):,} of {each}{', complex' * ('2' in found)}"
+
+
+def name_axes(
+    shape: Sequence[int], layouts: Sequence[str], name: str, axes: str | None = None, lengths: Lengths | None = None
+) -> str:
+    """A letter for each axis of an array: the user's `axes`, or else the only one of the `layouts` that it can have.
+
+    The layouts name the axes longer than 1, and the usual ones come first. Of several that suit the known `lengths`,
+    the first is taken if every other would give odder images, as 100 x 28 is beside 28 x 28. Otherwise InputError lists
+    the choices, with the array's `name`.
+    """
+    described = f"{name} has shape {list(shape)}"
+    if axes is not None:
+        if not _fits(shape, _checked(axes), {}):
+            raise InputError(f"{described}, so {option('axes', axes)} cannot be its axes")
+        return axes
+    long = [side for side in shape if side != 1]
+    choices = {layout: axis_lengths(long, layout) for layout in layouts if _fits(long, layout, lengths or {})}
+    if not choices:
+        raise InputError(f"{described}, which fits no usual layout. Name its axes in order with {option('axes')}")
+    first, *others = choices
+    if all(_oddness(choices[first]) < _oddness(choices[other]) for other in others):
+        return first
+    listed = "; or ".join(f"{option('axes', layout)} for {_in_words(found)}" for layout, found in choices.items())
+    raise InputError(f"{described}, which can be read in more than one way. Give {listed}")
+
+
+def in_order(array: np.ndarray, axes: str, order: str = "nchw") -> np.ndarray:
+    """An array with these `axes`, as one with those of `order`. It is a view, unless complex parts had to be joined.
+
+    An axis that the array lacks gets length 1.
+    """
+    found = axis_lengths(array.shape, axes)
+    if "2" in axes and array.dtype.kind == "c":
+        raise InputError(f"{option('axes', axes)} has an axis for real and imaginary parts, but the values are complex")
+    added = "".join(letter for letter in f"2{order}" if letter not in axes)
+    array = array.reshape(*found.values(), *[1] * len(added))
+    parts = array.transpose([(axes + added).index(letter) for letter in f"2{order}"])
+    joined: np.ndarray = parts[0] + 1j * parts[1] if "2" in axes else parts[0]
+    return joined
