@@ -9,21 +9,24 @@ import json
 import os
 import pickle
 import platform
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
 from gcs_ray.core.errors import InputError, suggest
-from gcs_ray.core.remote import NotHereError, download, is_uri
+from gcs_ray.core.files import write_atomically
+from gcs_ray.core.remote import NotHereError, check_uri, is_uri, with_companions
 from gcs_ray.data import diffusers_model
 from gcs_ray.data.diffusers_model import require_diffusers
 from gcs_ray.data.header import read_header
+from gcs_ray.data.places import S3Path, files_at
 from gcs_ray.shipped import PRETRAINED, pretrained_path
 from gcs_ray.usercode.bundle import Code
 from gcs_ray.usercode.files import bytes_digest
@@ -110,6 +113,22 @@ def _unpickled(path: Path) -> Input:
     return found
 
 
+@cache
+def _downloads() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="gcs-downloads-")
+
+
+def _download(uri: str) -> Path:
+    """A copy of a file or folder on S3, under the same name. It lasts as long as the process."""
+    check_uri(uri)
+    place, home = S3Path.of(uri), Path(tempfile.mkdtemp(dir=_downloads().name))
+    folder = home / place.name if place.is_dir() else home
+    for key in with_companions(str(place.key)):
+        for file in files_at(replace(place, key=PurePosixPath(key))):
+            write_atomically(folder / file.name, file.path.read_bytes())
+    return home / place.name
+
+
 @dataclass
 class Reader:
     """Resolves paths against the spec's folder, and reads nothing twice."""
@@ -125,7 +144,7 @@ class Reader:
         """
         if is_uri(text):
             if text not in self.downloads:
-                self.downloads[text] = download(text)
+                self.downloads[text] = _download(text)
             return self.downloads[text]
         path = (self.folder / Path(text.replace("\\", "/")).expanduser()).absolute()
         if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises inside a folder that may not be entered)

@@ -10,7 +10,7 @@ import matplotlib
 import pytest
 
 from .harness import Shell, Sweep, rows
-from .servers import RayCluster, start_s3, start_slurm
+from .servers import Proxy, RayCluster, start_s3, start_slurm
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +44,14 @@ def shell(env, tmp_path):
     with contextlib.closing(Shell(env, tmp_path)) as shell:
         yield shell
     assert not list(tmp_path.rglob("pwned"))
+
+
+@pytest.fixture
+def proxy():
+    """The variables that name a proxy, which must get no request."""
+    with contextlib.closing(Proxy()) as proxy:
+        yield proxy.env
+    assert proxy.requests == []
 
 
 @pytest.fixture(scope="session")

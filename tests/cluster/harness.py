@@ -14,6 +14,8 @@ from safetensors.torch import save_file
 
 AWKWARD = "a b 'c' \"d\" $(touch pwned) `touch pwned` $HOME 100%j é\nnext"
 DEADLINE = 300
+# The one port that Ray does not pick by itself.
+AGENT_PORT = 52365
 
 MODELS = """
 import json, os, time

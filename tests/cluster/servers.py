@@ -164,3 +164,24 @@ class Relay:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+
+
+class Proxy:
+    """Notes the first line of each request that it is asked to pass on, and passes on none."""
+
+    def __init__(self):
+        self.requests = requests = []
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self):
+                requests.append(self.rfile.readline())
+
+        self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+        self._server.daemon_threads, url = True, f"http://127.0.0.1:{self._server.server_address[1]}"
+        names = "http_proxy", "https_proxy", "all_proxy", "grpc_proxy"
+        self.env = dict.fromkeys([*names, *map(str.upper, names)], url)
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from .harness import assert_same_rows, has_ended, wait_for
+from .harness import AGENT_PORT, assert_same_rows, has_ended, wait_for
 
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 # Without a network Ray falls back on loopback by itself, which would hide a fault. So it is told of another address.
@@ -19,14 +19,14 @@ with mock.patch("ray._private.services.node_ip_address_from_perspective", return
 """
 
 
-def test_it_listens_on_loopback_starts_no_api_server_and_leaves_nothing(reference, shell, sweep, tmp_path):
+def test_it_listens_on_loopback_starts_no_api_server_and_leaves_nothing(reference, shell, sweep, proxy, tmp_path):
     (home := tmp_path / "home").mkdir()
     # Should the API server ever start again, this file keeps it from calling out.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     unset = dict.fromkeys(["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_AUTH_TOKEN", "RAY_AUTH_MODE"])
     sweep.allow(2)
     command = "run", sweep.spec, "--out", "out", "--workers", 1
-    run = shell.start(sys.executable, "-c", WITH_A_NETWORK, *command, HOME=home, **unset)
+    run = shell.start(sys.executable, "-c", WITH_A_NETWORK, *command, HOME=home, **unset, **proxy)
     wait_for(lambda: len(sweep.calls) > 2, "a worker", run)
 
     family, sockets, words = run.family(), [], []
@@ -36,6 +36,7 @@ def test_it_listens_on_loopback_starts_no_api_server_and_leaves_nothing(referenc
             words += process.cmdline()
     assert sum(socket.status == psutil.CONN_LISTEN for socket in sockets) >= 3
     assert [s for s in sockets if not {end.ip for end in (s.laddr, s.raddr) if end} <= LOOPBACK] == []
+    assert AGENT_PORT not in {socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN}
     assert any(word.endswith("/gcs_server") for word in words)
     assert [word for word in words if word.endswith("/dashboard.py") or word.startswith("ray-dashboard")] == []
     assert not any(word.endswith("/autoscaler/_private/monitor.py") for word in words)

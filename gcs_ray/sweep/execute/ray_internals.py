@@ -1,5 +1,6 @@
-"""All use of Ray's private modules, where it has no public way. pyproject.toml bounds Ray's version for this."""
+"""All use of Ray's private modules, where it has no public way. CI runs it on the oldest Ray and the newest."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,14 +12,29 @@ from ray._private.parameter import RayParams
 
 from gcs_ray.core.overrides import attribute
 
+# Before 2.52 Ray had no tokens, and so nothing that could raise this.
+AuthenticationError: type[Exception] = getattr(ray.exceptions, "AuthenticationError", type("Never", (Exception,), {}))
+
+
+def _on_a_free_port(*arguments: Any, **options: Any) -> Any:
+    """Ray picks all ports but its agent's, which is 52365 on every node."""
+    return _start_raylet(*arguments, **options | {"dashboard_agent_listen_port": 0})
+
+
+_start_raylet = services.start_raylet
+
 
 @contextmanager
 def without_outside_calls(loopback_only: bool) -> Iterator[None]:
-    """A head that starts in this block has no API server, which would probe the cloud's metadata addresses."""
+    """A head that starts in this block has no API server, which would probe the cloud's metadata addresses.
+
+    No node that starts in it holds a fixed port.
+    """
     with ExitStack() as stack:
         stack.enter_context(attribute(Node, "start_api_server", lambda *_, **__: None))
         # Our clusters never grow by themselves, and starting the autoscaler's process would only delay them.
         stack.enter_context(attribute(Node, "start_monitor", lambda *_, **__: None))
+        stack.enter_context(attribute(services, "start_raylet", _on_a_free_port))
         if loopback_only:
             # The public variable for this is read when Ray is imported, which the caller may have done already.
             stack.enter_context(attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
@@ -36,3 +52,16 @@ def start_node(head: str | None, **resources: Any) -> Node:
 def automatic_address() -> str:
     """What `ray.init("auto")` would connect to."""
     return str(services.get_ray_address_from_environment("auto", None))
+
+
+def upload_archive(client: Any, content: bytes) -> str:
+    """Give a zip archive to a cluster through its Jobs client, and return a URI for `working_dir`.
+
+    The client takes a zip file itself only in the latest versions, and a folder only less what a .gitignore matches.
+    """
+    name = f"_ray_pkg_{hashlib.sha1(content).hexdigest()}.zip"
+    if not client._package_exists(f"gcs://{name}"):
+        response = client._do_request("PUT", f"/api/packages/gcs/{name}", data=content)
+        if response.status_code != 200:
+            client._raise_error(response)
+    return f"gcs://{name}"

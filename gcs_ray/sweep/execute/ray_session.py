@@ -36,6 +36,14 @@ def usable_cpus() -> int:
     return min(allowed, int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)))
 
 
+def without_a_proxy(*hosts: str) -> dict[str, str]:
+    """The variables that keep traffic to this machine, and to these hosts, away from any proxy."""
+    direct = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if direct != "*":
+        direct = ",".join(filter(None, [direct, "localhost", "127.0.0.1", "::1", *hosts]))
+    return dict.fromkeys(["no_proxy", "NO_PROXY"], direct)
+
+
 def _connect(address: str, **options: Any) -> None:
     for attempt in range(1, _CONNECTION_ATTEMPTS + 1):
         try:
@@ -112,7 +120,7 @@ def _attached(address: str, packages: Sequence[Path]) -> Iterator[None]:
         shipped = {"py_modules": list(map(str, packages)), "excludes": ["__pycache__"]}
         try:
             _connect(address, runtime_env=shipped if packages else None)
-        except ray.exceptions.AuthenticationError as error:
+        except ray_internals.AuthenticationError as error:
             raise InputError(f"Ray at {address} refused the token (set RAY_AUTH_TOKEN): {error}") from error
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise UnfinishedError(

@@ -13,6 +13,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
 from gcs_ray.core.inputs import ORIGINALS, PICKLED, Input, pickled
 from gcs_ray.core.remote import is_uri, with_companions
+from gcs_ray.data.places import files_at
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.usercode.bundle import Code
 
@@ -28,10 +29,8 @@ def named_files(spec: Spec) -> list[Input]:
 def files_of(found: Input) -> list[Path]:
     """The files that one of the `named_files` consists of."""
     assert found.path
-    if not found.path.is_dir():
-        return [Path(name) for name in with_companions(str(found.path)) if Path(name).is_file()]
-    walk = os.walk(found.path, followlinks=True)
-    return sorted(path for folder, _, names in walk for name in names if (path := Path(folder, name)).is_file())
+    places = [Path(name) for name in with_companions(str(found.path))]
+    return [Path(str(file.path)) for place in places if place.exists() for file in files_at(place)]
 
 
 def _mirrored(path: Path) -> str:
