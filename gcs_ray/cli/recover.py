@@ -140,6 +140,7 @@ def recover(
 
     from gcs_ray.core.parse import parse
     from gcs_ray.core.registry import find_kind
+    from gcs_ray.core.solver import Solver
     from gcs_ray.data.destination import require_writable
     from gcs_ray.data.images import is_image
     from gcs_ray.recovery.files import MeasurementFiles, write_recovery
@@ -163,7 +164,7 @@ def recover(
     common = {name: options.pop(name) for name in ("magnitude", "noise", "seed")}
     prior = _prior(files, options)
     solver = solver or default_solver(prior)
-    known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "name", "version", "networks"}
+    known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "version", *Solver.outside_identity}
     for name in settings:
         require_choice("--set", name, known)
     settings |= common

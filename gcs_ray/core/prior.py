@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Entry
+from gcs_ray.core.errors import InputError
 from gcs_ray.core.operator import Domain
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 # What a prior offers a solver. `PriorInfo.role` explains each.
 Role = Literal["none", "decoder", "denoiser", "mixture"]
+# Data are off a prior's scale if their largest value is this many times smaller, or larger, than that of its signals.
+OFF_SCALE = 50.0
+# A network for values of about 1 refuses data that reach past this.
+_LARGEST_UNIT_VALUE = 8.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class PriorInfo:
         activation_bytes: The memory that one trial's pass with gradients takes, or 0 if that is not known.
         value_range: The least and largest value of the images that it was made for, if those are known.
         module_depth: The number of layers with weights in a decoder that is not fully connected.
+        largest_value: About the largest modulus of an entry of its signals, or 0 if that is not known.
+        largest_level: The largest noise level that a denoiser can take, or None if it takes any.
 
     Examples:
         >>> from gcs_ray import PriorInfo
@@ -70,6 +77,8 @@ class PriorInfo:
     activation_bytes: int = 0
     value_range: tuple[float, float] | None = None
     module_depth: int = 0
+    largest_value: float = 0.0
+    largest_level: float | None = None
 
     def serves(self, role: Role) -> bool:
         """Whether a solver can use this prior.
@@ -81,6 +90,42 @@ class PriorInfo:
             True if the solver needs this role or none. A mixture also serves as a denoiser.
         """
         return role in ("none", self.role) or (role, self.role) == ("denoiser", "mixture")
+
+    @property
+    def scale(self) -> float:
+        """About the largest modulus in its signals. It is 0 if that is unknown, or if they may have any size."""
+        if self.is_homogeneous:
+            return 0.0
+        return max(map(abs, self.value_range)) if self.value_range else self.largest_value or float(self.has_unit_scale)
+
+    def require_in_range(self, low: float, high: float, advice: str) -> None:
+        """Refuse data that the prior was not made for.
+
+        Args:
+            low: The least value of the data.
+            high: Their largest value.
+            advice: What to do about it, which ends the message.
+
+        Raises:
+            InputError: If the data are far fainter or larger than the prior's signals, or reach past its `value_range`
+                by more than a quarter of that range.
+        """
+        largest = max(abs(low), abs(high))
+        is_off = self.scale > 0 and not self.scale / OFF_SCALE <= largest <= self.scale * OFF_SCALE
+        is_off |= self.has_unit_scale and largest > _LARGEST_UNIT_VALUE
+        if self.value_range:
+            bottom, top = self.value_range
+            is_off |= max(bottom - low, high - top) > (top - bottom) / 4
+        if is_off:
+            raise InputError(f"the data span {low:g} to {high:g}, but the network is for {self.its_values}. {advice}")
+
+    @property
+    def its_values(self) -> str:
+        """The values that it was made for, in words."""
+        if self.value_range:
+            return "values from {:g} to {:g}".format(*self.value_range)
+        is_about_one = self.has_unit_scale and not 0 < self.scale < 0.1
+        return f"values of about {1 if is_about_one else self.scale:.2g}"
 
     @property
     def n(self) -> int:

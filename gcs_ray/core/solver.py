@@ -113,12 +113,14 @@ class Solver(Entry):
 
     section: ClassVar[str] = "solver"
     required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("solve", "prepare"),)
-    outside_identity: ClassVar[tuple[str, ...]] = ("name", "networks")
+    outside_identity: ClassVar[tuple[str, ...]] = ("name", "networks", "measurements")
 
     networks: Labels | None = None
     """The names of the spec's networks that this solver runs with. Left out, it runs with all. The list is no part of
     the solver's identity, so changing it computes nothing again.
     """
+    measurements: Labels | None = None
+    """The labels of the measurements that it solves. Left out, it solves all of the spec's."""
 
     @property
     def prior_role(self) -> Role:
@@ -133,6 +135,14 @@ class Solver(Entry):
     def stays_in_range(self) -> bool:
         """Whether its x is always G(z), so that a stored z gives x back. By default it is not."""
         return False
+
+    def revision_under(self, measurement: Measurement) -> int:
+        """The revision of its results for these measurements. By default it is `revision` for all.
+
+        Args:
+            measurement: The spec's measurement entry.
+        """
+        return self.revision
 
     def ignores_batch(self, info: PriorInfo, measurement: Measurement) -> bool:
         """Whether, on a CPU, a trial's result is the same to the bit in any batch. By default it is not.

@@ -101,5 +101,6 @@ def observed_info(prior: Prior) -> PriorInfo:
         is_homogeneous=is_homogeneous,
         is_signed=not info.is_complex and bool(samples.min() < -0.1) and largest <= 1,
         has_unit_scale=info.has_unit_scale or largest <= 4,
+        largest_value=largest,
         module_depth=0 if info.widths else split_count(prior) + 1,
     )
