@@ -1,7 +1,7 @@
 """The columns of an output's Parquet files.
 
 Format 1 lacks the columns of ROWS that follow `x_hat`, those of metrics and of a solver's own numbers, and revisions
-in `config`. Such a file reads as one of format 2 in which they are null.
+in `config`. Format 2 lacks `item_name`, `group` and `in_range`. Both read with nulls in the columns that they lack.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_KEY = b"gcs_ray.format"
 LABELS = ("network", "measurement", "signal", "solver")
 CELL_ID_LENGTH = 16
@@ -126,11 +126,16 @@ ROW_COLUMNS = [
         "With `history = true`: the scores of the iterates on the way to the result, which is the last of them.",
     ),
     Column("device", _TEXT, "`cpu` or `gpu`. `gcs-ray replay` uses the same kind of device."),
-    Column("machine", _TEXT, "The processor or GPU that solved the trial, and the versions of torch, NumPy and numba."),
+    Column(
+        "machine",
+        _TEXT,
+        "The processor or GPU that solved the trial, the versions of torch and NumPy, and a digest of how they round.",
+    ),
     Column(
         "batch",
-        _INTEGER,
-        "A number that the trials which were solved together share; null where a trial's batch cannot affect it.",
+        _TEXT,
+        'The trials that were solved together, as in "20:0-63 40:0-9" for those trials at m = 20 and 40; null where a '
+        "batch cannot affect its trials.",
     ),
 ]
 ROWS = pa.schema((column.name, column.type) for column in ROW_COLUMNS)
@@ -150,7 +155,19 @@ TUNING = pa.schema((column.name, column.type) for column in TUNING_COLUMNS)
 TUNED_PREFIX = "tuned_"  # The analysis shows the chosen values in columns that start with this.
 
 # Text that repeats from row to row. In memory it is always held as a dictionary, which keeps a row small.
-REPEATED_TEXT = (*LABELS, "config", "status", "error", "run", "metrics", "device", "machine", "item_name", "group")
+REPEATED_TEXT = (
+    *LABELS,
+    "config",
+    "status",
+    "error",
+    "run",
+    "metrics",
+    "device",
+    "machine",
+    "batch",
+    "item_name",
+    "group",
+)
 
 
 def complete(table: pa.Table, columns: Sequence[str] = ()) -> pa.Table:

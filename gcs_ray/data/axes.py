@@ -39,9 +39,9 @@ def _fits(shape: Sequence[int], axes: str, lengths: Lengths) -> bool:
 
 
 def _oddness(found: Mapping[str, int]) -> tuple[bool, ...]:
-    """Whether images of these lengths are tiny, more than twice as long as wide, and not square."""
+    """Whether images of these lengths are over three times as long as wide, tiny, and not square."""
     short, long = sorted((found.get("h", 1), found.get("w", 1)))
-    return short < _SHORTEST_SIDE, long > 2 * short, long > short
+    return long > 3 * short, short < _SHORTEST_SIDE, long > short
 
 
 def _in_words(found: Mapping[str, int]) -> str:

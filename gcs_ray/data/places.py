@@ -17,6 +17,7 @@ import pyarrow.fs
 
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
+from gcs_ray.core.remote import NotHereError, check_uri
 
 # A file that was written this recently could be written again without a change in its time.
 _SETTLED_SECONDS = 2.0
@@ -42,9 +43,8 @@ class S3Path:
 
     @classmethod
     def of(cls, uri: str) -> Self:
+        check_uri(uri)
         key, mark, query = uri.removeprefix("s3://").partition("?")
-        if "@" in key.partition("/")[0] or ":" in key.partition("/")[0]:
-            raise InputError("the output records this URI, so give S3's keys in the environment, as AWS_ACCESS_KEY_ID")
         return cls(PurePosixPath(key), mark + query)
 
     def __str__(self) -> str:
@@ -71,8 +71,8 @@ class S3Path:
     def _info(self) -> Any:
         try:
             return self.filesystem.get_file_info(str(self.key))
-        except (OSError, ValueError, IndexError) as error:
-            raise InputError(f"{self} cannot be read: {error}") from None
+        except (OSError, ValueError) as error:
+            raise NotHereError(f"{self} cannot be read: {error}") from None
 
     def is_file(self) -> bool:
         return bool(self._info().is_file)
