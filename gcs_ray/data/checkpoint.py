@@ -30,6 +30,9 @@ class _Skipped(dict[Any, Any]):
 
     __slots__ = ("tensor",)
     __hash__ = object.__hash__  # type: ignore[assignment]
+    # torch's old format holds the source of each module's class. torch finds that it differs from this one's, and asks
+    # whether to write a patch.
+    dump_patches = False
 
     def __init__(self, *_: object, **__: object) -> None:
         self.tensor: Tensor | None = None

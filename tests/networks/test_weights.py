@@ -3,6 +3,7 @@ import collections
 import copy
 import datetime
 import io
+import re
 import zipfile
 from pathlib import Path
 
@@ -79,6 +80,7 @@ WAYS = {
     "plain": saved,
     "safetensors": safetensors.torch.save,
     "old format": lambda state: saved(state, _use_new_zipfile_serialization=False),
+    "old format, beside a whole model": lambda state: WAYS["old format"]({"G": state, "D": network(5)}),
     "nested and parallel": lambda state: saved({"state_dict": prefixed("module.", state), "epoch": 1}),
     "compiled": lambda state: saved(prefixed("_orig_mod.", state)),
     "in a list": lambda state: saved([state, 3]),
@@ -173,6 +175,28 @@ def test_layers_left_over_are_refused_until_the_key_names_the_rest():
     assert torch.equal(decoder.fc4.weight, vae.fc4.weight)
 
 
+@pytest.mark.parametrize("prefix", ["", "state_dict.model."])
+@pytest.mark.parametrize("extra", ["head.weight", "main.7.weight", "main.0.weight_u", "scale"])
+def test_the_key_that_is_advised_for_layers_left_over_loads_the_rest(prefix, extra):
+    source, module = (nn.ModuleDict({"main": network(seed), "out": nn.Linear(9, 2)}) for seed in (0, 1))
+    content = saved(prefixed(prefix, source.state_dict() | {extra: torch.ones(2)}))
+    with pytest.raises(InputError) as refusal:
+        load_weights(module, content, "g.pth")
+    load_weights(module, content, "g.pth", re.search("weights_key = '(.*)'", str(refusal.value))[1])
+    torch.testing.assert_close(module.state_dict(), source.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("prefixes", [("", "ema."), ("G.", "G.ema.")], ids=str)
+def test_each_key_that_is_offered_loads_its_set_even_if_one_lies_inside_another(prefixes):
+    states, module = [network(seed).state_dict() for seed in (0, 2)], network(1)
+    content = saved(prefixed(prefixes[0], states[0]) | prefixed(prefixes[1], states[1]))
+    with pytest.raises(InputError, match="several sets") as refusal:
+        load_weights(module, content, "g.pth")
+    for key, state in zip(re.findall("'(.*?)'", str(refusal.value)), states, strict=True):
+        load_weights(module, content, "g.pth", key)
+        torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+
+
 def test_a_file_from_gcs_ray_train_fills_linear_layers():
     content = pretrained_path("mnist-low-coherence").read_bytes()
     layers = [nn.Linear(*sizes, bias=False) for sizes in ((20, 500), (500, 500), (500, 784))]
@@ -198,7 +222,8 @@ def test_a_file_from_gcs_ray_train_fills_linear_layers():
         (lambda state: saved(state)[:-300], "truncated"),
         (lambda state: WAYS["old format"](state)[:-30], "truncated"),
         (lambda state: safetensors.torch.save(state)[:-5], "truncated"),
-        (lambda state: saved(network(0)), "state_dict"),
+        (lambda state: saved(network(0)), "whole pickled model.*state_dict"),
+        (lambda state: WAYS["old format"](network(0)), "whole pickled model.*state_dict"),
         (lambda state: b"", "is empty"),
         (lambda state: b"<html>Not found</html>", "neither safetensors, nor"),
         (lambda state: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

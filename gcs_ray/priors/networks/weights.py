@@ -33,14 +33,25 @@ def _prefixes(name: str) -> list[str]:
     return ["", *(name[: at + 1] for at, character in enumerate(name) if character == ".")]
 
 
+def _is_within(path: str, part: str) -> bool:
+    return f"{path}.".startswith(f"{part}.")
+
+
 def _select(tensors: Tensors, key: str, name: str) -> Tensors:
     """The tensors under a `weights_key`."""
-    wanted = tuple(f"{part.strip().rstrip('.')}." for part in key.split(","))
-    for prefix in wanted:
-        if not _under(tensors, prefix):
+    parts = [part.strip().rstrip(".") for part in key.split(",")]
+    for part in parts:
+        if not any(_is_within(path, part) for path in tensors):
             valid = {prefix[:-1] for path in tensors for prefix in _prefixes(path)[1 : 2 + key.count(".")]}
-            raise InputError(f"{name} has no weights under key {prefix[:-1]!r}. {suggest(prefix, valid)}")
-    return {path: tensor for path, tensor in tensors.items() if path.startswith(wanted)}
+            raise InputError(f"{name} has no weights under key {part!r}. {suggest(part, valid)}")
+    return {path: tensor for path, tensor in tensors.items() if any(_is_within(path, part) for part in parts)}
+
+
+def _key_for(prefix: str, kept: Iterable[str], dropped: Iterable[str]) -> str:
+    """A `weights_key` that selects the tensors `kept`, which lie under `prefix`, and none of those `dropped`."""
+    mixed = {shorter for path in dropped for shorter in _prefixes(path)}
+    choices = ([part for part in _prefixes(f"{path}.")[1:] if part.startswith(prefix)] for path in kept)
+    return ", ".join(dict.fromkeys(next((p for p in parts if p not in mixed), parts[-1])[:-1] for parts in choices))
 
 
 def _as_linear_layers(tensors: Tensors, module: nn.Module) -> Tensors:
@@ -87,24 +98,29 @@ def _surplus(found: Tensors, wanted: Tensors) -> list[str]:
     return [name for name in found if name not in wanted and not name.lower().startswith("enc")]
 
 
-def _match(tensors: Tensors, wanted: Tensors, name: str) -> dict[str, Tensor]:
+def _match(stored: Tensors, module: nn.Module, name: str) -> dict[str, Tensor]:
     """The one set of tensors in the file that fits the module, under the module's names. Raises InputError if none."""
+    wanted = module.state_dict(keep_vars=True)
+    tensors = _with_current_names(_as_linear_layers(stored, module), wanted)
     hits = Counter(p for path in tensors for p in _prefixes(path) if path.removeprefix(p) in wanted)
     groups = {prefix: _under(tensors, prefix) for prefix, _ in hits.most_common()} or {"": dict(tensors)}
     fitting = {prefix: found for prefix, found in groups.items() if not _misfits(found, wanted)}
     prefix, found = next(iter((fitting or groups).items()))
     shared, others = found.keys() & wanted.keys(), list(fitting.values())[1:]
+    paths = {prefix: [prefix + own for own in found if own in wanted] for prefix, found in fitting.items()}
     if any(not torch.equal(found[own], other[own]) for other in others for own in shared & other.keys()):
-        keys = ", ".join(repr(prefix[:-1]) for prefix in sorted(fitting))
+        rivals = {one: [path for other in paths.keys() - {one} for path in paths[other]] for one in sorted(paths)}
+        keys = ", ".join(repr(_key_for(one, paths[one], rivals[one])) for one in rivals)
         raise InputError(
             f"{name} holds several sets of weights that fit the module: {keys}. Choose one by {option('weights_key')}"
         )
     problems = _misfits(found, wanted)[:4]
     if surplus := _surplus(found, wanted):
         problems.append(f"the module has no {_listed(surplus)}")
-        if fitting:
-            parts = ", ".join(dict.fromkeys(prefix + own.partition(".")[0] for own in wanted))
-            problems.append(f"if those are no part of the decoder, give {option('weights_key', parts)}")
+        key = _key_for(prefix, paths.get(prefix, ()), (prefix + own for own in surplus))
+        # A key is applied to the names in the file, so none can pick among tensors that were renamed.
+        if key and all(any(_is_within(path, part) for path in stored) for part in key.split(", ")):
+            problems.append(f"if those are no part of the decoder, give {option('weights_key', key)}")
     if problems:
         where = f" (under {prefix[:-1]!r})" if prefix else ""
         raise InputError(f"{name}{where} does not fit the module: {'; '.join(problems)}")
@@ -118,7 +134,7 @@ def _match_within(module: nn.Module, tensors: Tensors, name: str) -> dict[str, T
     """
     wanted = module.state_dict(keep_vars=True)
     try:
-        return _match(_with_current_names(_as_linear_layers(tensors, module), wanted), wanted, name)
+        return _match(tensors, module, name)
     except InputError as misfit:
         for prefix, part in module.named_children():
             if 0 < len(list(part.parameters())) == len(list(module.parameters())):
