@@ -14,6 +14,9 @@ CONFIG, SCHEDULE = "config.json", "scheduler_config.json"
 AUTOENCODER, UNET = "AutoencoderKL", "UNet2DModel"
 # In order of preference. diffusers reads the second without running any code in it.
 _WEIGHTS = ("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin")
+_BETA_SCHEDULES = ("linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid", "laplace")
+# Options, with their defaults, that gcs-ray once ignored. See `pack`.
+_ONCE_IGNORED = {"clip_sample_range": 1, "thresholding": False, "latents_mean": None, "latents_std": None}
 HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:/(?P<part>\w[\w.-]*))?(?:@(?P<revision>[\w./-]+))?")
 
 
@@ -36,13 +39,20 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _check_unet(config: dict[str, Any], schedule: dict[str, Any]) -> None:
-    if config.get("num_class_embeds") or config.get("class_embed_type"):
-        raise InputError("this model needs a class label; wrap it in a denoiser of your own, and give that as factory")
-    if config.get("time_embedding_type") == "fourier" or not schedule.keys() & {"beta_schedule", "trained_betas"}:
-        raise InputError(
-            f"this model was not trained on a schedule of betas, as DDPM is, but with {schedule.get('_class_name')}; "
-            "wrap it in a denoiser of your own, and give that as factory"
-        )
+    inputs, outputs = config.get("in_channels", 3), config.get("out_channels", 3)
+    has_betas = schedule.get("trained_betas") or schedule.get("beta_schedule") in _BETA_SCHEDULES
+    has_other_levels = schedule.get("use_flow_sigmas") or schedule.get("snr_shift_scale", 1) != 1
+    faults = {
+        "needs a class label": config.get("num_class_embeds") or config.get("class_embed_type"),
+        # With twice the channels, the second half is a variance. With fewer, some of its input is a condition.
+        f"takes {inputs} channels and returns {outputs}": outputs not in (inputs, 2 * inputs),
+        f"was not trained on a schedule of betas, as DDPM is, but with {schedule.get('_class_name')}": (
+            config.get("time_embedding_type") == "fourier" or not has_betas or has_other_levels
+        ),
+        "takes continuous timesteps": schedule.get("timestep_type", "discrete") != "discrete",
+    }
+    for fault in filter(faults.get, faults):
+        raise InputError(f"this model {fault}; wrap it in a denoiser of your own, and give that as factory")
     if schedule.get("prediction_type", "epsilon") not in ("epsilon", "v_prediction", "sample"):
         raise InputError(f"its prediction_type {schedule['prediction_type']!r} is not epsilon, v_prediction or sample")
 
@@ -76,6 +86,8 @@ def pack(folder: Path) -> bytes:
         raise InputError(f"it holds no weights: neither {' nor '.join(_WEIGHTS)}")
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, configuration in configurations.items():
+            if any(configuration.get(key, default) != default for key, default in _ONCE_IGNORED.items()):
+                configuration["_revision"] = 2  # Another digest, so that results from then are not taken as current.
             archive.writestr(zipfile.ZipInfo(name), json.dumps(configuration, sort_keys=True))
         archive.writestr(zipfile.ZipInfo(weights.name), weights.read_bytes())
     return buffer.getvalue()

@@ -58,6 +58,8 @@ def cached(monkeypatch):
         {"prediction_type": "v_prediction", "beta_schedule": "squaredcos_cap_v2", "clip_sample": False},
         {"prediction_type": "sample", "safe": False},
         {"variance_type": "learned_range", "unet": {"out_channels": 6}, "clip_sample": False},
+        {"clip_sample_range": 1.5},
+        {"thresholding": True, "sample_max_value": 3.0, "dynamic_thresholding_ratio": 0.9},
         {"unet": {"time_embedding_type": "learned", "num_train_timesteps": 1000}},
     ],
 )
@@ -133,6 +135,17 @@ def test_an_autoencoder_is_a_decoder(tmp_path, trials):
     assert rows.residual[1] < 0.9 * rows.residual[0]
 
 
+def test_an_autoencoders_latents_are_scaled_by_channel_as_in_the_pipeline_of_sdxl(tmp_path):
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
+    statistics = {"scaling_factor": 0.5, "latents_mean": [1.0, -2.0], "latents_std": [0.3, 4.0]}
+    model = diffusers.AutoencoderKL(**SMALL, **blocks, **statistics, latent_channels=2)
+    model.save_pretrained(tmp_path)
+    z = torch.linspace(-2, 2, 32).view(1, 2, 4, 4)
+    expected = model.decode(torch.stack([0.6 * z[:, 0] + 1, 8 * z[:, 1] - 2], 1)).sample
+    found = load_prior("diffusion", id=tmp_path).decode(z.flatten(1))
+    torch.testing.assert_close(found, (expected.flatten(1) + 1) / 2)
+
+
 def test_refusals(tmp_path, cached):
     def refuses(message, network, **changes):
         with pytest.raises(InputError, match=message):
@@ -141,6 +154,16 @@ def test_refusals(tmp_path, cached):
     save_pipeline(tmp_path / "tiny")
     save_pipeline(tmp_path / "labelled", unet={"num_class_embeds": 3})
     refuses("needs a class label", {"id": "labelled"})
+    save_pipeline(tmp_path / "conditioned", unet={"in_channels": 6})
+    refuses("takes 6 channels and returns 3", {"id": "conditioned"})
+    shutil.copytree(tmp_path / "tiny", tmp_path / "other")
+    for message, scheduler in (
+        ("continuous", diffusers.EulerDiscreteScheduler(timestep_type="continuous", prediction_type="v_prediction")),
+        ("not trained on a schedule of betas", diffusers.IPNDMScheduler()),
+        ("not trained on a schedule of betas", diffusers.DPMSolverMultistepScheduler(use_flow_sigmas=True)),
+    ):
+        scheduler.save_pretrained(tmp_path / "other/scheduler")
+        refuses(message, {"id": "other"})
     refuses("not a model that diffusers saved", {"id": "."})
     refuses("not a file in it", {"id": "tiny/unet/diffusion_pytorch_model.safetensors"})
     refuses("not a folder here, and the Hugging Face hub did not give it", {"id": "models/tiny"})

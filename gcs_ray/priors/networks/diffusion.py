@@ -19,7 +19,12 @@ from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.priors.networks.copies import frozen
 from gcs_ray.priors.networks.decoder import Decoder
 
-_BETA_OPTIONS = ("num_train_timesteps", "beta_start", "beta_end", "beta_schedule", "trained_betas")
+# What is read from the configuration of any scheduler, as DDPM's would read it.
+_SCHEDULE_OPTIONS = (
+    *("num_train_timesteps", "beta_start", "beta_end", "beta_schedule", "trained_betas", "rescale_betas_zero_snr"),
+    *("prediction_type", "clip_sample", "clip_sample_range"),
+    *("thresholding", "dynamic_thresholding_ratio", "sample_max_value"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +33,20 @@ class UnetDenoiser(Denoiser):
 
     Attributes:
         log_levels: The logarithm of the noise level at each timestep, on the model's scale.
-        prediction: What the model predicts: "epsilon", "v_prediction" or "sample".
-        clips: Whether its estimates are clipped to the images' range.
+        schedule: The scheduler's configuration, which says what the model predicts and how estimates are limited.
     """
 
     unet: Any
     log_levels: np.ndarray
-    prediction: str
-    clips: bool
+    schedule: Any
+
+    def _limited(self, images: Tensor) -> Tensor:
+        """Flat estimates, clipped or scaled as the scheduler does it."""
+        schedule = self.schedule
+        if schedule.thresholding:
+            limits = images.abs().quantile(schedule.dynamic_thresholding_ratio, 1, keepdim=True)
+            return (images / limits.clamp(1, schedule.sample_max_value)).clamp(-1, 1)
+        return images.clamp(-schedule.clip_sample_range, schedule.clip_sample_range) if schedule.clip_sample else images
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
         level, noisy = 2 * sigma, 2 * x.view(-1, *self.shape) - 1
@@ -48,12 +59,12 @@ class UnetDenoiser(Denoiser):
         times = torch.full((len(x),), round(time) if has_whole_timesteps else time, device=self.device)
         scale = 1 / math.hypot(1, trained)
         output = self.unet((scale * noisy).to(self.dtype), times).sample[:, : self.unet.config.in_channels].to(x.dtype)
-        if self.prediction == "epsilon":
+        if self.schedule.prediction_type == "epsilon":
             output = noisy - trained * output
-        elif self.prediction == "v_prediction":
+        elif self.schedule.prediction_type == "v_prediction":
             output = scale * (scale * noisy - trained * output)
         clean = noisy.lerp(output, (level / trained) ** 2)
-        return ((clean.clamp(-1, 1) if self.clips else clean) + 1).flatten(1) / 2
+        return (self._limited(clean.flatten(1)) + 1) / 2
 
 
 class _ImageDecoder(nn.Module):
@@ -61,7 +72,13 @@ class _ImageDecoder(nn.Module):
 
     def __init__(self, autoencoder: Any) -> None:
         super().__init__()
-        self.scale, self.shift = autoencoder.config.scaling_factor, autoencoder.config.shift_factor or 0.0
+        config = autoencoder.config
+        self.scale, self.shift = config.scaling_factor, config.shift_factor or 0.0
+        # Some models state a mean and a deviation for each channel of their latents too.
+        self.mean, self.deviation = (
+            nn.Buffer(torch.tensor(values, dtype=torch.float64, device="cpu").view(-1, 1, 1))
+            for values in (config.latents_mean or 0, config.latents_std or 1)
+        )
         self.layers: Any = nn.Sequential(*filter(None, [autoencoder.post_quant_conv, autoencoder.decoder]))
 
     def layers_to_split_at(self) -> list[nn.Module]:
@@ -70,7 +87,7 @@ class _ImageDecoder(nn.Module):
         return [decoder.conv_in, decoder.mid_block, *decoder.up_blocks, decoder.conv_norm_out]
 
     def forward(self, z: Tensor) -> Tensor:
-        images: Tensor = self.layers(z / self.scale + self.shift)
+        images: Tensor = self.layers(z * self.deviation / self.scale + self.mean + self.shift)
         return (images + 1) / 2
 
 
@@ -101,14 +118,11 @@ def _load(content: bytes, dtype: torch.dtype) -> Any:
 def load_unet(content: bytes, info: PriorInfo, dtype: torch.dtype, device: torch.device) -> UnetDenoiser:
     """The denoiser in an archive from `diffusers_model.pack`."""
     schedule = configuration(content, SCHEDULE)
-    scheduler = _diffusers().DDPMScheduler(
-        **{name: schedule[name] for name in (*_BETA_OPTIONS, "rescale_betas_zero_snr") if name in schedule}
-    )
+    scheduler = _diffusers().DDPMScheduler(**{name: schedule[name] for name in _SCHEDULE_OPTIONS if name in schedule})
     alpha_bars = scheduler.alphas_cumprod.double().clamp(min=1e-12).cpu().numpy()
-    unet, prediction = frozen(_load(content, dtype), device, dtype), schedule.get("prediction_type", "epsilon")
-    log_levels, clips = np.log((1 - alpha_bars) / alpha_bars) / 2, schedule.get("clip_sample", True)
+    unet, log_levels = frozen(_load(content, dtype), device, dtype), np.log((1 - alpha_bars) / alpha_bars) / 2
     grey = torch.full((info.n,), 0.5, dtype=info.domain.dtype, device=device)
-    return UnetDenoiser(info, dtype, device, grey, 0.5, unet, log_levels, prediction, clips)
+    return UnetDenoiser(info, dtype, device, grey, 0.5, unet, log_levels, scheduler.config)
 
 
 def load_autoencoder(
