@@ -60,9 +60,20 @@ def test_the_blurred_networks_derivatives_are_autograds(in_float32):
     jacobian, objective = torch.autograd.functional.jacobian(residual, z)[:, 0], objective_of(decoder, problem, 0.0)
     found = (objective.with_float32_jacobians() if in_float32 else objective).linearised(z, variances)
     torch.testing.assert_close(found.gradient[0], 2 * residual(z) @ jacobian, rtol=1e-12, atol=1e-14)
-    torch.testing.assert_close(
-        found.curvature[0], 2 * jacobian.T @ jacobian, rtol=0, atol=1e-7 if in_float32 else 1e-14
-    )
+    # J is the product A D3 W3 D2 W2 D1 W1, with the activations' slopes in the diagonal D. Each of the three W and A is
+    # rounded once, and each D twice (itself, and its product); and a sum of d terms is rounded at most d times in any
+    # order. So with the unit roundoff u, J is off by at most E = c u / (1 - c u) times the same product of absolute
+    # values, where c counts those roundings.
+    # 2 J'J is summed in float64, and so is off by at most 2 (|J|'E + E'|J| + E'E).
+    sizes, values = torch.eye(5, dtype=torch.float64), z
+    for layer, (weight, bias, _) in enumerate(decoder.module.layers()):
+        values = values @ weight.T + bias
+        values, slopes = rules.blurred_relu(values, variances[layer], 0.1) if layer < 2 else (0, values.cosh() ** -2)
+        sizes = slopes.T * (weight.abs() @ sizes)
+    roundoff = (4 + 3 * 2 + 30 + 40 + 64) * 2.0**-24
+    error = roundoff / (1 - roundoff) * problem.operator.matrix[0].abs() @ sizes
+    bound = 2 * (jacobian.abs().T @ error + error.T @ jacobian.abs() + error.T @ error) if in_float32 else 1e-14
+    assert ((found.curvature[0] - 2 * jacobian.T @ jacobian).abs() <= bound).all()
 
 
 @pytest.mark.parametrize("reheating", [0.0, 100.0])
