@@ -62,8 +62,9 @@ class PretrainedNetwork(DecoderNetwork):
         header = header_of(self.id)
         info = self._describe_dense(header.architecture)
         if header.architecture.channels:
-            memory = _activation_bytes(header.architecture)
-            info = PriorInfo(info.shape, info.k, is_double=self.precision == "float64", activation_bytes=memory)
+            memory, depth = _activation_bytes(header.architecture), 1 + len(header.architecture.channels)
+            info = PriorInfo(info.shape, info.k, activation_bytes=memory, module_depth=depth)
+            info = replace(info, is_double=self.precision == "float64")
         return replace(as_trained(info, header), has_encoder=True)
 
     def build(self, keys: Keys) -> networks.Decoder:
@@ -80,6 +81,7 @@ def pretrained(name: str | os.PathLike[str]) -> nn.Module:
 
     Returns:
         A frozen torch module in float32, from latents (B, k) to flat signals (B, n). A fully connected one is an `MLP`.
+        Wherever gcs-ray takes a decoder, it keeps the shape of its images.
 
     Raises:
         InputError: If `name` is neither a shipped network nor such a file.

@@ -70,7 +70,9 @@ class IloSolver(BeyondRangeSolver):
         return sorted(set(self.splits or np.linspace(1, count, _MOST_SPLITS).round().astype(int).tolist()))
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
-        self._places(len(info.widths) - 2 if info.widths else info.module_depth - 1)
+        # A kind that describes itself need not state its depth. The splits are then checked once it is built.
+        if depth := len(info.widths[1:]) or info.module_depth:
+            self._places(depth - 1)
 
     def _fitted(self, split: Split, problem: Problem) -> Tensor:
         """The values of the split's hidden layer, after `steps` steps."""

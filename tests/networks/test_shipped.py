@@ -5,6 +5,7 @@ import torch
 import gcs_ray
 from gcs_ray.data.signals import read_signals
 from gcs_ray.priors.blend import beta_at, blend
+from gcs_ray.priors.networks.splits import split_count
 from gcs_ray.priors.networks.vae import load_vae
 from gcs_ray.shipped import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path
 from gcs_ray.signals.phantom import phantoms
@@ -26,6 +27,26 @@ def test_the_shipped_convolutional_network_redraws_new_phantoms_better_than_a_li
     images = phantoms((64, 64), gcs_ray.Keys.of(1, 0, range(300))).flatten(1).float()
     linear = torch.linalg.svdvals(images - images.mean(0))[48:].square().sum()
     assert (vae.decoder(vae.encode(images)[0]) - images).square().sum() < linear / 2
+
+
+@pytest.mark.parametrize("name", ["phantom-64", "mnist-sigmoid"])
+def test_a_pretrained_module_keeps_what_its_file_says(name):
+    of_file, of_module = gcs_ray.load_prior("pretrained", id=name), gcs_ray.prepare(gcs_ray.pretrained(name))
+    for field in ("shape", "is_inverted", "trained_on", "has_unit_scale"):
+        assert getattr(of_module.info, field) == getattr(of_file.info, field)
+    assert len(of_module.shape) == 2
+    assert split_count(of_file) + 1 == (of_file.info.module_depth or len(of_file.widths) - 1)
+
+
+def test_ilo_fits_the_hidden_layers_of_the_convolutional_network(trials):
+    rows = trials(
+        trials=1,
+        networks=[{"kind": "pretrained", "id": "phantom-64"}],
+        measurements=[{"kind": "identity"}],
+        signals=[{"kind": "phantom", "representation": False}],
+        solvers=[{"kind": "lm", "restarts": 0}, {"kind": "ilo", "steps": 5, "restarts": 0}],
+    )
+    assert rows.residual[1] < 0.95 * rows.residual[0]
 
 
 def test_a_damaged_or_foreign_file_is_named():

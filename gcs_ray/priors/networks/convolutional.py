@@ -8,7 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.data.header import Architecture
+from gcs_ray.data.header import Architecture, Header
 
 _ACTIVATIONS = {"relu": nn.ReLU, "softplus": nn.Softplus, "tanh": nn.Tanh, "silu": nn.SiLU}
 
@@ -26,6 +26,8 @@ def _coarsest_sides(architecture: Architecture) -> tuple[int, int]:
 
 class ConvolutionalDecoder(nn.Module):
     """Latents (B, k) to flat images (B, n): a linear layer, then a transposed convolution for each stage."""
+
+    header: Header | None = None  # That of the file which it was loaded from.
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()

@@ -13,6 +13,7 @@ from gcs_ray.core.precision import full_precision
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.operators.matrices import multiply_each
 from gcs_ray.priors._decoder_network import as_trained, dense_info
+from gcs_ray.priors.networks.convolutional import ConvolutionalDecoder
 from gcs_ray.priors.networks.copies import copy_of, frozen, unwrapped, usable_device
 from gcs_ray.priors.networks.mlp import MLP, Layers
 from gcs_ray.priors.networks.probe import probe
@@ -223,6 +224,8 @@ def prepare(
         signals = probe(module, latent_shape, device, dtype)
         found = tuple(signals.shape[1:])
         info = PriorInfo(found, math.prod(latent_shape), signals.is_complex(), dtype == torch.float64)
+        if isinstance(module, ConvolutionalDecoder) and module.header:
+            info = as_trained(replace(info, shape=module.architecture.shape), module.header)
         decoder = Decoder(info, dtype, device, module, latent_shape, found)
     shape = _sizes("shape", shape) or decoder.shape
     if math.prod(shape) != decoder.n:

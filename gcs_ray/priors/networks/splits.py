@@ -51,7 +51,7 @@ def split_count(decoder: Prior) -> int:
     """The number of places at which the decoder can be split. Split 1 comes after the first layer."""
     if decoder.info.widths:
         return len(decoder.info.widths) - 2
-    return max(len(decoder.remember(_splittable_layers)) - 1, 0)
+    return max(len(decoder.remember(_splittable_layers)) - 1, 0) if hasattr(decoder, "module") else 0
 
 
 def _through(network: MLP, values: Tensor, part: slice) -> Tensor:

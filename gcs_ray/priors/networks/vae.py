@@ -78,8 +78,7 @@ def load_vae(content: bytes, name: str) -> VAE:
     """The frozen VAE in a file that `gcs-ray train` wrote; `name` is for messages."""
     header = read_header(content, name)
     vae = VAE(header.architecture)
-    if isinstance(vae.decoder, MLP):
-        vae.decoder.header = header
+    vae.decoder.header = header
     tensors = safetensors.torch.load(content)
     vae.load_state_dict({key: tensors[key] for key in vae.state_dict()})
     return vae.requires_grad_(False).eval()
