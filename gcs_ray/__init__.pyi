@@ -4,6 +4,7 @@ from . import testing as testing
 from .core.draws import Keys as Keys
 from .core.errors import InputError as InputError
 from .core.errors import UnfinishedError as UnfinishedError
+from .core.items import Item as Item
 from .core.iterates import report_iterate as report_iterate
 from .core.iterates import report_recorded as report_recorded
 from .core.measurement import Measurement as Measurement

@@ -44,7 +44,7 @@ def test_ilo_fits_the_hidden_layers_of_the_convolutional_network(trials):
         networks=[{"kind": "pretrained", "id": "phantom-64"}],
         measurements=[{"kind": "identity"}],
         signals=[{"kind": "phantom", "representation": False}],
-        solvers=[{"kind": "lm", "restarts": 0}, {"kind": "ilo", "steps": 5, "restarts": 0}],
+        solvers=[{"kind": "lm", "restarts": 0}, {"kind": "ilo", "steps": 5, "lr": 0.001, "restarts": 0}],
     )
     assert rows.residual[1] < 0.95 * rows.residual[0]
 
