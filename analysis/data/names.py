@@ -14,7 +14,7 @@ from gcs_ray.core.schema import LABELS
 # For each column, a table from another spelling of a value, such as a file's digest, to the value that is shown.
 # `select` accepts either.
 Aliases = dict[str, dict[str, str]]
-_DIGEST = re.compile(r"\b[0-9a-f]{20}\b")
+_DIGEST = re.compile(r"\b(?:(?:src|py\d+)-)?[0-9a-f]{20}\b")
 
 
 def _tail(reference: str, parts: int) -> str:
