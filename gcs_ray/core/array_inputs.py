@@ -3,17 +3,28 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
+from gcs_ray.core.entry import Entry
+from gcs_ray.core.identity import Options
 from gcs_ray.core.inputs import Input, Reader, read_by, text_of
+from gcs_ray.core.remote import is_uri
 from gcs_ray.data.arrays import as_array, read_array, split_key
-from gcs_ray.data.mnist import TRAINING_FILE, mnist_file_in
-from gcs_ray.data.signals import as_signals, read_signals
+from gcs_ray.data.axes import Axes
+from gcs_ray.data.folders import data_files
+from gcs_ray.data.places import Place, S3Path
+from gcs_ray.data.sets import DataSet, as_set, read_set
+from gcs_ray.data.signals import signals_of
 from gcs_ray.shipped import MNIST_TEST_IMAGES
 
 MNIST_TEST = "mnist-test"
+
+
+def located(reader: Reader, text: str) -> Place:
+    """A file or folder where it lies, which may be on S3."""
+    return S3Path.of(text) if is_uri(text) else reader.path(text)
 
 
 def _of_array(reference: str, path: Path | None, array: np.ndarray) -> Input:
@@ -23,38 +34,57 @@ def _of_array(reference: str, path: Path | None, array: np.ndarray) -> Input:
     return Input(reference, path, digest.hexdigest()[:20], array)
 
 
-def _array_or_file(
-    reader: Reader, given: object, read: Callable[[Path, str | None], Any], convert: Callable[[Any], np.ndarray]
-) -> Input:
-    """An array, which goes through `convert`; or a file, through `read`. file.npz:name picks one array of several."""
+def array_input(reader: Reader, given: object) -> Input:
+    """An array, or a file. file.npz:name picks one array of several."""
     if hasattr(given, "__array__"):
-        array = convert(given)
+        array = as_array(given)
         return _of_array(f"<array of shape {list(array.shape)}>", None, array)
     file, key = split_key(text_of(given, ", or an array"))
     path = reader.path(file)
-    return _of_array(f"{path}:{key}" if key else str(path), path, read(path, key))
+    return _of_array(f"{path}:{key}" if key else str(path), path, read_array(path, key))
 
 
-def array_input(reader: Reader, given: object) -> Input:
-    return _array_or_file(reader, given, read_array, as_array)
-
-
-def _signals_input(reader: Reader, given: object) -> Input:
-    if isinstance(given, str) and given == MNIST_TEST:
-        return _of_array(given, None, read_signals(MNIST_TEST_IMAGES))
-    return _array_or_file(reader, given, read_signals, as_signals)
+def _data_input(reader: Reader, given: object, for_training: bool = False) -> Input:
+    """Its value is a `DataSet`. One that is `for_training` is held in memory, since every worker needs all of it."""
+    if hasattr(given, "__array__"):
+        data = as_set(given)
+        return Input(f"<array of shape {list(data.parts[0].shape)}>", None, data.digest, data)
+    if (text := text_of(given, ", or an array")) == MNIST_TEST:
+        data = read_set(data_files(MNIST_TEST_IMAGES))
+        return Input(text, None, data.digest, data)
+    file, key = split_key(text)
+    place = located(reader, file)
+    data = read_set(data_files(place, for_training), key, whole=for_training)
+    path = place if isinstance(place, Path) else None
+    return Input(f"{place}:{key}" if key else str(place), path, data.digest, data, stays=True)
 
 
 def _training_input(reader: Reader, given: object) -> Input:
-    """Signals to fit a prior to. An MNIST folder gives its training images, if it has them."""
-    if isinstance(given, str) and given != MNIST_TEST:
-        path = reader.path(split_key(given)[0])
-        if path.is_dir() and (training_file := mnist_file_in(path, TRAINING_FILE)):
-            given = str(training_file)
-    found: Input = reader.once(_signals_input, given)
-    return found
+    return _data_input(reader, given, for_training=True)
+
+
+def _signals_input(reader: Reader, given: object) -> Input:
+    found = _data_input(reader, given)
+    return _of_array(found.reference, found.path, signals_of(found.value).stacked())
 
 
 ArrayInput = Annotated[Input, read_by(array_input)]
-SignalsInput = Annotated[Input, read_by(_signals_input)]
+DataInput = Annotated[Input, read_by(_data_input)]
 TrainingInput = Annotated[Input, read_by(_training_input)]
+SignalsInput = Annotated[Input, read_by(_signals_input)]
+
+
+class WithAxes(Entry):
+    """The base of an entry whose `data` may need its axes named."""
+
+    axes: Axes | None = None
+    """The [order of the data's axes](data-files.md#axes), such as `"hwn"` for a stack as MATLAB keeps it. Left out, the
+    data must have a layout that can be read in only one way."""
+
+    def _content(self, digest: Callable[[Input], str]) -> Options:
+        """To name the usual layout changes no result, so it changes no id."""
+        content = super()._content(digest)
+        parts = [part for found in self.inputs if isinstance(found.value, DataSet) for part in found.value.parts]
+        if self.axes in ("nw", "nhw", "nchw") and all(part.axes in (None, self.axes) for part in parts):
+            del content["axes"]
+        return content

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import h5py
     import matplotlib
     import nibabel
+    import pydicom
     import ray
     import safetensors.torch as safetensors_torch
     import scipy.io as scipy_io
@@ -44,6 +45,7 @@ else:
     h5py = _Deferred("h5py")
     matplotlib = _Deferred("matplotlib")
     nibabel = _Deferred("nibabel")
+    pydicom = _Deferred("pydicom")
     safetensors_torch = _Deferred("safetensors.torch")
     scipy_io = _Deferred("scipy.io")
     ray = _Deferred("ray")
@@ -69,6 +71,7 @@ __all__ = [
     "nibabel",
     "optimize",
     "poisson_disc",
+    "pydicom",
     "ray",
     "ray_internals",
     "ray_pool",

@@ -58,9 +58,11 @@ ROW_COLUMNS = [
     Column(
         "status",
         _TEXT,
-        "How the solver ended: `converged`, `stalled` or `max_iterations`; or `finished`, if it did not say. A solver "
-        "may converge to a wrong signal, so judge by `rre`. `error` means an exception. `nan` means that the solver "
-        "met NaN, or that `rre` is not finite, as for a true signal that is all zeros.",
+        "How the solver ended: `converged`, `stalled` or `max_iterations`; or `finished`, if it did not say. One check "
+        "of every result overrules that: `poor_fit` leaves more than half of b unexplained, beyond the noise, and "
+        "`diverged` is far larger than the signal or the prior's range. A result that fits may still be the wrong "
+        "signal, so judge by `rre`. `error` means an exception. `nan` means that the solver met NaN, or that `rre` is "
+        "not finite, as for a true signal that is all zeros.",
     ),
     Column(
         "rre",

@@ -65,6 +65,9 @@ class Signal(Entry):
 
     section: ClassVar[str] = "signal"
     required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("draw",),)
+    is_generated: ClassVar[bool] = False
+    """Whether each trial's signal is new, and made from the trial's random numbers alone. Two entries of such a kind
+    share those numbers, so one cannot be tuned on while the other is reported."""
 
     @property
     def is_projected(self) -> bool:
@@ -84,6 +87,17 @@ class Signal(Entry):
     def own_domain(self) -> Domain:
         """Return the form of its signals in a spec without networks. It is called only if `uses_network` is false."""
         raise InputError(f"the class {type(self).__name__} defines no `own_domain`, so the spec needs a network")
+
+    def item_count(self, info: PriorInfo) -> int | None:
+        """Say how many different signals the trials go through, if they come from a data set.
+
+        Args:
+            info: Describes the prior and its signals.
+
+        Returns:
+            The number that `trials = "all"` stands for, and that the default does not exceed. None if there is no end.
+        """
+        return None
 
     def check(self, info: PriorInfo) -> None:
         """Refuse a combination that cannot work. It is called before any work starts.

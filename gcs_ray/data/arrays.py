@@ -1,31 +1,34 @@
 """One array of numbers, from a file as it is stored, or from Python."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from gcs_ray.core.errors import InputError, suggest
-from gcs_ray.core.lazy import nibabel
 from gcs_ray.data.bart import CFL_SUFFIXES, read_cfl
 from gcs_ray.data.containers import CONTAINERS
 from gcs_ray.data.idx import read_idx
 from gcs_ray.data.images import is_image, read_image
+from gcs_ray.data.medical import is_dicom, is_nifti, open_nifti, read_dicom
+from gcs_ray.data.places import Place
+from gcs_ray.data.stored import Stored, checked, in_memory
 from gcs_ray.data.text import TEXT_SUFFIXES, read_text
 
 
-def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz"))
-
-
 def split_key(text: str) -> tuple[str, str | None]:
-    """Split `scan.mat:kspace` into the file and the name of an array in it, which is None if there is none."""
-    match = re.fullmatch(f"(.*(?:{'|'.join(map(re.escape, CONTAINERS))})):(.+)", text, re.IGNORECASE | re.DOTALL)
-    return (match[1], match[2]) if match else (text, None)
+    """Split `scan.mat:kspace` into the file and the name of an array in it, which is None if there is none.
+
+    The options of an S3 URI come last, and stay with the file.
+    """
+    name, mark, query = text.partition("?") if text.startswith("s3://") else (text, "", "")
+    match = re.fullmatch(f"(.*(?:{'|'.join(map(re.escape, CONTAINERS))})):(.+)", name, re.IGNORECASE | re.DOTALL)
+    return (match[1] + mark + query, match[2]) if match else (text, None)
 
 
-def _choose(names: list[str], key: str | None, path: Path) -> str:
+def _choose(names: list[str], key: str | None, path: Place) -> str:
     if key is None and len(names) != 1:
         example = f"; choose one, as in {path.name}:{names[0]}" if names else ""
         raise InputError(f"{path} holds {len(names)} arrays ({', '.join(names[:20])}){example}")
@@ -36,62 +39,68 @@ def _choose(names: list[str], key: str | None, path: Path) -> str:
     return key if key in names else found[0]
 
 
-def _read(path: Path, key: str | None) -> Any:
+def _read_whole(path: Place) -> Stored:
     suffix = path.suffix.lower()
-    if suffix in CONTAINERS and not (key and suffix == ".npy"):
-        with CONTAINERS[suffix](path) as arrays:
-            return arrays[_choose(list(arrays), key, path)]()
-    if key is not None:
-        raise InputError(f"key {key!r} chooses one of several arrays, as an .npz file holds, but {path} holds one")
+    if is_dicom(path):
+        return read_dicom(path)
     if is_image(path):
-        return read_image(path)
-    if is_nifti(path):
-        return np.asarray(nibabel.load(path, mmap=False).dataobj)
+        return in_memory(image := read_image(path), "hwc"[: image.ndim])
     if suffix in CFL_SUFFIXES:
-        return read_cfl(path)
+        return in_memory(read_cfl(path))
     if suffix in TEXT_SUFFIXES:
-        return read_text(path)
-    if suffix in ("", ".gz") or "idx" in path.name.lower() or "ubyte" in suffix:
-        return read_idx(path)
+        return in_memory(read_text(path))
+    if "idx" in path.name.lower() or "ubyte" in suffix or suffix in ("", ".gz"):
+        return in_memory(array := read_idx(path), "nhw" if array.ndim == 3 else None)
     kinds = " ".join([*CONTAINERS, *TEXT_SUFFIXES])
-    raise InputError(f"{path} must be an image, or a file of one of these kinds: {kinds} .nii IDX")
+    raise InputError(f"{path} must be an image, or a file of one of these kinds: {kinds} .cfl .nii DICOM IDX")
 
 
-def _checked(value: Any, name: str) -> np.ndarray:
-    if hasattr(value, "detach"):  # A tensor, perhaps on a GPU, or in a short format that NumPy lacks.
-        value = (value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy(force=True)
-    array = np.asarray(value)
-    if array.dtype.kind not in "biufc":
-        kind = "text" if array.dtype.kind in "SU" else f"values of type {array.dtype}"
-        raise InputError(f"{name} holds {kind}, not numbers")
-    if not array.size:
-        raise InputError(f"{name} is empty: its array has shape {list(array.shape)}")
-    if array.dtype.kind in "fc" and (bad := ~np.isfinite(array)).any():
-        first = [int(index) for index in np.unravel_index(bad.argmax(), bad.shape)]
-        raise InputError(f"{name} holds NaN or infinite values: {bad.sum():,} of them, the first at {first}")
-    # torch takes only the machine's own byte order, and hashes should not depend on the memory layout.
-    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
-
-
-def as_array(value: Any) -> np.ndarray:
-    """The finite numbers in an array or tensor, as a copy that later changes to it do not reach."""
-    return _checked(value, "the array").copy()
-
-
-def read_array(path: Path, key: str | None = None) -> np.ndarray:
-    """The finite numbers in a file. `key` names one array of several."""
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist")
+@contextmanager
+def open_array(path: Place, key: str | None = None, as_slices: bool = False) -> Iterator[Stored]:
+    """The array in a file of any format. `key` names one of several. Any fault in reading it raises InputError."""
+    suffix = path.suffix.lower()
     try:
-        value = _read(path, key)
+        if suffix in CONTAINERS and not (key and suffix == ".npy"):
+            with CONTAINERS[suffix](path) as arrays:
+                yield arrays[_choose(list(arrays), key, path)]()
+        elif key is not None:
+            raise InputError(f"key {key!r} chooses one of several arrays, as an .npz file holds, but {path} holds one")
+        elif is_nifti(path):
+            with open_nifti(path, as_slices) as volume:
+                yield volume
+        else:
+            yield _read_whole(path)
     except (InputError, MemoryError):
         raise
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     except Exception as error:  # Each format's library raises errors of its own.
         raise InputError(f"{path} is truncated or damaged: {error}") from None
-    return _checked(value, str(path))
+
+
+def as_array(value: Any) -> np.ndarray:
+    """The finite numbers in an array or tensor, as a copy that later changes to it do not reach."""
+    return checked(value, "the array").copy()
+
+
+def read_array(path: Place, key: str | None = None) -> np.ndarray:
+    """The finite numbers in a file. `key` names one array of several."""
+    if not path.is_file():
+        raise InputError(f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist")
+    with open_array(path, key) as stored:
+        return checked(stored.take(()), str(path))
+
+
+def read_names(path: Place, key: str | None = None) -> tuple[str, ...]:
+    """The entries of an array, or the lines of a text file, as text."""
+    if path.suffix.lower() not in CONTAINERS:
+        try:
+            return tuple(filter(None, map(str.strip, path.read_bytes().decode("utf-8-sig").splitlines())))
+        except (OSError, UnicodeDecodeError) as error:
+            raise InputError(f"{path} must be UTF-8 text with a name on each line: {error}") from None
+    with open_array(path, key) as stored:
+        names = np.asarray(stored.take(())).ravel().tolist()
+    return tuple(name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names)
 
 
 def pairs_as_complex(array: np.ndarray, axis: int) -> np.ndarray:

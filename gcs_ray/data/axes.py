@@ -1,5 +1,6 @@
 """Which axis of an array is which. Everything that reads images or k-space asks here, and looks at no sizes itself."""
 
+import itertools
 from collections.abc import Container, Mapping, Sequence
 from typing import Annotated
 
@@ -42,6 +43,12 @@ def _oddness(found: Mapping[str, int]) -> tuple[bool, ...]:
     """Whether images of these lengths are over three times as long as wide, tiny, and not square."""
     short, long = sorted((found.get("h", 1), found.get("w", 1)))
     return long > 3 * short, short < _SHORTEST_SIDE, long > short
+
+
+def has_count_last(shape: Sequence[int]) -> bool:
+    """Whether the first two axes make less odd images than any later two."""
+    first, *later = (_oddness({"h": h, "w": w}) for h, w in itertools.pairwise(shape)) if len(shape) > 2 else [()]
+    return bool(later) and first < min(later)
 
 
 def _in_words(found: Mapping[str, int]) -> str:

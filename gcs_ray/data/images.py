@@ -1,27 +1,30 @@
 """Image files, as the pixels that a viewer shows."""
 
-import unicodedata
-from pathlib import Path
+import io
+from functools import cache
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin
 
 from gcs_ray.core.errors import InputError
+from gcs_ray.data.places import Place
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_USUAL = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff")
+# Pillow needs a plugin for these. They count as images, so that a folder's are refused and not left out.
+_UNREAD = (".arw", ".cr2", ".cr3", ".dng", ".exr", ".heic", ".heif", ".jxl", ".nef", ".orf", ".raf", ".rw2")
+# Pillow knows these formats by name, but they hold no pixels that it reads.
+_NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "PDF", "WMF")
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+@cache
+def _rare_suffixes() -> set[str]:
+    return {*_UNREAD, *(end for end, kind in Image.registered_extensions().items() if kind not in _NOT_PICTURES)}
 
 
-def images_in(folder: Path) -> list[Path]:
-    """The images in a folder and its subfolders, in an order that is the same on every system."""
-    names = {path: path.relative_to(folder).parts for path in folder.rglob("*") if is_image(path)}
-    shown = [path for path, parts in names.items() if path.is_file() and not any(p[0] == "." for p in parts)]
-    # macOS stores accents apart from their letters, which would sort differently.
-    return sorted(shown, key=lambda path: [unicodedata.normalize("NFC", part) for part in names[path]])
+def is_image(path: Place) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in _USUAL or (suffix not in (".npy", ".gz") and suffix in _rare_suffixes())
 
 
 def _bits(file: Any) -> int:
@@ -34,15 +37,17 @@ def _bits(file: Any) -> int:
     return 16 if ";16" in arguments else 8
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Place) -> np.ndarray:
     """(H, W) or (H, W, 3), upright, in the file's own number type."""
     try:
-        with Image.open(path) as file:
+        with Image.open(io.BytesIO(path.read_bytes())) as file:
             # A phone's JPEG may carry a preview or a depth map as a second frame.
             frames = 1 if file.format == "MPO" else getattr(file, "n_frames", 1)
             loses_bits = _bits(file) > 8 and file.mode not in ("I", "F") and not file.mode.startswith("I;16")
             image = ImageOps.exif_transpose(file)
             is_wide_pgm = file.format == "PPM" and file.mode == "I"
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{path} is damaged, or is not an image that Pillow reads; convert it to PNG") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is truncated, damaged or not an image: {error}") from None
     if loses_bits:

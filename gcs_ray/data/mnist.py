@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import http.client
-import os
 import urllib.request
 import zlib
 from pathlib import Path
@@ -11,13 +10,14 @@ from pathlib import Path
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
 from gcs_ray.core.progress import say
+from gcs_ray.data.places import Place, cache_folder
 
 TRAINING_FILE, TEST_FILE = "train-images-idx3-ubyte", "t10k-images-idx3-ubyte"
 URL = f"https://ossci-datasets.s3.amazonaws.com/mnist/{TRAINING_FILE}.gz"
 SHA256 = "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db"  # of the unpacked file
 
 
-def mnist_file_in(folder: Path, name: str) -> Path | None:
+def mnist_file_in(folder: Place, name: str) -> Place | None:
     """The file of this `name`, packed or unpacked, in `folder` or in the subfolder where torchvision puts it."""
     spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
     paths = (folder / inner / spelling for inner in ("", "raw", "MNIST/raw") for spelling in spellings)
@@ -26,8 +26,7 @@ def mnist_file_in(folder: Path, name: str) -> Path | None:
 
 def download_mnist(url: str = URL, sha256: str = SHA256) -> Path:
     """The training images in the user's cache, fetched and checked if they are not there yet."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "gcs-ray" / f"{TRAINING_FILE}.gz"
+    path = cache_folder() / f"{TRAINING_FILE}.gz"
     if path.exists():
         return path
     say(f"Downloading MNIST from {url}")

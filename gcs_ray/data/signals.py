@@ -1,166 +1,192 @@
-"""A set of signals from a file or folder, and its arrangement to suit a decoder."""
+"""The signals of a data set, as a list of items or as one array."""
 
+from __future__ import annotations
+
+import bisect
+import itertools
 import math
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.pictures import MOST_CHANNELS
-from gcs_ray.data.arrays import as_array, is_nifti, pairs_as_complex, read_array
-from gcs_ray.data.images import images_in, is_image
-from gcs_ray.data.mnist import TEST_FILE, TRAINING_FILE, mnist_file_in
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.items import Item
+from gcs_ray.data.bart import CFL_SUFFIXES, planes_shape
+from gcs_ray.data.folders import data_files
+from gcs_ray.data.layouts import Layout, Shape, layout_for, own_layout, unsuited
+from gcs_ray.data.places import Place
+from gcs_ray.data.scales import as_floats, float_type, span_of
+from gcs_ray.data.sets import DataSet, Part, read_set
 
 
-def _full_scale(array: np.ndarray, path: Path) -> int:
-    """The integer that stands for 1."""
-    low, high = int(array.min()), int(array.max())
-    if is_image(path) and array.dtype in (np.uint8, np.uint16):
-        return int(np.iinfo(array.dtype).max)
-    if low >= 0 and high <= 1:
-        return 1
-    if array.dtype == np.uint8:
-        return 255
-    # A wider type does not tell the scale: int64 often holds 8-bit pixels, and uint16 a 12-bit camera's.
-    if array.dtype == np.uint16 and high >= 2**15:
-        return 2**16 - 1
-    if low >= 0 and (high == 255 or (128 <= high < 255 and array.dtype != np.uint16)):
-        return 255
-    raise InputError(
-        f"{path} holds {array.dtype} values from {low} to {high}, so their scale is unclear. "
-        "Save them as floats, on the scale of the decoder's output"
-    )
+def _blocks(part: Part, layout: Layout, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+    """A part's signals from `start` to `stop`, as arrays (n, *shape) of floats."""
+    return (layout.signals(as_floats(block, part.scale)) for block in part.cuts(layout.axis, start, stop))
 
 
-def _as_floats(array: np.ndarray, path: Path) -> np.ndarray:
-    if array.dtype.kind in "biu":
-        # A NIfTI file's integers are a scanner's intensities, which have no full scale.
-        return np.divide(array, np.float32(1 if is_nifti(path) else _full_scale(array, path)), dtype=np.float32)
-    single, double = (np.complex64, np.complex128) if array.dtype.kind == "c" else (np.float32, np.float64)
-    return array.astype(single if array.itemsize <= np.dtype(single).itemsize else double, copy=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _StoredItem(Item):
+    part: Part
+    layout: Layout
+    position: int
+
+    def read(self) -> Mapping[str, np.ndarray]:
+        (block,) = _blocks(self.part, self.layout, self.position, self.position + 1)
+        return {"image": block[0]}
 
 
-def _read_floats(path: Path, key: str | None) -> np.ndarray:
-    array = read_array(path, key)
-    if is_nifti(path):  # Its last axes count the slices, and then the volumes.
-        array = np.ascontiguousarray(np.moveaxis(array.reshape(*array.shape[:2], -1, order="F"), -1, 0))
-    return _as_floats(array, path)
+def _axes_of(part: Part, axes: str | None, is_one_of_many: bool) -> str | None:
+    """The user's axes, or else those that the file's format or place gives it."""
+    if axes is None and part.file and part.file.path.suffix.lower() in CFL_SUFFIXES:
+        slices, channels, *_ = planes_shape(part.shape, part.name)
+        return f"hw{'c' * (channels > 1)}{'n' * (slices > 1)}"
+    return axes or part.axes or ("hw" if is_one_of_many and len(part.shape) == 2 else None)
 
 
-def as_signals(value: Any) -> np.ndarray:
-    """An array or tensor, as `read_signals` would give it from a file."""
-    return np.atleast_2d(_as_floats(as_array(value), Path("the array")))
+@dataclass(frozen=True, eq=False)
+class Signals(Sequence[Item]):
+    """The items of a data set, which are made when they are asked for. Each of its parts has one of the `layouts`."""
 
+    data: DataSet
+    layouts: tuple[Layout, ...]
 
-def pixel_range(signals: np.ndarray) -> tuple[float, float]:
-    """The least and largest value, or modulus. For 8-bit pixels it is 0 and 1, even if no pixel is black or white."""
-    least, most, is_8_bit = np.inf, -np.inf, signals.dtype.kind == "f"
-    for part in np.array_split(signals, min(len(signals), 1 + signals.size // 2**18)):
-        values = abs(part) if part.dtype.kind == "c" else part
-        least, most = min(least, float(values.min())), max(most, float(values.max()))
-        is_8_bit = is_8_bit and bool(abs(255 * values - np.rint(255 * values)).max() < 1e-4)
-    return (0.0, 1.0) if is_8_bit and least >= 0 and 0.5 / 255 < most <= 1 else (least, most)
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(itertools.accumulate((layout.count for layout in self.layouts), initial=0))
 
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        """The shapes that its items have, from the largest on."""
+        return sorted({layout.shape for layout in self.layouts}, key=lambda shape: (math.prod(shape), shape))[::-1]
 
-def _read_images(paths: list[Path], key: str | None) -> np.ndarray:
-    images = [_read_floats(path, key) for path in paths]
-    for path, image in zip(paths, images, strict=True):
-        if image.shape[:2] != images[0].shape[:2]:
-            raise InputError(
-                f"the images differ in height and width: {paths[0]} is {list(images[0].shape[:2])} "
-                f"and {path} is {list(image.shape[:2])}"
+    @cached_property
+    def _held(self) -> list[np.ndarray]:
+        pairs = zip(self.data.parts, self.layouts, strict=True)
+        return [layout.signals(as_floats(part.held, part.scale)) for part, layout in pairs if part.held is not None]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, number: Any) -> Any:
+        at = bisect.bisect(self._starts, number) - 1
+        part, layout, position = self.data.parts[at], self.layouts[at], number - self._starts[at]
+        file, is_stack = part.file.name if part.file else "array", self._starts[at + 1] - self._starts[at] > 1
+        # A file that is one of many, or a scanner's, holds one volume. Any other holds a whole data set.
+        is_volume = is_stack and (len(self.layouts) > 1 or part.axes == "hwn")
+        name, group = f"{file}[{position}]" if is_stack else file, part.patient or (file if is_volume else None)
+        if self._held:
+            return Item(
+                name=name, file=file, group=group, shape=layout.shape, arrays={"image": self._held[at][position]}
             )
-    if all(image.ndim == 2 for image in images):
-        return np.stack(images)
-    return np.stack([np.moveaxis(image, -1, 0) if image.ndim == 3 else [image] * 3 for image in images])
-
-
-def read_signals(path: Path, key: str | None = None) -> np.ndarray:
-    """Signals (N, ...) as floats or complex numbers, with integer images scaled to [0, 1].
-
-    Image files give (N, H, W) or (N, 3, H, W). An MNIST folder gives its test images, if it has them.
-    """
-    path = Path(path)
-    if not path.is_dir():
-        return _read_images([path], key) if is_image(path) else np.atleast_2d(_read_floats(path, key))
-    if mnist := mnist_file_in(path, TEST_FILE) or mnist_file_in(path, TRAINING_FILE):
-        return _read_floats(mnist, key)
-    if not (paths := images_in(path)):
-        raise InputError(f"{path} holds neither images nor MNIST; to read an array, name its file")
-    return _read_images(paths, key)
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(length for length in shape if length != 1)
-
-
-def _arrange(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-    """The signals with their entries in the order of `shape`, where only one order is plausible."""
-    have, want = _squeezed(signals.shape[1:]), _squeezed(shape)
-    signals = signals.reshape(len(signals), *have)
-    if have == want or (math.prod(have) == math.prod(want) and (len(have) == 1 or len(have) + len(want) == 3)):
-        return signals
-    if len(have) != 3:
-        return None
-    for axis, other in ((-1, 1), (1, -1)):
-        moved = np.moveaxis(signals, axis, other)
-        if signals.shape[axis] <= MOST_CHANNELS and moved.shape[1:] == want:
-            return moved
-        # Grey pictures are often saved as colour.
-        grey = signals.take([0], axis)
-        if signals.shape[axis] == 3 and len(want) < 3 and (signals == grey).all():
-            return _arrange(grey, shape)
-    return None
-
-
-def _arrange_many_or_one(signals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-    """`_arrange`, which is tried again with the whole array as one signal."""
-    arranged, whole = _arrange(signals, shape), _squeezed(signals.shape)
-    # Rows of the wrong length are not one image merely because they add up to a flat decoder's size.
-    if arranged is None and not (len(_squeezed(shape)) == 1 and len(whole) == 2 and whole[0] != whole[1]):
-        return _arrange(signals[None], shape)
-    return arranged
-
-
-def _from_pairs(signals: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray | None:
-    """The signals with their real and imaginary parts joined. The axis of 2 may be the last, the second or the
-    first."""
-    axes = [
-        axis for axis in dict.fromkeys((signals.ndim - 1, 1, 0)) if axis < signals.ndim and signals.shape[axis] == 2
-    ]
-    if len(axes) > 1 and axes[0] == 1 and signals.ndim > 2:
-        raise InputError(
-            f"{name} starts with two axes of 2, and either may hold its complex parts; save complex numbers"
+        return _StoredItem(
+            name=name, file=file, group=group, shape=layout.shape, part=part, layout=layout, position=position
         )
-    found = (_arrange_many_or_one(np.atleast_2d(pairs_as_complex(signals, axis)), shape) for axis in axes)
-    return next((arranged for arranged in found if arranged is not None), None)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """All the signals in order, as arrays (n, *shape)."""
+        return (block for pair in zip(self.data.parts, self.layouts, strict=True) for block in _blocks(*pair))
+
+    def remembered(self, purpose: str, compute: Any) -> Any:
+        return self.data.remembered([purpose, sorted(set(map(repr, self.layouts)))], compute)
+
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        """The least and largest value, or modulus; for 8-bit pixels, 0 and 1."""
+        if not any("2" in layout.axes for layout in self.layouts):
+            return self.data.ends
+        least, most = self.remembered("ends", lambda: span_of(self.blocks()))
+        return least, most
+
+    def stacked(self, count: int | None = None) -> np.ndarray:
+        """The first `count` signals, or all, as one array (N, *shape)."""
+        if len(self.shapes) > 1:
+            other = next(at for at, layout in enumerate(self.layouts) if layout.shape != self.layouts[0].shape)
+            sizes = (f"{self.data.parts[at].name} is {list(self.layouts[at].shape)}" for at in (0, other))
+            raise InputError(f"the images differ in height and width: {' and '.join(sizes)}")
+        dtype = np.result_type(*{float_type(np.dtype(part.dtype)) for part in self.data.parts})
+        dtype = np.result_type(dtype, np.complex64) if "2" in self.layouts[0].axes else dtype
+        found, filled = np.empty((min(count or len(self), len(self)), *self.shapes[0]), dtype), 0
+        for block in self.blocks():
+            found[filled : filled + len(block)] = block[: len(found) - filled]
+            if (filled := filled + len(block)) >= len(found):
+                break
+        return found
+
+    def first_in_colour(self) -> int | None:
+        """Of the parts that are to be made grey, the number of the first whose channels differ."""
+
+        def has_colour(at: int) -> bool:
+            layout = self.layouts[at]
+            return any(map(layout.has_colour, self.data.parts[at].cuts(layout.axis)))
+
+        greyed = [at for at, layout in enumerate(self.layouts) if layout.step == "grey"]
+        return self.remembered("colour", lambda: next(filter(has_colour, greyed), None)) if greyed else None
 
 
-def fit_shape(signals: np.ndarray, shape: tuple[int, ...], name: str, is_complex: bool = False) -> np.ndarray:
-    """`arrange`, as a contiguous array of shape (N, *shape)."""
-    return np.ascontiguousarray(arrange(signals, shape, name, is_complex)).reshape(-1, *shape)
+def signals_of(
+    data: DataSet,
+    axes: str | None = None,
+    shape: Shape | None = None,
+    is_complex: bool = False,
+    may_differ: bool = False,
+) -> Signals:
+    """A data set's signals in this `shape`, or else in their own.
 
-
-def arrange(signals: np.ndarray, shape: tuple[int, ...], name: str, is_complex: bool = False) -> np.ndarray:
-    """The N signals in an array, along the first axis and with their entries in the order of `shape`.
-
-    They may be flat rows, a single signal, or have channels at either end. If they are to be complex, an axis of 2 may
-    hold their parts. The result is a view where that is possible. `name` is for the message if they do not fit.
+    If they are to be complex, an axis of 2 may hold their parts. With `may_differ`, the files of a folder that has
+    several sizes each keep their own height and width.
     """
-    shape, have = tuple(shape), signals.shape
-    arranged = _from_pairs(signals, shape, name) if is_complex and signals.dtype.kind != "c" else None
-    if arranged is not None or (arranged := _arrange_many_or_one(signals, shape)) is not None:
-        return arranged
-    size, n = math.prod(have[1:]), math.prod(shape)
-    if size == n and len(_squeezed(shape)) == 1:
-        hint = f"Its output is flat, so the order of the channels is unclear: give the network a {option('shape')}"
-    elif size == n:
-        hint = "Reshaping would scramble them; transpose them to the decoder's order"
-    elif size == 3 * n or n == 3 * size:
-        hint = "One is in colour and the other grey"
-    elif have[-1] == n or have[0] == n:
-        hint = "The first axis, and only it, must count the signals"
-    else:
-        hint = "Resize or crop them first"
-    raise InputError(f"{name} has shape {list(have)}, but the decoder's signals have shape {list(shape)}. {hint}")
+    has_pairs, is_folder = is_complex and not data.is_complex, len(data.parts) > 1
+    has_colour = data.parts[0].is_picture and any(len(part.shape) == 3 for part in data.parts)
+    # Files of the same form have the same layout, which is worked out for the first of them.
+    forms = [(part.shape, _axes_of(part, axes, is_folder)) for part in data.parts]
+    names = dict(reversed([(form, part.name) for form, part in zip(forms, data.parts, strict=True)]))
+    own = cache(lambda form: own_layout(*form, names[form], has_pairs))
+
+    def fitted(form: tuple[Shape, str | None], shape: Shape) -> Layout:
+        if has_colour and len(form[0]) == 2 and math.prod(shape) == 3 * math.prod(form[0]):
+            return replace(layout_for((*form[0], 3), "hwc", shape, names[form]), stored=form[0], axes="hw")
+        return layout_for(*form, shape, names[form], has_pairs)
+
+    def with_shapes(shape_of: Any) -> Signals:
+        layouts = {form: fitted(form, shape_of(form)) for form in dict.fromkeys(forms)}
+        return Signals(data, tuple(layouts[form] for form in forms))
+
+    if shape is None and not has_colour:
+        return Signals(data, tuple(map(own, forms)))
+    if shape is None:
+        grey = with_shapes(lambda form: form[0][:2])
+        return grey if grey.first_in_colour() is None else with_shapes(lambda form: (3, *form[0][:2]))
+    try:
+        signals = with_shapes(lambda _: shape)
+    except InputError:
+        if not (may_differ and len({own(form).shape[-2:] for form in names}) > 1):
+            raise
+        signals = with_shapes(lambda form: (*shape[:-2], *own(form).shape[-2:]))
+    if (at := signals.first_in_colour()) is not None:
+        raise unsuited(data.parts[at].shape, shape, data.parts[at].name, 3 * math.prod(shape))
+    return signals
+
+
+def read_signals(path: Place, key: str | None = None) -> np.ndarray:
+    """All the signals (N, ...) of a file or folder, as floats or complex numbers."""
+    return signals_of(read_set(data_files(path), key, whole=True)).stacked()
+
+
+def arrange(
+    signals: np.ndarray, shape: Shape, name: str, is_complex: bool = False, axes: str | None = None
+) -> np.ndarray:
+    """The signals in an array as (N, *shape), which is a view where that is possible. `name` is for messages."""
+    layout = layout_for(signals.shape, axes, tuple(shape), name, is_complex and signals.dtype.kind != "c")
+    if layout.step == "grey" and layout.has_colour(signals):
+        raise unsuited(signals.shape, shape, name, 3 * math.prod(shape))
+    return layout.signals(signals)
+
+
+def fit_shape(
+    signals: np.ndarray, shape: Shape, name: str, is_complex: bool = False, axes: str | None = None
+) -> np.ndarray:
+    """`arrange`, as a contiguous array."""
+    return np.ascontiguousarray(arrange(signals, shape, name, is_complex, axes))

@@ -3,11 +3,11 @@
 import re
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from gcs_ray.core.errors import InputError
+from gcs_ray.data.places import Place
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _FORM = "must be UTF-8 text of numbers alone, with decimal points and no header or row names"
@@ -23,7 +23,7 @@ def _data_lines(text: str) -> dict[int, str]:
     return lines
 
 
-def _parse(lines: dict[int, str], path: Path) -> np.ndarray:
+def _parse(lines: dict[int, str], path: Place) -> np.ndarray:
     text, reached = "".join(lines.values()), 0
     is_complex, last_line = bool(re.search(r"[ij](?<=\d.)", text)), next(reversed(lines.values()), "")
     delimiter = next((mark for mark in ";\t," if mark in last_line), None)
@@ -46,17 +46,32 @@ def _parse(lines: dict[int, str], path: Path) -> np.ndarray:
     return array if is_complex or re.search("[.eEnN]", text) else array.astype(np.int64)
 
 
-def read_text(path: Path) -> np.ndarray:
+def _are_labels(cells: list[str], others: np.ndarray) -> bool:
+    """Whether these are rising whole numbers that count from 0 or 1, or that stand beside `others` with fractions."""
+    if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
+        return False
+    numbers = np.array(cells, float)
+    is_count = len(cells) > 2 and numbers[0] <= 1 and (np.diff(numbers) == 1).all()
+    return bool(is_count or ((np.diff(numbers) > 0).all() and (others != others.round()).mean() > 0.5))
+
+
+def read_text(path: Place) -> np.ndarray:
     """An array with a row for each line: complex, real, or of integers if no number has a decimal point."""
     try:
-        array = _parse(_data_lines(path.read_text("utf-8-sig")), path)
+        lines = _data_lines(path.read_bytes().decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} {_FORM}: {error}") from None
-    # pandas writes these numbers unless it is told not to.
-    if array.ndim == 2 and array.shape[1] > 2 and (array[0] == np.arange(array.shape[1])).all():
-        raise InputError(f"{path} starts with 0, 1, 2..., which looks like a header; save it with header=False")
-    if array.ndim == 2 and len(array) > 2 and (array[:, 0] == np.arange(len(array))).all():
-        raise InputError(
-            f"{path} has 0, 1, 2... as its first column, which looks like row names; save with index=False"
-        )
+    array, cells = _parse(lines, path), re.compile(r'[^\s,;"]+')
+    if array.ndim == 2:
+        header = cells.findall(next(iter(lines.values())))
+        names = [next(cells.finditer(line))[0] for line in lines.values()]
+        for found, others, place, advice in (
+            (header, array[1:], "line, which looks like a header", "header=False"),
+            (names, array[:, 1:], "column, which looks like row names", "index=False"),
+        ):
+            if _are_labels(found, others):
+                raise InputError(
+                    f"{path} has {', '.join(found[:3])}... as its first {place}. Save it without, as by pandas's "
+                    f"{advice}; or, if they are data, write the first as {found[0]}.0"
+                )
     return array

@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from gcs_ray.core.array_inputs import ArrayInput, TrainingInput
+from gcs_ray.core.array_inputs import ArrayInput, TrainingInput, WithAxes
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.inputs import Input
 from gcs_ray.core.lazy import safetensors_torch, torch
 from gcs_ray.core.limits import TRIAL_BYTES
-from gcs_ray.core.pictures import has_channels_last
 from gcs_ray.core.prior import Network, PriorInfo
 from gcs_ray.data.header import MNIST_DIGESTS, array_digest
-from gcs_ray.data.signals import arrange
+from gcs_ray.data.sets import DataSet, as_set
+from gcs_ray.data.signals import signals_of
 from gcs_ray.operators.matrices import in_double
 from gcs_ray.priors._decoder_network import Sizes
 from gcs_ray.priors._gaussians import Gaussians, Mixture, fit_gaussians, from_covariances
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 
 DEFAULT_COMPONENTS, DEFAULT_RANK = 32, 48
 SHIPPED_MIXTURE = SHIPPED / "mnist-mixture.safetensors"
-_SHIPPED_INFO = PriorInfo((28, 28), 0, is_inverted=True, has_unit_scale=True, trained_on="mnist", role="mixture")
+_SHIPPED_INFO = PriorInfo((28, 28), 0, is_inverted=True, trained_on="mnist", role="mixture", value_range=(0.0, 1.0))
 # Unless `components` is given, each has at least this many signals on average.
 _SIGNALS_PER_COMPONENT = 200
 
@@ -53,9 +52,11 @@ def _real_size(signals: np.ndarray) -> int:
     return math.prod(signals.shape[1:]) * (1 + (signals.dtype.kind == "c"))
 
 
-@lru_cache(maxsize=4)
-def _is_mnist(data: Input) -> bool:
-    return data.value.shape[1:] == (28, 28) and array_digest(data.value) in MNIST_DIGESTS
+@lru_cache(maxsize=2)
+def _stacked(data: DataSet, axes: str | None, shape: tuple[int, ...] | None) -> tuple[np.ndarray, bool]:
+    """The signals (N, *shape), and whether they are MNIST's."""
+    signals = signals_of(data, axes, shape).stacked()
+    return signals, signals[0].size == 784 and array_digest(signals) in MNIST_DIGESTS
 
 
 @lru_cache(maxsize=2)
@@ -83,7 +84,7 @@ def _check_covariances(covariances: np.ndarray, count: int, n: int) -> None:
         )
 
 
-class MixtureNetwork(Network):
+class MixtureNetwork(Network, WithAxes):
     """A mixture of Gaussians: a denoising prior whose denoiser and posterior are known exactly.
 
     - **Without options** it is the shipped fit to MNIST's 60,000 training images. Like the shipped decoders it draws
@@ -96,8 +97,8 @@ class MixtureNetwork(Network):
     """
 
     data: TrainingInput | None = None
-    """The [file or folder](data-files.md) of signals to fit. They should not be those that you recover. An MNIST folder
-    gives its training images."""
+    """The [file or folder](data-files.md) of signals to fit. A sweep that would recover one of them is refused. An
+    MNIST folder gives its training images."""
     components: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """The number of Gaussians to fit. Left out, there is one for every 200 signals, up to 32."""
     rank: NonNegativeInt | None = None
@@ -135,12 +136,16 @@ class MixtureNetwork(Network):
     @property
     def signals(self) -> np.ndarray:
         """The data or the means, of shape (N, *shape)."""
-        source = self.data or self.means
-        assert source
-        values = np.atleast_2d(source.value)
-        own = values.shape[1:]
-        shape = self.shape or ((own[-1], *own[:-1]) if has_channels_last(own) else own)
-        return arrange(values, shape, source.reference).reshape(-1, *shape)
+        if self.data:
+            return _stacked(self.data.value, self.axes, self.shape)[0]
+        assert self.means
+        means = np.atleast_2d(self.means.value)
+        # Means are not images from a file: they are not scaled, and the first axis always counts them.
+        axes = self.axes or ("nhw" if means.ndim == 3 and not self.shape else None)
+        return signals_of(as_set(means + 0.0), axes, self.shape).stacked()
+
+    def fitted_to(self) -> np.ndarray | None:
+        return self.signals if self.data else None
 
     def _check_data(self, rows: np.ndarray) -> None:
         if len(rows) < 2 * (self.components or 1):
@@ -163,18 +168,22 @@ class MixtureNetwork(Network):
         signals = self.signals
         info = PriorInfo(signals.shape[1:], 0, signals.dtype.kind == "c", trained_on="other", role="mixture")
         if not self.data:
+            assert self.covariances
             self._check_parameters(signals)
-            return info
+            return replace(info, largest_value=float(abs(signals).max() + 3 * self.covariances.value.max() ** 0.5))
         self._check_data(signals)
         rank = min(DEFAULT_RANK if self.rank is None else self.rank, info.n)
         if (size := 8 * (self.components or DEFAULT_COMPONENTS) * rank * _real_size(signals)) > TRIAL_BYTES:
             raise InputError(f"the mixture needs {size / 2**30:,.1f} GiB, and the limit is {TRIAL_BYTES >> 30} GiB")
-        is_mnist, low, high = _is_mnist(self.data), signals.real.min(), signals.real.max()
+        is_mnist, (low, high) = _stacked(self.data.value, self.axes, self.shape)[1], self.data.value.ends
+        # Other signals of the same sort reach a little further than those of the fit.
+        reach = (low - (high - low) / 4, high + (high - low) / 4)
         return replace(
             info,
             is_inverted=is_mnist if self.invert is None else self.invert,
-            has_unit_scale=bool(max(-low, high) <= 4),
             trained_on="mnist" if is_mnist else "other",
+            value_range=None if info.is_complex else reach,
+            largest_value=max(-low, high),
         )
 
     def build(self, keys: Keys) -> Mixture:

@@ -7,21 +7,9 @@ from pydantic import Field, PositiveInt
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.operator import Domain
-from gcs_ray.core.pictures import has_channels_last
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.signal import Truth
-from gcs_ray.signals._images import ImagesSignal, require_form
-
-
-def _require_near(span: list[float], bottom: float, top: float) -> None:
-    """Refuse signals whose `span` is tiny beside the values that a network was made for, or reaches far past them."""
-    is_faint = max(map(abs, span)) < (top - bottom) / 50
-    if is_faint or max(bottom - span[0], span[1] - top) > (top - bottom) / 4:
-        raise InputError(
-            f"the signals would span {span[0]:g} to {span[1]:g}, but the network is for values from {bottom:g} "
-            f"to {top:g}. Scale the data to [0, 1], and give range = {[bottom, top]}; or, if the "
-            "denoiser is your own and was made for such values, give the network that range"
-        )
+from gcs_ray.signals._images import ImagesSignal, cached_signals, flat_images, require_form
 
 
 class DatasetSignal(ImagesSignal):
@@ -29,8 +17,9 @@ class DatasetSignal(ImagesSignal):
 
     Pixels that are stored as integers are [scaled to 0 to 1](data-files.md#how-integers-are-scaled). For weights from
     `gcs-ray train` that were trained on inverted images, as the shipped MNIST networks were, the signal is 1 - image.
-    Data far outside the scale of the network's output, such as floats up to 255, are refused. The column `item` holds
-    each trial's image number.
+    Data far outside the scale of the network's output, such as floats up to 255, are refused. The columns `item`,
+    `item_name` and `group` say which image a trial had. The images of a folder may differ in height and width, for
+    baselines and denoisers.
     """
 
     # Revision 1 took 1 as the peak of any data within [0, 1].
@@ -57,23 +46,23 @@ class DatasetSignal(ImagesSignal):
 
     def own_domain(self) -> Domain:
         data, name = self.data.value, self.data.reference
-        is_complex, shape = self.complex or data.dtype.kind == "c", data.shape[1:]
+        is_complex = bool(self.complex or data.is_complex or "2" in (self.axes or ""))
         if self.shape:
             return Domain(self.shape, is_complex)
-        if data.ndim == 2:
+        signals = cached_signals(data, self.axes, None, is_complex)
+        stored, axes = signals.layouts[0].stored, signals.layouts[0].axes
+        if self.axes is None and axes == "nw" and stored[0] > 1:
             raise InputError(
-                f"{name} may be one image or {len(data)} flat signals. Give the shape of one signal, as in "
-                f"shape = {list(data.shape)} or shape = {list(shape)}"
+                f'{name} may be one image or {stored[0]:,} flat signals. Give axes = "hw" or axes = "nw"; or the shape '
+                f"of one signal, as in shape = {list(stored[1:])}"
             )
-        if data.dtype.kind != "c" and 2 in (shape[0], shape[-1]):
-            if self.complex is None:
-                raise InputError(
-                    f"{name} has an axis of 2. If that holds real and imaginary parts, give complex = true; "
-                    "if it holds two channels, give complex = false"
-                )
-            if self.complex:
-                shape = shape[:-1] if shape[-1] == 2 else shape[1:]
-        return Domain((shape[-1], *shape[:-1]) if has_channels_last(shape) else shape, is_complex)
+        is_told = self.axes or self.complex is not None or data.is_complex or data.parts[0].axes
+        if not is_told and 2 in (signals.shapes[0][0], signals.shapes[0][-1]):
+            raise InputError(
+                f"{name} has an axis of 2. If that holds real and imaginary parts, give complex = true; "
+                "if it holds two channels, give complex = false"
+            )
+        return Domain(signals.shapes[0], is_complex)
 
     @property
     def is_projected(self) -> bool:
@@ -85,12 +74,10 @@ class DatasetSignal(ImagesSignal):
         low, high = self.range or (0.0, 1.0)
         if low == high:
             raise InputError(f"range = {[low, high]} must have two different ends")
-        least, most = self.value_range(info)
+        least, most = self.listed(info).ends
         mapped_least, mapped_most = low + (high - low) * least, low + (high - low) * most
         advice = f"Scale them, or give a range to map [0, 1] to: range = [0, {1 / max(-least, most, 1e-300):.6g}]"
-        self.check_scale(info, mapped_least, mapped_most, advice)
-        if info.value_range:
-            _require_near(sorted((mapped_least, mapped_most)), *info.value_range)
+        info.require_in_range(*sorted((mapped_least, mapped_most)), advice)
         if info.is_signed and self.range is None and least >= 0:
             raise InputError(
                 "the network's output spans [-1, 1], but the data are never negative. "
@@ -98,6 +85,7 @@ class DatasetSignal(ImagesSignal):
             )
 
     def draw(self, prior: Prior, keys: Keys) -> Truth:
-        (low, high), (least, most) = self.range or (0.0, 1.0), self.value_range(prior.info)
-        items, images = self.pick(prior, keys)
-        return Truth(low + (high - low) * images, prior.shape, None, items, abs(high - low) * (most - least))
+        (low, high), (least, most) = self.range or (0.0, 1.0), self.listed(prior.info).ends
+        numbers, items = self.pick(prior, keys)
+        x, peak = low + (high - low) * flat_images(prior, items), abs(high - low) * (most - least)
+        return Truth(x, prior.shape, None, numbers, peak, items)

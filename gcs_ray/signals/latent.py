@@ -20,6 +20,7 @@ class LatentSignal(Signal):
     """
 
     takes_stacked_priors: ClassVar[bool] = True
+    is_generated: ClassVar[bool] = True
 
     norm: PositiveFloat | None = None
     """The norm to which x is rescaled. It needs a ReLU network without biases, since only then does x stay in the

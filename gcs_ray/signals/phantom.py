@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -85,6 +85,8 @@ class PhantomSignal(Signal):
     and its `item` is t. A network that was trained on inverted images gets 1 - phantom.
     """
 
+    is_generated: ClassVar[bool] = True
+
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=2)] | None = None
     """The height and width. It may be left out if there is a network, whose shape is then used."""
     ellipses: Annotated[int, Field(ge=0, le=1000)] = ELLIPSES
@@ -112,6 +114,7 @@ class PhantomSignal(Signal):
     def check(self, info: PriorInfo) -> None:
         require_form(info, self.shape, self.complex)
         image_sides(info.shape)
+        info.require_in_range(0.0, 1.0, "Phantoms suit only a network for values from 0 to 1")
 
     def draw(self, prior: Prior, keys: Keys) -> Truth:
         # m is left out of the keys, so that a trial has the same phantom at every m.

@@ -120,7 +120,7 @@ def tuning_groups(tune: Tune, solvers: Sequence[Family[Entry]], curves: Sequence
 def _images_used(curve: Curve) -> set[bytes]:
     if not isinstance(curve.signal, ImagesSignal):
         return set()
-    images, index = curve.signal.images(curve.info), curve.signal.index
+    images, index = curve.signal.listed(curve.info).stacked(), curve.signal.index
     # Blank slices occur in any two sets of scans, and give nothing away.
     return {image.tobytes() for image in (images if index is None else images[[index]]) if image.any()}
 
@@ -132,7 +132,7 @@ def _require_separate_images(tune: Tune, trials: int, curves: Sequence[Curve]) -
         for curve in one_for_each_signal:
             if not isinstance(curve.signal, ImagesSignal):
                 continue
-            count = len(curve.signal.images(curve.info)) if curve.signal.index is None else 1
+            count = curve.signal.item_count(curve.info)
             if count < trials:
                 raise InputError(
                     f"signal {curve.signal.label!r} has {count:,} image{'s' * (count > 1)} for {trials:,} trials, so "
