@@ -4,36 +4,41 @@ from pathlib import Path
 
 import numpy as np
 
+from gcs_ray.core.array_inputs import located
 from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.pictures import has_channels_last
+from gcs_ray.core.inputs import Reader
+from gcs_ray.core.progress import say
 from gcs_ray.data.arrays import read_array, split_key
+from gcs_ray.data.folders import data_files
 from gcs_ray.data.header import MNIST_DIGESTS, array_digest
-from gcs_ray.data.mnist import TEST_FILE, TRAINING_FILE, download_mnist, mnist_file_in
-from gcs_ray.data.signals import fit_shape, read_signals
+from gcs_ray.data.mnist import download_mnist
+from gcs_ray.data.sets import read_set
+from gcs_ray.data.signals import signals_of
 from gcs_ray.operators.bases import BASIS_NAMES
 from gcs_ray.operators.coils import image_sides
 from gcs_ray.signals.phantom import training_phantoms
 
 
 def training_signals(
-    data: str | None, key: str | None, shape: tuple[int, ...], count: int | None = None
+    data: str | None, key: str | None, shape: tuple[int, ...], count: int | None = None, axes: str | None = None
 ) -> tuple[np.ndarray, bool]:
     """The first `count` signals that --data names, with any channels first; and whether they are MNIST's."""
     if data == "phantom" and not Path(data).exists():
         return training_phantoms(image_sides(shape or (64, 64)), count or 20_000), False
     file, named = split_key(data or "")
-    path, key = Path(file) if data else download_mnist(), key or named
-    if path.is_dir():
-        path = mnist_file_in(path, TRAINING_FILE) or mnist_file_in(path, TEST_FILE) or path
-    signals = read_signals(path, key)
-    own = signals.shape[1:]
-    # The 2-D bases and the pictures take the last two axes for height and width.
-    if has_channels_last(own):
-        own = (own[-1], *own[:-1])
-    signals = fit_shape(signals, shape or own, str(path))
+    place = located(Reader(Path.cwd()), file) if data else download_mnist()
+    found = read_set(data_files(place, for_training=True), key or named)
+    signals = signals_of(found, axes, shape or None)
     if len(signals) < 2:
-        raise InputError(f"{path} holds one signal, of shape {list(signals.shape[1:])}; training needs many")
-    return signals[:count], array_digest(signals.astype(np.float32, copy=False)) in MNIST_DIGESTS
+        raise InputError(f"{place} holds one signal, of shape {list(signals.shapes[0])}; training needs many")
+    images, (low, high) = signals.stacked(count), found.ends
+    if found.parts[0].is_scanned and not 0 <= low <= high <= 1:
+        low, width = min(low, 0), high - min(low, 0)
+        mapped = f"[{abs(low) / width:.6g}, {(1 - low) / width:.6g}]"
+        say(f"The intensities from {low:g} to {high:g} are scaled to [0, 1]. In a sweep, give them range = {mapped}.")
+        images = ((images - low) / width).clip(0, 1)
+    could_be_mnist = len(signals) in (10_000, 60_000) and images[0].size == 784
+    return images, could_be_mnist and array_digest(signals.stacked().astype(np.float32, copy=False)) in MNIST_DIGESTS
 
 
 def basis_matrix(basis: str) -> np.ndarray | None:

@@ -49,10 +49,11 @@ def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
     "--data",
     metavar="PATH",
     show_default="download MNIST",
-    help="An MNIST folder, a folder of images, or a file of real signals in [0, 1]. The word phantom draws random "
-    "phantoms, which are not those of any sweep.",
+    help="A file or folder of real signals in [0, 1], as a sweep reads it. NIfTI and DICOM files are scaled to that "
+    "range. The word phantom draws random phantoms, which are not those of any sweep.",
 )
 @click.option("--key", help="The array to read from a file that holds several.")
+@click.option("--axes", metavar="LETTERS", help="The order of the array's axes, such as hwn for MATLAB's stacks.")
 @click.option(
     "--shape",
     type=_sizes,
@@ -70,6 +71,7 @@ def train(
     out: Path,
     data: str | None,
     key: str | None,
+    axes: str | None,
     shape: tuple[int, ...] | None,
     count: int | None,
     device: str | None,
@@ -91,7 +93,7 @@ def train(
     from gcs_ray.cli.file_options import basis_matrix, training_signals
 
     matrix = basis_matrix(recipe.basis)
-    signals, is_mnist = training_signals(data, key, shape or (), count)
+    signals, is_mnist = training_signals(data, key, shape or (), count, axes)
     recipe = recipe.model_copy(update={"invert": is_mnist if invert is None else invert})
 
     from gcs_ray.training import loop

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -72,6 +72,11 @@ ArrayInput = Annotated[Input, read_by(array_input)]
 DataInput = Annotated[Input, read_by(_data_input)]
 TrainingInput = Annotated[Input, read_by(_training_input)]
 SignalsInput = Annotated[Input, read_by(_signals_input)]
+
+
+def changed(entry: Any, **options: Any) -> Any:
+    """A copy of an entry with other `options`, which are not checked. It works out its identity afresh."""
+    return entry.model_construct(entry.model_fields_set, **dict(entry.given()) | options)
 
 
 class WithAxes(Entry):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import h5py
     import matplotlib
     import nibabel
+    import nibabel.fileslice as nibabel_fileslice
     import pydicom
     import ray
     import safetensors.torch as safetensors_torch
@@ -45,6 +46,7 @@ else:
     h5py = _Deferred("h5py")
     matplotlib = _Deferred("matplotlib")
     nibabel = _Deferred("nibabel")
+    nibabel_fileslice = _Deferred("nibabel.fileslice")
     pydicom = _Deferred("pydicom")
     safetensors_torch = _Deferred("safetensors.torch")
     scipy_io = _Deferred("scipy.io")
@@ -69,6 +71,7 @@ __all__ = [
     "job_submission",
     "matplotlib",
     "nibabel",
+    "nibabel_fileslice",
     "optimize",
     "poisson_disc",
     "pydicom",

@@ -12,14 +12,19 @@ from gcs_ray.core.errors import InputError, option
 # The lengths that each letter's axis may have, where something is known of them.
 Lengths = Mapping[str, Container[int]]
 _SHORTEST_SIDE = 8
+_SPELLING = (
+    "it must have a different letter for each axis: n for items or slices, c for channels or coils, h, w, and 2 for "
+    "real and imaginary parts"
+)
+
+
+def _is_spelt(axes: str) -> bool:
+    return set(axes) <= set("nchw2") and 0 < len(axes) == len(set(axes))
 
 
 def _checked(axes: str) -> str:
-    if not axes or set(axes) - set("nchw2") or len(set(axes)) < len(axes):
-        raise InputError(
-            "it must have a different letter for each axis: n for items or slices, c for channels or coils, h, w, and "
-            "2 for real and imaginary parts"
-        )
+    if not _is_spelt(axes):
+        raise InputError(_SPELLING)
     return axes
 
 
@@ -67,8 +72,8 @@ def name_axes(
     """
     described = f"{name} has shape {list(shape)}"
     if axes is not None:
-        if not _fits(shape, _checked(axes), {}):
-            raise InputError(f"{described}, so {option('axes', axes)} cannot be its axes")
+        if not (_is_spelt(axes) and _fits(shape, axes, {})):
+            raise InputError(f"{described}, so {option('axes', axes)} cannot be its axes: {_SPELLING}")
         return axes
     long = [side for side in shape if side != 1]
     choices = {layout: axis_lengths(long, layout) for layout in layouts if _fits(long, layout, lengths or {})}

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import h5py, nibabel, scipy_io
+from gcs_ray.core.lazy import h5py, nibabel_fileslice, scipy_io
 from gcs_ray.data.checkpoint import read_tensors
 from gcs_ray.data.places import Place
 from gcs_ray.data.stored import Index, Stored, in_memory
@@ -27,7 +27,7 @@ def _npy(file: IO[bytes]) -> Stored:
 
     def take(index: Index) -> Any:
         if index and not dtype.hasobject:
-            return nibabel.fileslice.fileslice(file, index, shape, dtype, offset, "F" if is_reversed else "C")
+            return nibabel_fileslice.fileslice(file, index, shape, dtype, offset, "F" if is_reversed else "C")
         file.seek(0)
         return np.lib.format.read_array(file)
 

@@ -57,6 +57,11 @@ class Part:
     def is_picture(self) -> bool:
         return bool(self.file and is_image(self.file.path))
 
+    @property
+    def is_scanned(self) -> bool:
+        """Whether its numbers are a scanner's intensities, which have no full scale."""
+        return bool(self.file and (is_nifti(self.file.path) or is_dicom(self.file.path)))
+
     def _open(self) -> AbstractContextManager[Stored]:
         if self.held is not None:
             return nullcontext(in_memory(self.held))
@@ -126,16 +131,15 @@ def _scaled(parts: Sequence[Part]) -> Iterator[Part]:
     """The parts with their scales. Each picture has its own, and arrays share theirs."""
 
     def scale_of(some: Sequence[Part]) -> int:
-        dtype, low, high = np.result_type(*{part.dtype for part in some}), 0, 0
-        for number, block in enumerate(block for part in some for block in part.cuts(part.lead)):
-            low, high = min(low if number else math.inf, int(block.min())), max(high, int(block.max()))
+        dtype, low, high = np.result_type(*{part.dtype for part in some}), 2**64, -(2**63)
+        for block in (block for part in some for block in part.cuts(part.lead)):
+            low, high = min(low, int(block.min())), max(high, int(block.max()))
             if dtype == np.uint8 and high > 1:
                 break
         return full_scale(dtype, low, high, some[0].name)
 
     first, integers = parts[0], [part for part in parts if np.dtype(part.dtype).kind in "iu"]
-    is_scanned = first.file and (is_nifti(first.file.path) or is_dicom(first.file.path))
-    shared = scale_of(integers) if integers and not (first.is_picture or is_scanned) else 1
+    shared = scale_of(integers) if integers and not (first.is_picture or first.is_scanned) else 1
     for part in parts:
         dtype = np.dtype(part.dtype)
         if part.is_picture and dtype.kind in "iu":
@@ -188,8 +192,8 @@ def read_set(files: Sequence[File], key: str | None = None, whole: bool = False)
         return _surveyed(parts)
 
     def notes() -> list[Any]:
-        size = sum(file.stat.st_size for file in files) / 1e9
-        say(f"Reading {size:,.2f} GB once, from {files[0].path} on, so that any change in it will be noticed.")
+        size, where = sum(file.stat.st_size for file in files), str(files[0].path).removesuffix(f"/{files[0].name}")
+        say(f"Reading {size / 1e6:,.0f} MB of data in {where} once, so that any change in them will be noticed.")
         found = _surveyed([replace(_described(file, key, 0), held=None) for file in files])
         return [[[getattr(part, name) for name in _NOTED] for part in found.parts], found.digest, found.ends]
 

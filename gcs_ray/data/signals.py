@@ -143,7 +143,7 @@ def signals_of(
     # Files of the same form have the same layout, which is worked out for the first of them.
     forms = [(part.shape, _axes_of(part, axes, is_folder)) for part in data.parts]
     names = dict(reversed([(form, part.name) for form, part in zip(forms, data.parts, strict=True)]))
-    own = cache(lambda form: own_layout(*form, names[form], has_pairs))
+    own = cache(lambda form: own_layout(form[0], form[1], names[form], has_pairs))
 
     def fitted(form: tuple[Shape, str | None], shape: Shape) -> Layout:
         if has_colour and len(form[0]) == 2 and math.prod(shape) == 3 * math.prod(form[0]):

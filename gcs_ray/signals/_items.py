@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import NonNegativeInt
 
+from gcs_ray.core.array_inputs import changed
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, suggest
 from gcs_ray.core.identity import Options, digest_of
@@ -126,7 +127,8 @@ class ItemsSignal(Signal):
         def shuffled(numbers: Sequence[int]) -> list[int]:
             return sorted(numbers, key=lambda number: digest_of([seed, "tuning", number]))
 
-        groups, tuning = sorted(members.values(), key=lambda group: digest_of([seed, "groups", group[0]])), []
+        groups = sorted(members.values(), key=lambda group: digest_of([seed, "groups", group[0]]))
+        tuning: list[int] = []
         while groups and len(tuning) < trials:
             tuning += groups.pop()
         if not groups:
@@ -135,7 +137,7 @@ class ItemsSignal(Signal):
                 f"or a patient, and tuning on {trials} items leaves no group to report on. Tune on fewer, or on "
                 'another `signal`; or, if the items are independent, give groups = "item"'
             )
-        split = self.model_construct(self.model_fields_set, **dict(self.given()))
+        split: Self = changed(self)
         split._split = np.array(shuffled(tuning)[:trials] + shuffled([number for one in groups for number in one]))
         return split
 

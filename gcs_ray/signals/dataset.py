@@ -77,7 +77,7 @@ class DatasetSignal(ImagesSignal):
         least, most = self.listed(info).ends
         mapped_least, mapped_most = low + (high - low) * least, low + (high - low) * most
         advice = f"Scale them, or give a range to map [0, 1] to: range = [0, {1 / max(-least, most, 1e-300):.6g}]"
-        info.require_in_range(*sorted((mapped_least, mapped_most)), advice)
+        info.require_in_range(min(mapped_least, mapped_most), max(mapped_least, mapped_most), advice)
         if info.is_signed and self.range is None and least >= 0:
             raise InputError(
                 "the network's output spans [-1, 1], but the data are never negative. "
