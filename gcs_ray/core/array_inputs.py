@@ -50,7 +50,7 @@ def _data_input(reader: Reader, given: object, for_training: bool = False) -> In
         data = as_set(given)
         return Input(f"<array of shape {list(data.parts[0].shape)}>", None, data.digest, data)
     if (text := text_of(given, ", or an array")) == MNIST_TEST:
-        data = read_set(data_files(MNIST_TEST_IMAGES))
+        data = as_set(read_array(MNIST_TEST_IMAGES), MNIST_TEST)
         return Input(text, None, data.digest, data)
     file, key = split_key(text)
     place = located(reader, file)

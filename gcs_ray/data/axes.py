@@ -11,7 +11,7 @@ from gcs_ray.core.errors import InputError, option
 
 # The lengths that each letter's axis may have, where something is known of them.
 Lengths = Mapping[str, Container[int]]
-_SHORTEST_SIDE = 8
+SHORTEST_SIDE = 8
 _SPELLING = (
     "it must have a different letter for each axis: n for items or slices, c for channels or coils, h, w, and 2 for "
     "real and imaginary parts"
@@ -47,7 +47,7 @@ def _fits(shape: Sequence[int], axes: str, lengths: Lengths) -> bool:
 def _oddness(found: Mapping[str, int]) -> tuple[bool, ...]:
     """Whether images of these lengths are over three times as long as wide, tiny, and not square."""
     short, long = sorted((found.get("h", 1), found.get("w", 1)))
-    return long > 3 * short, short < _SHORTEST_SIDE, long > short
+    return long > 3 * short, short < SHORTEST_SIDE, long > short
 
 
 def has_count_last(shape: Sequence[int]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.pictures import MOST_CHANNELS, has_channels_last
-from gcs_ray.data.axes import axis_lengths, has_count_last, in_order, name_axes
+from gcs_ray.data.axes import SHORTEST_SIDE, axis_lengths, has_count_last, in_order, name_axes
 
 Shape = tuple[int, ...]
 # The layouts that are read without `axes`, the usual ones first. A `w` without an `h` is a flat signal.
@@ -143,8 +143,8 @@ def _unaided_axes(stored: Shape, name: str, has_pairs: bool) -> str:
     choices: dict[str, str] = {}
     for axes in (usual, *(axes for axes in _LAYOUTS if len(axes) == len(rest) > 2 and axes[0] == "h")):
         lengths = axis_lengths(rest, axes)
-        is_too_rare = axes == "hwnc" and not has_count_last(rest)
-        if axes == usual or (lengths.get("c", 1) <= MOST_CHANNELS < min(rest[:2]) and not is_too_rare):
+        is_plausible = lengths.get("c", 1) <= MOST_CHANNELS and min(rest[:2]) >= SHORTEST_SIDE and at != 1
+        if axes == usual or (is_plausible and (axes != "hwnc" or has_count_last(rest))):
             axes = axes if at is None else f"{axes[:at]}2{axes[at:]}"
             choices.setdefault("".join(axis for axis, length in zip(axes, stored, strict=True) if length > 1), axes)
     return choices[name_axes(stored, list(choices), name)]

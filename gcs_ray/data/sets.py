@@ -39,6 +39,7 @@ class Part:
         held: The whole array as it is stored, if it is in memory.
     """
 
+    name: str
     file: File | None
     key: str | None
     shape: tuple[int, ...]
@@ -48,10 +49,6 @@ class Part:
     lead: int | None = 0
     scale: int = 1
     held: np.ndarray | None = field(default=None, repr=False)
-
-    @property
-    def name(self) -> str:
-        return str(self.file.path) if self.file else "the array"
 
     @cached_property
     def is_picture(self) -> bool:
@@ -124,7 +121,8 @@ def _described(file: File, key: str | None, room: float) -> Part:
         is_whole = math.prod(shape) <= room or stored.slowest != lead or not math.prod(shape)
         corner: Index = (slice(1),) * len(shape)
         values = checked(stored.take(() if is_whole else corner), str(file.path))
-    return Part(file, key, shape, values.dtype.str, stored.axes, stored.patient, lead, 1, values if is_whole else None)
+    held = values if is_whole else None
+    return Part(str(file.path), file, key, shape, values.dtype.str, stored.axes, stored.patient, lead, held=held)
 
 
 def _scaled(parts: Sequence[Part]) -> Iterator[Part]:
@@ -167,10 +165,10 @@ def _surveyed(unscaled: Sequence[Part]) -> DataSet:
     return DataSet(parts, digest.hexdigest()[:20], span.ends)
 
 
-def as_set(value: Any) -> DataSet:
+def as_set(value: Any, name: str = "array") -> DataSet:
     """An array or tensor, as `read_set` would give it from a file."""
     array = np.atleast_1d(as_array(value))
-    return _surveyed([Part(None, None, array.shape, array.dtype.str, held=array)])
+    return _surveyed([Part(name, None, None, array.shape, array.dtype.str, held=array)])
 
 
 def _held(files: Sequence[File], key: str | None, room: float) -> list[Part] | None:
@@ -198,5 +196,7 @@ def read_set(files: Sequence[File], key: str | None = None, whole: bool = False)
         return [[[getattr(part, name) for name in _NOTED] for part in found.parts], found.digest, found.ends]
 
     noted, digest, (least, most) = remembered(files, ["data set", key, _NOTED], notes)
-    parts = [Part(file, key, tuple(shape), *rest) for file, (shape, *rest) in zip(files, noted, strict=True)]
+    parts = [
+        Part(str(file.path), file, key, tuple(shape), *rest) for file, (shape, *rest) in zip(files, noted, strict=True)
+    ]
     return DataSet(tuple(parts), digest, (least, most))

@@ -73,7 +73,7 @@ class Signals(Sequence[Item]):
     def __getitem__(self, number: Any) -> Any:
         at = bisect.bisect(self._starts, number) - 1
         part, layout, position = self.data.parts[at], self.layouts[at], number - self._starts[at]
-        file, is_stack = part.file.name if part.file else "array", self._starts[at + 1] - self._starts[at] > 1
+        file, is_stack = part.file.name if part.file else part.name, self._starts[at + 1] - self._starts[at] > 1
         # A file that is one of many, or a scanner's, holds one volume. Any other holds a whole data set.
         is_volume = is_stack and (len(self.layouts) > 1 or part.axes == "hwn")
         name, group = f"{file}[{position}]" if is_stack else file, part.patient or (file if is_volume else None)
