@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
@@ -66,6 +66,9 @@ class DiffusionNetwork(UserModuleNetwork):
     range: Annotated[tuple[float, ...], Field(min_length=2, max_length=2)] | None = None
     """The least and largest value of your own denoiser's signals, which sets the scale of the noise levels. Left out,
     it is `[0, 1]`."""
+    largest_level: PositiveFloat | None = None
+    """The largest noise level that your own denoiser was trained on, in the units of its signals: about 0.3 for DnCNN
+    and its kin, on images in [0, 1]. The samplers then start there. Left out, it is taken to work at every level."""
     complex: bool | None = None
     """Whether your own denoiser takes complex tensors. Its sigma is then the noise in each of their two parts. Left
     out, signals are real."""
@@ -79,7 +82,8 @@ class DiffusionNetwork(UserModuleNetwork):
                 'give one of id, as in "google/ddpm-cifar10-32"; factory, as in "models.py:Denoiser"; or from Python '
                 "a module"
             )
-        not_for_id = [name for name in ("args", "weights", "weights_key", "range", "complex") if getattr(self, name)]
+        own_options = "args", "weights", "weights_key", "range", "largest_level", "complex"
+        not_for_id = [name for name in own_options if getattr(self, name)]
         if self.id and not_for_id:
             raise InputError(
                 f"{option(not_for_id[0])} is for a denoiser of your own. A diffusers model takes images in [0, 1]"
@@ -116,7 +120,8 @@ class DiffusionNetwork(UserModuleNetwork):
             assert self.shape
             low, high = self.range or (0.0, 1.0)
             info = replace(info, shape=self.shape, activation_bytes=_activation_bytes(self.shape, _USUAL_CHANNELS))
-            return replace(info, value_range=(low, high), is_signed=(low, high) == (-1, 1) and not self.complex)
+            info = replace(info, value_range=(low, high), largest_level=self.largest_level)
+            return replace(info, is_signed=(low, high) == (-1, 1) and not self.complex)
         config = configuration(self.id.value)
         is_autoencoder = config["_class_name"] == AUTOENCODER
         shape = self._image_shape(config, config["out_channels" if is_autoencoder else "in_channels"])
