@@ -1,6 +1,7 @@
 """Baselines need no network and are computed once; a spec says which solvers go with which networks."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ SPEC = {
 
 
 def plan(**changes):
-    return make_plan(parse_spec({k: v for k, v in (SPEC | changes).items() if v is not None}, None))
+    return make_plan(parse_spec({k: v for k, v in (SPEC | changes).items() if v is not None}, Path.cwd()))
 
 
 def pairs(**changes):
