@@ -33,7 +33,9 @@ _GROUPINGS: dict[str, Callable[[Item], str | None]] = {
 }
 
 
-def _read_groups(reader: Reader, given: Any) -> str | tuple[str, ...] | Input:
+def _read_groups(reader: Reader, given: Any) -> str | tuple[str, ...] | Input | None:
+    if given is None:
+        return None
     if not isinstance(given, str):
         if np.ndim(given) != 1:
             raise InputError(f"it must be one of {', '.join(_GROUPINGS)}, or a list or file with a name for each item")

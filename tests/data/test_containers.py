@@ -144,3 +144,38 @@ def test_a_fault_in_text_is_given_with_its_line(bad, cause, tmp_path):
     (tmp_path / "a.csv").write_text(f"# a comment\n\n1,2\n{bad}\n5,6\n")
     with pytest.raises(InputError, match=f"In line 4, .*{cause}"):
         read_array(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("values", [REAL * (REAL > 0), COMPLEX * (REAL > 1), 0 * REAL], ids=["real", "complex", "zero"])
+def test_a_sparse_matrix_from_matlab_73(values, tmp_path):
+    matrix = scipy.sparse.csc_array(values)
+    with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
+        group = file.create_group("A")
+        group.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(len(values)))
+        group["jc"] = matrix.indptr.astype(np.uint64)
+        if matrix.nnz:
+            parts = np.rec.fromarrays([matrix.data.real, matrix.data.imag], names="real,imag")
+            group["data"], group["ir"] = parts if np.iscomplexobj(values) else matrix.data, matrix.indices.astype("u8")
+    for key in (None, "A"):
+        np.testing.assert_array_equal(read_array(tmp_path / "a.mat", key), values)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,2,3\n4,0,4\n", "header"),
+        ('"1","2"\n0.5,0.25\n', "header"),
+        ("400;410;430\n0.5;0.25;1.5\n", "header"),
+        ("1,0.5,2\n2,7,3\n3,7,4\n", "row names"),
+    ],
+)
+def test_numbers_that_label_columns_or_rows_are_not_data(text, message, tmp_path):
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_array(path)
+
+
+@pytest.mark.parametrize("text", ["1.0,2,3\n4,0,4\n", "0,1\n1,0\n", "2,5,7\n1,1,4\n"])
+def test_whole_numbers_that_are_data_are_read(text, tmp_path):
+    (path := tmp_path / "a.csv").write_text(text)
+    np.testing.assert_array_equal(read_array(path), np.loadtxt(path, delimiter=","))
