@@ -57,11 +57,13 @@ class Sweep:
         line = [LAUNCHER, "run", self.spec, "--out", self.out, "--local", *words]
         return subprocess.Popen(line, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
 
-    def rows(self):
-        return pd.read_parquet(self.out / "results").sort_values("trial_id", ignore_index=True)
+    def rows(self, everything=False):
+        """What a plain reader finds in results/, or in all the folders of trials."""
+        places = sorted(self.out.glob("*/*.parquet")) if everything else [self.out / "results"]
+        return pd.concat(map(pd.read_parquet, places)).sort_values("trial_id", ignore_index=True)
 
     def assert_same_rows(self, other, up_to=2**31):
-        ours, theirs = (s.rows().query(f"trial < {up_to}").reset_index(drop=True) for s in (self, other))
+        ours, theirs = (s.rows(True).query(f"trial < {up_to}").reset_index(drop=True) for s in (self, other))
         assert ours.trial_id.is_unique
         assert [None if z is None else list(z) for z in ours.z] == [None if z is None else list(z) for z in theirs.z]
         pd.testing.assert_frame_equal(*(f.drop(columns=["seconds", "run"]) for f in (ours, theirs)), check_exact=True)

@@ -53,12 +53,14 @@ def _exit_on_signal(number: int, _: object) -> NoReturn:
     is_flag=True,
     help="Count the trials that are left, and estimate time, memory and disk from a short sample. Write nothing.",
 )
-def run(spec: str, out: str | None, dry_run: bool, **options: Any) -> None:
+@click.option("--asked-at", type=float, hidden=True, help="A job gives the Unix time of its submission.")
+def run(spec: str, out: str | None, dry_run: bool, asked_at: float | None, **options: Any) -> None:
     """Start, resume or extend the sweep in SPEC, a TOML file or the name of a preset.
 
     Only the trials that the output lacks are computed. The figures are drawn at the end.
     """
     from gcs_ray.sweep import run as sweeps
+    from gcs_ray.sweep.store.jobs import tracked
 
     if dry_run:
         click.echo(sweeps.dry_run(spec, out, **options))
@@ -66,7 +68,8 @@ def run(spec: str, out: str | None, dry_run: bool, **options: Any) -> None:
     # SIGTERM becomes an exception, so finished rows are stored on the way out. Ray later installs a like handler.
     signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
-        summary = sweeps.run(spec, out, **options)
+        with tracked(out, asked_at):
+            summary = sweeps.run_as_asked(spec, out, asked_at=asked_at, **options)
     except (KeyboardInterrupt, SystemExit) as stop:
         say("Stopped. What was finished is stored; the same command goes on from there.")
         raise SystemExit(128 + (signal.SIGINT if isinstance(stop, KeyboardInterrupt) else signal.SIGTERM)) from None

@@ -26,7 +26,7 @@ def keyword_arguments(args: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _of_live(live: Live) -> Input:
-    return Input(f"<{live.name}>", None, live.digest[:20], live, unreadable=live.unreadable)
+    return Input(f"<{live.name}>", None, live.digest, live)
 
 
 def code_input(reader: Reader, given: object) -> Input:
@@ -34,10 +34,10 @@ def code_input(reader: Reader, given: object) -> Input:
     if callable(given):
         return _of_live(Live(given))
     text = text_of(given, ", or a function")
-    code = bundle(text, reader.folder)
     target, _, name = text.rpartition(":")
     reference = f"{reader.path(target.strip())}:{name}" if target.strip().endswith(".py") else text
-    return Input(reference, reader.folder, code.digest[:20], code, code.text_digest[:20])
+    code = bundle(reference, reader.folder)
+    return Input(reference, reader.folder, code.digest, code, code.text_digest[:20])
 
 
 def _module_input(reader: Reader, given: object) -> Input:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.identity import Options, digest_of
+from gcs_ray.core.identity import KIND_CODE, Options, digest_of
 from gcs_ray.core.inputs import Input, map_inputs
 
 
@@ -37,7 +37,7 @@ class Entry(BaseModel):
     takes_stacked_priors: ClassVar[bool] = False
     """Whether it works with a prior that holds a network for each trial. If not, redrawn networks go one at a time."""
     takes_args: ClassVar[str] = ""
-    """The option that names the user's function, if `args` are passed to one."""
+    """The options that name the user's functions to which `args` are passed, with spaces between them."""
     outside_identity: ClassVar[tuple[str, ...]] = ("name",)
     """The options that change no trial's result."""
     required_methods: ClassVar[tuple[tuple[str, ...], ...]] = ()
@@ -61,15 +61,15 @@ class Entry(BaseModel):
                 raise InputError(f"the class {kind.__name__} must define {methods}, as every {base.__name__} does")
         return self
 
-    @model_validator(mode="after")
-    def _has_an_identity(self) -> Self:
-        unreadable = [part for found in self.inputs for part in found.unreadable]
-        if unreadable and self.version is None:
-            raise InputError(
-                f"the content of {unreadable[0]} cannot be read, so a change in it would go unnoticed. "
-                'Give this entry a version, such as "version": 1, and raise that whenever it changes'
-            )
-        return self
+    @property
+    def kind_code(self) -> Input | None:
+        """The code of a kind that is not built in."""
+        return vars(self).get("_kind_code")
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A user's class travels as its code, since a worker may not be able to import it."""
+        code = self.kind_code
+        return (_blank, (code.value,), self.__getstate__()) if code and code.is_code else super().__reduce__()
 
     @property
     def label(self) -> str:
@@ -81,8 +81,10 @@ class Entry(BaseModel):
         return self.kind
 
     def given(self) -> Iterator[tuple[str, Any]]:
-        """The options that are set, with their values."""
-        return ((field, value) for field in type(self).model_fields if (value := getattr(self, field)) is not None)
+        """The options that are set, with their values. The `kind` of a user's class is its code."""
+        values = {field: getattr(self, field) for field in type(self).model_fields}
+        values["kind"] = self.kind_code or self.kind
+        return ((field, value) for field, value in values.items() if value is not None)
 
     @property
     def inputs(self) -> list[Input]:
@@ -91,8 +93,16 @@ class Entry(BaseModel):
         map_inputs(dict(self.given()), found.append)
         return found
 
+    @cached_property
+    def runs_user_code(self) -> bool:
+        """Whether its results depend on code that is not gcs-ray's."""
+        return bool(self.kind_code) or any(found.is_code for found in self.inputs)
+
     def _content(self, digest: Callable[[Input], str]) -> Options:
+        """`options`, with `digest` of each file or live object in its place."""
         deciding = {field: value for field, value in self.given() if field not in self.outside_identity}
+        if self.kind_code:
+            deciding |= {"kind": self.kind, KIND_CODE: self.kind_code}
         content = map_inputs(deciding, digest)
         # TOML's dates and times are the only values that are not JSON's too.
         options: Options = json.loads(json.dumps(content, default=str))
@@ -108,6 +118,16 @@ class Entry(BaseModel):
         """`options` as results of format 1 recorded them."""
         return self._content(lambda found: found.format_1_name or found.digest)
 
+    @property
+    def format_2_options(self) -> Options:
+        """`options`, with the digests that format 2 gave to its source files."""
+        return self.options | self._content(lambda found: getattr(found.value, "format_2_digest", found.digest))
+
+    @property
+    def former_options(self) -> Options:
+        """`options` as an earlier revision of the kind stored them, where its defaults were others."""
+        return self.options
+
     @cached_property
     def key(self) -> str:
         """The entry's identity: a digest of its `options`."""
@@ -118,3 +138,9 @@ class Entry(BaseModel):
 
     def __hash__(self) -> int:
         return hash(self.key)
+
+
+def _blank(code: Any) -> Entry:
+    kind = code.load()
+    entry: Entry = kind.__new__(kind)
+    return entry

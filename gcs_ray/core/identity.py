@@ -10,8 +10,11 @@ from typing import Any, Self
 from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS
 
 Options = dict[str, Any]
-# These have revisions: the random draws, and the kinds of a curve's network, measurement, signal and solver.
-REVISED_PARTS = ("draws", *LABELS)
+# These have revisions: the random draws, the standard scores, and the kinds of a curve's four entries.
+REVISED_PARTS = ("draws", "scores", *LABELS)
+# Beside its own options, an entry's stored identity may hold these: the digest of a kind that is not built in; a count
+# of the changes that only recomputing showed; and, from format 2, the digests of the files that its code opened.
+KIND_CODE, EDITION, FILES = "kind_code", "edition", "files"
 
 
 def digest_of(value: object) -> str:
@@ -72,7 +75,7 @@ def argument_columns(section: str, options: Options) -> Options:
     Where that name is taken, as by an option, the column is `solver_args_lr`.
     """
     args = options.get("args")
-    taken = {*options, "revision", "files"}
+    taken = {*options, "revision", EDITION, FILES}
     return {
         f"{section}_{'args_' * (name in taken)}{name}": value
         for name, value in (args.items() if isinstance(args, dict) else ())

@@ -23,7 +23,9 @@ from gcs_ray.core.files import write_atomically
 from gcs_ray.core.progress import duration, say
 from gcs_ray.core.schema import FORMAT, FORMAT_KEY, REPEATED_TEXT
 
-RESULTS, RUNS, DAMAGED, FIGURES, JOBS = "results", "runs", "damaged", "figures", "jobs"
+# Trials that are reported; those that serve for tuning; and those that the latest spec does not ask for.
+ROW_FOLDERS = RESULTS, TUNING_RESULTS, SUPERSEDED = "results", "tuning", "superseded"
+RUNS, DAMAGED, FIGURES, JOBS = "runs", "damaged", "figures", "jobs"
 PLAN, MANIFEST, SOURCE, REPORT = "plan.parquet", "sweep.json", "source.json", "report.html"
 
 OUTAGE_SECONDS = 1800.0
@@ -109,7 +111,10 @@ class Output:
         return {f"{folder}/{f.base_name}": f.size for f in found if f.is_file and f.base_name[0] not in "._"}
 
     def result_files(self) -> dict[str, int]:
-        return {name: size for name, size in self.files(RESULTS).items() if name.endswith(".parquet")}
+        """The files of trials in all the ROW_FOLDERS, with their sizes: errors first, and then the oldest."""
+        found = {name: size for folder in ROW_FOLDERS for name, size in self.files(folder).items()}
+        names = sorted(found, key=lambda name: name.partition("/")[2])
+        return {name: found[name] for name in names if name.endswith(".parquet")}
 
     def _fetch(self, name: str) -> pa.Buffer:
         """A file's content, in memory that Arrow owns.

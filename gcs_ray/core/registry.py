@@ -2,16 +2,26 @@
 
 One of ours is the file of that name in its section's folder: `kind = "one_bit"` is measurements/one_bit.py. Files
 whose names start with an underscore, and subfolders, are helpers. Another package names its kinds as entry points.
+A user's class needs no package: the `kind` is then the class itself, or "file.py:Class".
 """
 
+import importlib.util
 import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+from gcs_ray.core.code_inputs import code_input
 from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError, suggest
+from gcs_ray.core.errors import InputError, option, suggest
+from gcs_ray.core.inputs import Input, Reader
+from gcs_ray.core.parse import parse
+from gcs_ray.usercode.syntax import source_digest
 
 ENTRY_POINTS = "gcs_ray.kinds"
 FOLDERS = {
@@ -21,6 +31,33 @@ FOLDERS = {
     "solver": "solvers",
     "metric": "metrics",
 }
+# The digest that each plugin's class had when this process first used it.
+_FIRST_DIGESTS: dict[type[Entry], str] = {}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind's name and class, and its code unless it is built in."""
+
+    name: str
+    model: type[Entry]
+    code: Input | None = None
+
+    def entry(
+        self,
+        table: Mapping[str, Any],
+        where: str = "",
+        reader: Reader | None = None,
+        spell: Callable[[str], str] = option,
+    ) -> Any:
+        """The entry with these options. The other arguments are those of `parse`."""
+        entry = parse(self.model, {**table, "kind": self.name}, where, reader, spell)
+        if self.code:
+            # Its validators may have asked for an identity, which lacked the code.
+            for cached in ("options", "key", "runs_user_code"):
+                vars(entry).pop(cached, None)
+            vars(entry)["_kind_code"] = self.code
+        return entry
 
 
 @cache
@@ -58,10 +95,34 @@ def plugins(section: str, name: str) -> list[metadata.EntryPoint]:
     return [point for point in metadata.entry_points(group=ENTRY_POINTS, name=name) if _load(point).section == section]
 
 
-def find_kind(section: str, name: object, argument: str) -> type[Entry]:
+def _plugin_code(point: metadata.EntryPoint, model: type[Entry]) -> Input:
+    """Refuses a plugin whose source is no longer what this process has loaded."""
+    package = sys.modules[point.module.partition(".")[0]]
+    folders = [Path(folder) for folder in getattr(package, "__path__", ())]
+    files = {path.relative_to(folder.parent): path for folder in folders for path in folder.rglob("*.py")}
+    if not folders and (path := Path(package.__file__ or "")).suffix == ".py":
+        files = {Path(path.name): path}
+    sources = {place.as_posix(): importlib.util.decode_source(path.read_bytes()) for place, path in files.items()}
+    digest = source_digest(sources, tuple(point.module.split(".")), point.attr)
+    if _FIRST_DIGESTS.setdefault(model, digest) != digest:
+        raise InputError(f"the code of the kind {point.name!r} was edited after Python imported it; restart Python")
+    return Input(point.name, None, digest, b"")
+
+
+def _own_kind(section: str, given: object, argument: str, reader: Reader) -> Kind:
+    code: Input = reader.once(code_input, given)
+    model = code.value.load()
+    if not (isinstance(model, type) and issubclass(model, Entry) and getattr(model, "section", None) == section):
+        raise InputError(f"{argument} = {code.reference} must be a subclass of gcs_ray.{section.title()}")
+    return Kind(model.__name__, model, code)
+
+
+def kind_of(section: str, name: Any, argument: str, reader: Reader | None = None) -> Kind:
     """`argument` is how the user spelt the option, for the message if there is no such kind."""
-    if name in built_in(section):
-        return _kind_in(import_module(f"gcs_ray.{FOLDERS[section]}.{name}"))
+    if isinstance(name, str) and name in built_in(section):
+        return Kind(name, _kind_in(import_module(f"gcs_ray.{FOLDERS[section]}.{name}")))
+    if callable(name) or ":" in str(name):
+        return _own_kind(section, name, argument, reader or Reader(Path.cwd()))
     points = plugins(section, name) if isinstance(name, str) else []
     if len(sources := sorted({point.value for point in points})) > 1:
         raise InputError(f"{argument} = {name!r} is offered by both {sources[0]} and {sources[1]}; uninstall one")
@@ -69,7 +130,13 @@ def find_kind(section: str, name: object, argument: str) -> type[Entry]:
         installed = metadata.entry_points(group=ENTRY_POINTS).names
         others = f" Other packages offer: {', '.join(sorted(installed))}." if installed else ""
         raise InputError(f"{argument} = {name!r} is not known. {suggest(name, built_in(section))}{others}")
-    return _load(points[0])
+    model = _load(points[0])
+    return Kind(name, model, _plugin_code(points[0], model))
+
+
+def find_kind(section: str, name: object, argument: str) -> type[Entry]:
+    """The class of `kind_of`."""
+    return kind_of(section, name, argument).model
 
 
 def installed_kinds(section: str) -> dict[str, type[Entry]]:

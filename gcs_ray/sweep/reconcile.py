@@ -1,15 +1,19 @@
 """Compare a spec's plan with what an output holds: the labels and revisions to go on with, and what is missing."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from gcs_ray.core.identity import Identity
 from gcs_ray.core.output import Output
 from gcs_ray.core.pictures import is_picture
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.catalogue import Catalogue
 from gcs_ray.sweep.store.demand import Allocate, demand, undecided
 from gcs_ray.sweep.store.labels import refuse_changed_metrics, settle_labels
+from gcs_ray.sweep.store.lineage import Label, Lineage, schemes_of
 from gcs_ray.sweep.store.manifest import read_manifest
 from gcs_ray.sweep.store.results import Store
 from gcs_ray.sweep.store.versions import keep_finished_versions, refuse_newer_versions, what_changed
@@ -23,7 +27,8 @@ class Reconciled:
         plan: The plan, in which finished curves may have older revisions than the installed ones.
         is_computable: For each curve, whether it has the installed revisions, which are the only ones that can run.
         labels: For each section, the label to store for each entry's key.
-        format_1_keys: See `Catalogue`.
+        known_as: For the manifest: what `Lineage` and `Catalogue` have found out about stored identities.
+        presumed: See `Lineage`.
         wanted: The number of trials for each cell.
         missing: A boolean grid (cell, trial) of the wanted trials that lack a result or a metric.
         changes: A message saying why stored trials are to be computed again; empty if none are.
@@ -32,7 +37,8 @@ class Reconciled:
     plan: Plan
     is_computable: tuple[bool, ...]
     labels: dict[str, dict[str, str]]
-    format_1_keys: dict[str, str]
+    known_as: dict[str, Any]
+    presumed: set[Label]
     wanted: np.ndarray
     missing: np.ndarray
     changes: str
@@ -40,7 +46,7 @@ class Reconciled:
     def missing_pictures(self, store: Store, wanted: np.ndarray) -> np.ndarray:
         """A boolean grid (cell, trial) of the `wanted` trials that are stored without images that they should keep."""
         plan = self.plan
-        count = min(plan.spec.settings.trials, max(curve.first_picture + curve.pictures for curve in plan.curves))
+        count = min(plan.trials, max(curve.first_picture + curve.pictures for curve in plan.curves))
         trials = np.arange(count)
         missing = store.has(plan.cell_ids, count) & ~store.has_pictures(plan.cell_ids, count)
         for index, curve in enumerate(plan.curves):
@@ -49,11 +55,16 @@ class Reconciled:
         return missing & (trials < wanted[:, None])
 
 
-def reconcile(plan: Plan, store: Store, output: Output, update: bool, allocate: Allocate) -> Reconciled:
-    """Fit a plan to a `store` that has been scanned. Writes nothing, and raises InputError if the two conflict."""
+def reconcile(
+    plan: Plan, store: Store, output: Output, update: bool, allocate: Allocate, outdated: Collection[Label] = ()
+) -> Reconciled:
+    """Fit a plan to a `store` that has been scanned. Writes nothing, and raises InputError if the two conflict.
+
+    `outdated` are the labels whose stored trials were found not to repeat.
+    """
 
     def demand_of(some: Plan) -> tuple[np.ndarray, np.ndarray]:
-        return demand(some, store, store.has(some.cell_ids, some.spec.settings.trials, scored=True), allocate)
+        return demand(some, store, store.has(some.cell_ids, some.trials, scored=True), allocate)
 
     def may_be_missing(some: Plan) -> np.ndarray:
         """What is missing, or will be for whichever candidate wins a tuning that is still undecided."""
@@ -62,7 +73,11 @@ def reconcile(plan: Plan, store: Store, output: Output, update: bool, allocate: 
             missing[group.reported_cells] = True
         return missing
 
-    catalogue = Catalogue(plan, store.curves, read_manifest(output).get("format_1_keys", {}))
+    manifest = read_manifest(output)
+    stored = [(one.labels, Identity.from_config(one.config, one.noise)) for one in store.curves()]
+    lineage = Lineage(plan, stored, store.metric_ids, manifest, outdated)
+    plan, catalogue = lineage.plan, Catalogue(lineage, stored, manifest)
+    store.metrics = plan.metrics
     labels = settle_labels(plan, catalogue, output.where(), update)
     refuse_newer_versions(plan, catalogue, output.where())
     installed = plan.curves
@@ -72,4 +87,6 @@ def reconcile(plan: Plan, store: Store, output: Output, update: bool, allocate: 
     is_computable = tuple(kept.identity == new.identity for kept, new in zip(plan.curves, installed, strict=True))
     wanted, missing = demand_of(plan)
     changes = what_changed(plan, catalogue, missing)
-    return Reconciled(plan, is_computable, labels, catalogue.format_1_keys, wanted, missing, changes)
+    schemes = {metric.label: schemes_of(metric) for metric in plan.spec.metrics}
+    known_as = {"format_1_keys": catalogue.format_1_keys, "adopted": lineage.adopted, "metric_schemes": schemes}
+    return Reconciled(plan, is_computable, labels, known_as, lineage.presumed, wanted, missing, changes)

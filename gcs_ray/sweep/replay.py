@@ -20,9 +20,11 @@ from gcs_ray.sweep.execute.columns import as_arrow
 from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.run import SpecSource, load_spec
-from gcs_ray.sweep.spec.curve import Batch, Curve
+from gcs_ray.sweep.spec.curve import Batch, Curve, listed
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import Spec, parse_spec
+from gcs_ray.sweep.store.lineage import Lineage
+from gcs_ray.sweep.store.manifest import read_manifest
 
 _COMPARED = ("status", "rre", "latent_rre", "residual", "iterations", "starts")
 
@@ -61,7 +63,7 @@ class Replay:
 
 
 def _stored_row(output: Output, trial_id: str) -> dict[str, Any]:
-    needed = {"trial_id", *LABELS, "m", "trial", "config", "noise", "run", "device", *_COMPARED}
+    needed = {"trial_id", *LABELS, "m", "trial", "config", "noise", "run", "device", "batch", *_COMPARED}
     for name in reversed(output.result_files()):
         rows = output.read_table(name, needed.__contains__)
         for row in rows.filter(pc.equal(rows["trial_id"], trial_id)).to_pylist():
@@ -103,7 +105,8 @@ def _curve_of(output: Output, stored: Mapping[str, Any], spec: SpecSource | None
     problems: list[str] = []
     original = Identity.from_config(stored["config"], stored["noise"])
     for candidate in [load_spec(spec)] if spec else _recorded_specs(output, stored.get("run"), problems):
-        for curve in make_plan(candidate).curves:
+        curves = [(tuple(stored[label] for label in LABELS), original)]
+        for curve in Lineage(make_plan(candidate), curves, {}, read_manifest(output)).plan.curves:
             if curve.identity.cell_id(stored["m"]) == stored["trial_id"][:CELL_ID_LENGTH]:
                 return curve
             if curve.identity.revisions["draws"] != original.revisions["draws"] or curve.identity.keys == original.keys:
@@ -153,12 +156,15 @@ def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None =
     output.require_sweep()
     stored = _stored_row(output, trial_id)
     curve = replace(_curve_of(output, stored, spec), ms=(stored["m"],))
+    # The trial's whole batch is solved, since that decides its rounding and what the global generators give it.
+    ms, trials = listed(company := stored.get("batch") or f"{stored['m']}:{stored['trial']}-{stored['trial']}")
+    place = int(np.argmax((ms == stored["m"]) & (trials == stored["trial"])))
     with one_thread():
-        batch = Batch(0, np.zeros(1, int), np.array([stored["trial"]]))
+        batch = Batch(0, np.zeros(1, int), trials[[place]], company=np.array([company]))
         _, recovered = Worker([curve], _device_of(stored)).recover(batch, traced=True)
-    (row,) = as_arrow(recovered, np.zeros(1, bool), None).to_pylist()
+    row = as_arrow(recovered, np.zeros(len(ms), bool), None).to_pylist()[place]
     title = f"{', '.join(stored[label] for label in LABELS)}, m = {stored['m']}, trial {stored['trial']}"
     truth, estimate = (
-        as_real(x).reshape(curve.info.shape).cpu().numpy() for x in (recovered.truth.x, recovered.estimate.x)
+        as_real(x[place]).reshape(curve.info.shape).cpu().numpy() for x in (recovered.truth.x, recovered.estimate.x)
     )
     return Replay(title, stored, row, truth, estimate, np.array(row.get("trace") or [], float))

@@ -1,8 +1,9 @@
 """Start, resume or extend a sweep."""
 
 import contextlib
+import errno
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -13,28 +14,29 @@ import pyarrow as pa
 
 import gcs_analysis
 from gcs_jobs.presets import find_spec
-from gcs_ray.core.adaptive import Adaptive
 from gcs_ray.core.devices import workers_on_each_gpu
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.core.lazy import torch
-from gcs_ray.core.output import MANIFEST, PLAN, RESULTS, Output
+from gcs_ray.core.output import JOBS, MANIFEST, RESULTS, Output
 from gcs_ray.core.parse import parse
-from gcs_ray.core.progress import Progress, say
+from gcs_ray.core.progress import say
 from gcs_ray.core.schema import FORMAT
-from gcs_ray.sweep.execute.driver import Driver
 from gcs_ray.sweep.execute.estimate import Cost, estimate_cost
-from gcs_ray.sweep.execute.pool import Pool
+from gcs_ray.sweep.execute.pool import Pool, results_of
 from gcs_ray.sweep.execute.ray_session import usable_cpus
 from gcs_ray.sweep.execute.resources import Resources, open_pool
+from gcs_ray.sweep.recheck import recheck
 from gcs_ray.sweep.reconcile import Reconciled, reconcile
-from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.rounds import Rounds
+from gcs_ray.sweep.spec.plan import Plan, make_plan
 from gcs_ray.sweep.spec.reading import Spec, parse_spec, read_spec
-from gcs_ray.sweep.store.demand import demand, undecided
+from gcs_ray.sweep.store.demand import undecided
+from gcs_ray.sweep.store.labels import ADVICE
 from gcs_ray.sweep.store.lock import exclusive_use
 from gcs_ray.sweep.store.manifest import fingerprint, input_names, read_manifest, side_files_are_intact
-from gcs_ray.sweep.store.record import RunRecord
+from gcs_ray.sweep.store.record import runs_by_name
+from gcs_ray.sweep.store.request import Request
 from gcs_ray.sweep.store.results import Store
-from gcs_ray.sweep.store.rows import RowMaker
 from gcs_ray.sweep.store.source import note_source, output_for
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -79,79 +81,44 @@ def load_spec(source: SpecSource) -> Spec:
     return read_spec(find_spec(source))
 
 
-def _allocate(rule: Adaptive, ms: Sequence[int], outcomes: Sequence[np.ndarray], cap: int) -> np.ndarray:
+def _allocate(*arguments: Any) -> np.ndarray:
     """A wrapper, so that only an adaptive sweep imports the statistics behind it, which are slow to load."""
-    return gcs_analysis.adaptive_trials(rule, ms, outcomes, cap)
+    return gcs_analysis.adaptive_trials(*arguments)
 
 
-def _run_rounds(
-    start: Reconciled, store: Store, driver: Driver, pool: Callable[[], Pool], write_plan: Callable[[np.ndarray], str]
-) -> np.ndarray:
-    """Compute until nothing is missing, and return the trials wanted in each cell.
-
-    A tuned or adaptive sweep takes several rounds, since each round's results decide what the next one wants. `pool`
-    starts the workers when it is first called, so a sweep with nothing to compute starts none.
-    """
-    plan, has_filled_pictures = start.plan, False
-    grid = plan.cell_ids, plan.spec.settings.trials
-
-    def fill_in(what: str, chosen: np.ndarray) -> None:
-        say(f"Filling in {what} for {chosen.sum():,} stored trials.")
-        workers = pool()
-        with Progress(int(chosen.sum()), 0, "trials") as progress:
-            driver.fill_in(workers, chosen, progress)
-
-    while True:
-        wanted, missing = demand(plan, store, store.has(*grid) | store.has(*grid, errors=True), _allocate)
-        where, total, left = write_plan(wanted), int(wanted.sum()), int(missing.sum())
-        if (unscored := store.has(*grid, scored=False)).any():
-            fill_in(", ".join(plan.metrics), unscored)
-        elif left:
-            say(f"{total - left:,} of {total:,} trials are in {where}; computing {left:,}.")
-            workers = pool()
-            with Progress(total, total - left, "trials") as progress:
-                driver.compute(workers, missing, progress)
-        elif not has_filled_pictures and (unpictured := start.missing_pictures(store, wanted)).any():
-            fill_in("images", unpictured)
-            has_filled_pictures = True
-        else:
-            return wanted
-        store.compact(final=True)
-        store.refresh()
-        store.even_out_columns()
+def _most_workers(start: Reconciled, store: Store, update: bool) -> int:
+    """No more workers are started than there are trials. Later rounds, or a new edition, may want any of the grid."""
+    spec = start.plan.spec
+    if spec.adaptive or spec.tune or (update and any(entry.runs_user_code for entry in spec.all_entries)):
+        return start.missing.size
+    return max(1, int(start.missing.sum() + start.missing_pictures(store, start.wanted).sum()))
 
 
-def _compute(start: Reconciled, store: Store, output: Output, resources: Resources) -> tuple[np.ndarray, Driver]:
-    """Run the rounds and keep the run's record. Returns the trials wanted in each cell, and the driver's counts."""
-    plan, spec = start.plan, start.plan.spec
-    record = RunRecord(output, spec)
-    rows = RowMaker(plan, start.labels, record.name)
-    driver = Driver(plan, store, rows, record, has_results=bool(store.has(plan.cell_ids, spec.settings.trials).any()))
-    # No more workers are started than there are trials. Later rounds may want any trial of the grid.
-    most_trials = int(start.missing.sum() + start.missing_pictures(store, start.wanted).sum())
-    most_workers = start.missing.size if spec.adaptive or spec.tune else most_trials
-
-    def write_plan(wanted: np.ndarray) -> str:
-        output.write_table(PLAN, rows.cells(wanted))
-        record.heartbeat(driver.computed, {})
-        return output.where()
-
-    store.drop_errors()
-    state = "stopped"
-    with contextlib.ExitStack() as stack:
-        pool = cache(lambda: stack.enter_context(open_pool(plan, resources, most_workers)))
-        try:
-            wanted = _run_rounds(start, store, driver, pool, write_plan)
-            state = "finished"
-            return wanted, driver
-        except BaseException:
-            output.stop_waiting_out_outages()
-            raise
-        finally:
-            # Rows are saved before Ray is shut down, since a scheduler's SIGKILL may follow its SIGTERM at once.
-            driver.flush()
-            store.refresh()
-            record.heartbeat(driver.computed, {}, state)
+def _rechecked(
+    plan: Plan, start: Reconciled, store: Store, output: Output, update: bool, pool: Callable[[], Pool]
+) -> Reconciled:
+    """`start`, if its stored trials still repeat. With `update`, those that do not are to be computed anew."""
+    findings = recheck(start, store, runs_by_name(output), lambda batches: results_of(pool(), batches))
+    outdated = findings.changed | {
+        label: findings.unsure[label] for label in start.presumed & findings.unsure.keys() if update
+    }
+    for (section, label), difference in findings.unsure.items():
+        if (section, label) not in outdated:
+            say(
+                f"Cannot tell whether the {section} {label!r} has changed: {difference}, which rounding or chance may "
+                "explain. Its stored trials are kept; if it has changed, give it a new `version`."
+            )
+    if not outdated:
+        return start
+    names = " or ".join(f"the {section} {label!r}" for section, label in outdated)
+    problem = (
+        f"{names} no longer gives the results in {output.where()}: {next(iter(outdated.values()))}. Something that it "
+        "depends on has changed, such as a file that it reads, or a library"
+    )
+    if not update:
+        raise InputError(f"{problem}. {ADVICE}")
+    say(f"T{problem[1:]}. It is computed anew.")
+    return reconcile(plan, store, output, update, _allocate, outdated)
 
 
 def _draw(output: Output) -> tuple[str, ...]:
@@ -172,48 +139,82 @@ def _is_up_to_date(start: Reconciled, store: Store, output: Output, manifest: Ma
     )
 
 
-def _sweep(spec: Spec, output: Output, resources: Resources, update: bool) -> Summary:
-    read_manifest(output)  # This refuses another program's folder, or a newer format, before the slower checks.
-    plan = make_plan(spec)
-    with exclusive_use(output):
-        before, store = read_manifest(output), Store(output, plan.metrics)
+def _note_nothing_new(output: Output, store: Store, before: dict[str, Any], manifest: dict[str, Any]) -> None:
+    """Bring an output up to date whose trials and figures are all there. A read-only one is no obstacle."""
+    # The time of the request matters only if a job may still start.
+    ignored = {} if output.files(JOBS) else {"asked_at": before.get("asked_at", 0)}
+    try:
+        if before != (manifest := before | manifest | ignored):
+            output.write_json(MANIFEST, manifest)
+        store.follow_plan()
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+
+
+def _sweep(plan: Plan, output: Output, resources: Resources, update: bool, asked_at: float | None) -> Summary:
+    with exclusive_use(output), contextlib.ExitStack() as workers:
+        before, store, request = read_manifest(output), Store(output), Request(output, asked_at)
         output.remove_leftovers()
         store.refresh()
-        start = reconcile(plan, store, output, update, _allocate)
-        plan, total = start.plan, int(start.wanted.sum())
+        if not (is_latest := request.is_latest()):
+            say(f"A run that was asked for later decides what {output.where()} shows. This job only adds its trials.")
+        # A late job's versions may well be old ones, so it is not refused for them, and it starts no new edition.
+        start = reconcile(plan, store, output, update or not is_latest, _allocate)
+        pool = cache(lambda: workers.enter_context(open_pool(plan, resources, _most_workers(start, store, update))))
+        start = _rechecked(plan, start, store, output, update and is_latest, pool)
         manifest = {
             "format": FORMAT,
-            "spec": spec.document(),
+            "asked_at": request.asked_at,
+            "spec": plan.spec.document(),
             "labels": start.labels,
-            "metrics": plan.metrics,
-            "format_1_keys": start.format_1_keys,
-            "inputs": before.get("inputs", {}) | input_names(spec),
+            "metrics": start.plan.metrics,
+            "inputs": before.get("inputs", {}) | input_names(plan.spec),
+            **start.known_as,
         }
         if _is_up_to_date(start, store, output, before):
-            say(f"Nothing to compute: all {total:,} trials are in {output.where(RESULTS)}.")
-            # The format stays what it is, since no row has changed. A read-only output is no obstacle.
-            if before != (manifest := before | manifest | {"format": before["format"]}):
-                with contextlib.suppress(PermissionError):
-                    output.write_json(MANIFEST, manifest)
-            return Summary(output.where(), total, 0, 0, "", ())
+            say(f"Nothing to compute: all {start.wanted.sum():,} trials are in {output.where(RESULTS)}.")
+            if request.is_latest():
+                _note_nothing_new(output, store, before, manifest)
+            return Summary(output.where(), int(start.wanted.sum()), 0, 0, "", ())
 
-        output.write_json(MANIFEST, manifest)
-        note_source(spec, output)
+        if request.is_latest():
+            output.write_json(MANIFEST, manifest)
+            note_source(plan.spec, output)
         output.wait_out_outages()
         if start.changes:
             say(start.changes)
-        wanted, driver = _compute(start, store, output, resources)
-        total, failed = int(wanted.sum()), int(store.has(plan.cell_ids, spec.settings.trials, errors=True).sum())
+        rounds = Rounds(start, store, output, request, pool)
+        wanted, driver, figures = rounds.run(_allocate), rounds.driver, tuple[str, ...]()
+        workers.close()
+        total, failed = int(wanted.sum()), int(store.has(start.plan.cell_ids, plan.trials, errors=True).sum())
         say(f"Computed {driver.computed:,}; {total - failed:,} of {total:,} trials are in {output.where(RESULTS)}.")
-        if driver.nans:
+        if nans := driver.statuses["nan"]:
             say(
-                f"{driver.nans:,} of those computed ended in NaN, and count as failures: "
+                f"{nans:,} of those computed ended in NaN, and count as failures: "
                 "the solver diverged, or the signal was zero."
             )
-        figures = _draw(output)
-        shown = {"shown": fingerprint(plan, wanted), "figures": [Path(figure).name for figure in figures]}
-        output.write_json(MANIFEST, manifest | shown)
+        if request.is_latest():
+            figures = _draw(output)
+        if request.is_latest():  # Drawing takes a while.
+            shown = {"shown": fingerprint(start.plan, wanted), "figures": [Path(figure).name for figure in figures]}
+            output.write_json(MANIFEST, manifest | shown)
     return Summary(output.where(), total, driver.computed, failed, driver.first_error, figures)
+
+
+def run_as_asked(
+    spec: SpecSource, out: str | os.PathLike[str] | None, update: bool, asked_at: float | None = None, **options: Any
+) -> Summary:
+    """`run`, with the `options` of `Resources`. A job gives `asked_at`, the Unix time of its submission."""
+    resources, parsed = parse(Resources, options), load_spec(spec)
+    output = output_for(parsed, out)
+    try:
+        read_manifest(output)  # This refuses another program's folder, or a newer format, before the slower checks.
+        return _sweep(make_plan(parsed), output, resources, update, asked_at)
+    except OSError as error:
+        raise UnfinishedError(
+            f"The sweep in {output.where()} stopped: {error}. What was stored is safe; mend that and run it again"
+        ) from error
 
 
 def run(
@@ -263,15 +264,7 @@ def run(
         >>> gcs_ray.run(spec, out="runs/small", local=True).computed
         0
     """
-    resources = parse(Resources, {"workers": workers, "local": local, "address": address, "gpus": gpus, "wait": wait})
-    parsed = load_spec(spec)
-    output = output_for(parsed, out)
-    try:
-        return _sweep(parsed, output, resources, update)
-    except OSError as error:
-        raise UnfinishedError(
-            f"The sweep in {output.where()} stopped: {error}. What was stored is safe; mend that and run it again"
-        ) from error
+    return run_as_asked(spec, out, update, workers=workers, local=local, address=address, gpus=gpus, wait=wait)
 
 
 def _workers_of_a_run(resources: Resources, sampled: Pool, workers_on_a_gpu: int) -> int:
@@ -282,28 +275,36 @@ def _workers_of_a_run(resources: Resources, sampled: Pool, workers_on_a_gpu: int
     return min(workers, torch.cuda.device_count() * workers_on_a_gpu) if "gpu" in sampled.hardware else workers
 
 
+def check_against_output(plan: Plan, out: str | None, update: bool) -> None:
+    """Raise InputError if `run` would refuse the plan for what the output holds. Nothing is computed or written."""
+    output = output_for(plan.spec, out)
+    (store := Store(output)).scan()
+    reconcile(plan, store, output, update, _allocate)
+
+
 def dry_run(spec: SpecSource, out: str | None, update: bool, **options: Any) -> Cost:
     """What `run` would have to do with these options, and what that would cost. Nothing is written."""
     resources = parse(Resources, options)
     plan = make_plan(load_spec(spec))
     output = output_for(plan.spec, out)
-    store = Store(output, plan.metrics)
-    store.scan()
+    (store := Store(output)).scan()
     start = reconcile(plan, store, output, update, _allocate)
-    if start.changes:
-        say(start.changes)
-    plan, trials = start.plan, plan.spec.settings.trials
-    done = store.has(plan.cell_ids, trials, scored=True)
-    # An adaptive sweep is costed at its most. Where tuning has no winner yet, the middle candidate stands for it.
-    wanted = start.wanted.copy() if plan.spec.tune else np.full(len(done), trials)
-    for group in undecided(plan, wanted):
-        wanted[group.reported_cells[len(group.reported_cells) // 2]] = trials
-    unwanted = np.arange(trials) >= wanted[:, None]
-    stored = int((done & ~unwanted).sum())
-    if not start.missing.any():
-        return Cost(stored, 0)
-    # Without a cluster, this process has the same devices as the workers would, so the sample needs no Ray.
-    with open_pool(plan, resources.model_copy(update={"local": not resources.address}), done.size) as pool:
+    with contextlib.ExitStack() as stack:
+        # Without a cluster, this process has the same devices as the workers would, so the sample needs no Ray.
+        sampling = resources.model_copy(update={"local": not resources.address})
+        pool = cache(lambda: stack.enter_context(open_pool(plan, sampling, start.missing.size)))
+        start = _rechecked(plan, start, store, output, update, pool)
+        if start.changes:
+            say(start.changes)
+        done = store.has(start.plan.cell_ids, plan.trials, scored=True)
+        # An adaptive sweep is costed at its most. Where tuning has no winner yet, the middle candidate stands for it.
+        wanted = start.wanted.copy() if plan.spec.tune else np.full(len(done), plan.trials)
+        for group in undecided(start.plan, wanted):
+            wanted[group.reported_cells[len(group.reported_cells) // 2]] = plan.trials
+        unwanted = np.arange(plan.trials) >= wanted[:, None]
+        stored = int((done & ~unwanted).sum())
+        if not start.missing.any():
+            return Cost(stored, 0)
         workers_on_a_gpu = workers_on_each_gpu(resources.gpus or 1)
-        workers = _workers_of_a_run(resources, pool, workers_on_a_gpu)
-        return replace(estimate_cost(plan, done | unwanted, pool, workers, workers_on_a_gpu), done=stored)
+        workers = _workers_of_a_run(resources, pool(), workers_on_a_gpu)
+        return replace(estimate_cost(start.plan, done | unwanted, pool(), workers, workers_on_a_gpu), done=stored)

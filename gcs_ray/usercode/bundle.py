@@ -4,6 +4,7 @@ Its modules are imported inside a private package named after the digest, and th
 redirected into it. So two files called models.py stay apart, and `sys.path` is left alone.
 """
 
+import ast
 import builtins
 import hashlib
 import importlib
@@ -11,11 +12,12 @@ import importlib.abc
 import importlib.util
 import io
 import json
+import os
 import sys
 import tokenize
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -24,12 +26,12 @@ from typing import Any
 
 from gcs_ray.core.errors import InputError, suggest
 from gcs_ray.core.files import write_atomically
-from gcs_ray.usercode.files import file_digest, note_opened, watching
+from gcs_ray.core.seeding import seeded
 from gcs_ray.usercode.imports import locate, module_in, own_sources
-from gcs_ray.usercode.syntax import meaning_of
+from gcs_ray.usercode.syntax import module_of, outline, source_digest
 
-# For each private package, the files that it read when it was imported, with their digests at that time.
-_READ_ON_IMPORT: dict[str, dict[Path, str]] = {}
+# Beside a copy of a source, a file with this suffix holds the path of the original.
+_ORIGIN = ".origin"
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,16 @@ class Code:
         entry: The path of its file among the `sources`. For a callable of an installed library, its module's name.
         name: Its name in that file, which may be dotted.
         sources: Each file's relative path and text. It is empty for a library's callable.
+        origins: Where each of those files lay. That is its `__file__`, so that code finds the data beside it.
     """
 
     entry: str
     name: str
     sources: tuple[tuple[str, str], ...] = ()
+    origins: tuple[str, ...] = field(default=(), compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_module"}
 
     def __repr__(self) -> str:
         return f"Code({self.reference!r})"
@@ -55,9 +62,13 @@ class Code:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of what the code does. Comments, docstrings and layout do not change it."""
-        meanings = [(place, meaning_of(text)) for place, text in self.sources]
-        return hashlib.sha256(json.dumps([self.reference, meanings]).encode()).hexdigest()
+        return source_digest(dict(self.sources), module_of(self.entry), self.name)
+
+    @cached_property
+    def format_2_digest(self) -> str:
+        """What stood for the code in results of format 2: a hash of its whole files, without comments and layout."""
+        meanings = [(place, outline(ast.parse(text))) for place, text in self.sources]
+        return hashlib.sha256(json.dumps([self.reference, meanings]).encode()).hexdigest()[:20]
 
     @cached_property
     def text_digest(self) -> str:
@@ -65,8 +76,8 @@ class Code:
         return hashlib.sha256(json.dumps([self.reference, self.sources]).encode()).hexdigest()
 
     def load(self) -> Callable[..., Any]:
-        """Run the sources, once in each process, and return the callable."""
-        found: Any = self._import()
+        """Run the sources, unless this object has done so, and return the callable."""
+        found: Any = self._module
         for part in self.name.split("."):
             if not hasattr(found, part):
                 raise InputError(f"{self.entry} has no {self.name!r}. {suggest(part, _callables(found))}")
@@ -77,33 +88,29 @@ class Code:
 
     def write(self, folder: Path) -> str:
         """Write the sources under `folder`, and return the reference that finds them from there."""
-        for place, text in self.sources:
+        for (place, text), origin in zip(self.sources, self.origins, strict=True):
             # A file that declares an encoding has to stay in it.
             encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode()).readline)
             write_atomically(folder / place, text.encode(encoding))
+            write_atomically(folder / f"{place}{_ORIGIN}", os.fsencode(origin))
         return self.reference
 
-    def _import(self) -> ModuleType:
-        """The entry's module. It is imported afresh if a data file that it read on import has changed since."""
+    @cached_property
+    def _module(self) -> ModuleType:
+        """The entry's module. Each reading of a spec imports it afresh, since it may load data that have changed."""
         package = f"gcs_user_{self.text_digest[:16]}"
-        if any(file_digest(path) != digest for path, digest in _READ_ON_IMPORT.get(package, {}).items()):
-            del _READ_ON_IMPORT[package]
-            for name in [name for name in sys.modules if name.partition(".")[0] == package]:
-                del sys.modules[name]
-        if package not in _READ_ON_IMPORT:
-            if self.sources:
-                sys.meta_path.insert(0, _Importer(package, self))
-            with watching() as read:
-                self._import_entry(package)
-            _READ_ON_IMPORT[package] = read
-        note_opened(_READ_ON_IMPORT[package])
-        return self._import_entry(package)
-
-    def _import_entry(self, package: str) -> ModuleType:
+        for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+            del sys.modules[name]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if getattr(finder, "package", None) != package]
+        if self.sources:
+            sys.meta_path.insert(0, _Importer(package, self))
+        if any("torch" in text for _, text in self.sources):
+            importlib.import_module("torch")  # It can be seeded only once it is loaded.
         # A training script that parses its arguments on import gets its defaults, the same in every process.
         arguments, sys.argv = sys.argv, [self.entry]
         try:
-            return importlib.import_module(_module_name(package, self.entry) if self.sources else self.entry)
+            with seeded(0):
+                return importlib.import_module(_module_name(package, self.entry) if self.sources else self.entry)
         except (Exception, SystemExit) as error:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(package)]
             where = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
@@ -123,15 +130,16 @@ def _callables(holder: object) -> list[str]:
 
 
 def _module_name(package: str, place: str) -> str:
-    return f"{package}/{place}".removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    return ".".join([package, *module_of(place)])
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
     """Imports the sources of one `Code`, as the modules of its private package."""
 
     def __init__(self, package: str, code: Code) -> None:
-        self._package = package
+        self.package = package
         self._files = {_module_name(package, place): (place, text) for place, text in code.sources}
+        self._origins = {place: origin for (place, _), origin in zip(code.sources, code.origins, strict=True)}
         self._own = {place.partition("/")[0].removesuffix(".py") for place, _ in code.sources}
         # A file called operator.py or random.py still means the standard module when it imports that name.
         self._own -= {code.entry.removesuffix(".py")} & sys.stdlib_module_names
@@ -151,9 +159,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ in self._files:
             place, text = self._files[module.__name__]
-            module.__file__ = f"{self._package}/{place}"
+            module.__file__ = self._origins[place]
             vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._redirect}
-            exec(compile(text, module.__file__, "exec", dont_inherit=True), vars(module))
+            exec(compile(text, f"{self.package}/{place}", "exec", dont_inherit=True), vars(module))
 
     def _redirect(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
@@ -162,8 +170,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
         top = name.partition(".")[0]
         if level or top not in self._own:
             return builtins.__import__(name, globals, locals, fromlist, level)
-        module = builtins.__import__(f"{self._package}.{name}", globals, locals, fromlist)
-        return module if fromlist else sys.modules[f"{self._package}.{top}"]
+        module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{self.package}.{top}"]
 
 
 def bundle(reference: str, folder: Path) -> Code:
@@ -193,4 +201,11 @@ def bundle(reference: str, folder: Path) -> Code:
         if file is None or not file.is_file():
             raise InputError(f"there is no module {target!r}, neither in {folder} nor installed")
     entry, sources = own_sources(file.parent.resolve() / file.name, folder)
-    return Code(entry, name, tuple(sorted(sources.items())))
+    places = sorted(sources)
+    texts = tuple((place, sources[place][0]) for place in places)
+    return Code(entry, name, texts, tuple(_origin(sources[place][1]) for place in places))
+
+
+def _origin(path: Path) -> str:
+    note = path.with_name(f"{path.name}{_ORIGIN}")
+    return os.fsdecode(note.read_bytes() if note.is_file() else path)

@@ -9,9 +9,9 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from gcs_ray.core.errors import InputError
+from gcs_ray.usercode.syntax import never_runs
 
 _OURS = ("gcs_ray", "gcs_analysis", "gcs_jobs", "__main__")
-_NEVER_TRUE = ("__name__ == '__main__'", "'__main__' == __name__", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
 class _RootTooDeepError(Exception):
@@ -80,8 +80,7 @@ def _imports(node: ast.AST) -> Iterator[tuple[int, str, list[str]]]:
         yield from ((0, alias.name, []) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         yield node.level, node.module or "", [alias.name for alias in node.names]
-    is_dead = isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE
-    for child in node.orelse if isinstance(node, ast.If) and is_dead else ast.iter_child_nodes(node):
+    for child in node.orelse if isinstance(node, ast.If) and never_runs(node) else ast.iter_child_nodes(node):
         yield from _imports(child)
 
 
@@ -101,7 +100,7 @@ class _Collector:
 
     def __init__(self, file: Path, root: Path, fallbacks: Sequence[Path]) -> None:
         self.file, self.root, self.fallbacks = file, root, fallbacks
-        self.sources: dict[str, str] = {}
+        self.sources: dict[str, tuple[str, Path]] = {}
         self._seen: dict[tuple[str, ...], Path] = {}
 
     def add(self, name: tuple[str, ...], path: Path | None) -> str:
@@ -114,7 +113,8 @@ class _Collector:
             return place
         self._seen[name] = path
         if path.is_file():
-            self.sources[place], tree = _read(path)
+            text, tree = _read(path)
+            self.sources[place] = text, path
             package = name if is_package else name[:-1]
             for level, module, members in _imports(tree):
                 self._follow(package, level, tuple(filter(None, module.split("."))), members)
@@ -165,11 +165,11 @@ def _is_installed(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 
 
-def own_sources(file: Path, folder: Path) -> tuple[str, dict[str, str]]:
+def own_sources(file: Path, folder: Path) -> tuple[str, dict[str, tuple[str, Path]]]:
     """Collect the sources of `file` and of the user's modules that it imports.
 
     The top of the user's code is the deepest folder from which all those imports work. Returns the path of `file`
-    relative to that, and the text of every source by its relative path.
+    relative to that, and the text and real path of every source by its relative path.
 
     Both arguments are absolute. `folder` is the spec's, where the user is likely to run Python.
     """

@@ -21,7 +21,6 @@ class Live:
     Attributes:
         name: The name of the function, or of the object's class.
         digest: Its `Content.digest`.
-        unreadable: The parts that the digest could not take in.
         nbytes: The size of its arrays.
     """
 
@@ -32,12 +31,12 @@ class Live:
         self._value, self._ignore_mode = value, ignore_mode
         content = self._content()
         self.digest = _BEFORE_RUNNING.get(content.digest, content.digest)
-        self.unreadable, self.nbytes = tuple(content.unreadable), content.nbytes
-        self._own_modules = content.own_modules - {"__main__"}
+        self.nbytes, self._imported = content.nbytes, content.imported
+        self._own_modules = (content.own_modules | content.imported) - {"__main__"}
 
     def _content(self) -> Content:
         try:
-            return Content(self._value, self.name, self._ignore_mode)
+            return Content(self._value, self._ignore_mode)
         except RecursionError:
             raise InputError(f"{self.name} holds objects that are nested too deeply to be read") from None
 
@@ -46,24 +45,32 @@ class Live:
 
     def note_own_changes(self) -> None:
         """Call this after the object has run in this process, so that what it changed in itself is no edit."""
-        _BEFORE_RUNNING[self._content().digest] = self.digest
+        if "_ignore_mode" in vars(self):  # A copy that was unpickled is never hashed again.
+            _BEFORE_RUNNING[self._content().digest] = self.digest
 
     @cached_property
     def packed(self) -> bytes:
-        """The object pickled for a worker, together with the code of any of the user's modules that it uses."""
+        """The object pickled for a worker, together with the code of any of the user's modules that it uses.
+
+        So a worker runs the code that the digest saw, even if a file has been edited since it was imported.
+        """
         with ExitStack() as stack:
             for name in (self._own_modules & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             try:
-                return bytes(cloudpickle.dumps(self._value))
+                return bytes(cloudpickle.dumps((self._value, {name: sys.modules[name] for name in self._imported})))
             except Exception as error:
                 raise InputError(
                     f"{self.name} cannot be sent to Ray's workers ({error}). Run with local=True, or put it in a file"
                 ) from error
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "digest": self.digest, "packed": self.packed}
+        return {"name": self.name, "digest": self.digest, "nbytes": self.nbytes, "packed": self.packed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.name, self.digest, self._value = state["name"], state["digest"], cloudpickle.loads(state["packed"])
+        vars(self).update(state)
+        self._value, modules = cloudpickle.loads(self.packed)
+        # In the process that packed them, they are there already, and the user may hold them.
+        for name, module in modules.items():
+            sys.modules.setdefault(name, module)

@@ -53,7 +53,7 @@ def test_extending_format_1_computes_new_curves_beside_the_old(stored):
     old = sweep.rows()
     sweep.spec.write_text(sweep.spec.read_text().replace("trials = 2", "trials = 3"))
     assert "the random draws (revision 1, now 2)" in sweep.run()
-    frame = gcs_analysis.load(sweep.out)
+    frame = gcs_analysis.load(sweep.out, all=True)
     assert frame.groupby(["draws_revision", "current"]).size().to_dict() == {(1, False): 8, (2, True): 12}
     assert frame.set_index("trial_id").rre[old.trial_id].tolist() == old.rre.tolist()
     assert "another revision" in sweep.command("replay", sweep.out, old.trial_id[0]).output

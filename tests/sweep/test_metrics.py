@@ -65,7 +65,7 @@ def test_a_metric_that_is_added_later_is_filled_in(new_sweep):
     later.write(networks=SQUARE, metrics=metrics)
     assert "another metric called 'largest'" in later.run(status=2)
     later.run("--update")
-    frame, old = gcs_analysis.load(later.out), gcs_analysis.load(whole.out).set_index("trial_id").largest
+    frame, old = gcs_analysis.load(later.out, all=True), gcs_analysis.load(whole.out).set_index("trial_id").largest
     assert frame[frame.current].largest.tolist() == (2 * old[frame[frame.current].trial_id]).tolist()
     assert frame[~frame.current].largest.isna().all(), "values of the old version never stand under the new one's name"
 

@@ -44,7 +44,7 @@ def test_an_edit_needs_update_and_then_stands_beside_the_old_rows_until_they_are
     assert "Computed 6;" in sweep.run("--update")
     assert "Nothing to compute" in sweep.run()
 
-    frame = gcs_analysis.load(sweep.out).query("solver == 'shrink'")
+    frame = gcs_analysis.load(sweep.out, all=True).query("solver == 'shrink'")
     assert ((frame.rre == 1) == frame.current).all() and frame.groupby("current").run.nunique().tolist() == [1, 1]
     assert {path.stem for path in sweep.out.glob("runs/*.json")} == set(frame.run)
     shown, notes = table(sweep)
@@ -52,9 +52,9 @@ def test_an_edit_needs_update_and_then_stands_beside_the_old_rows_until_they_are
     assert table(sweep, "--all")[0].trials.tolist() == [3] * 6
 
     assert "would delete 6 of 18 rows" in sweep.command("prune", sweep.out).output
-    assert len(sweep.rows()) == 18
+    assert len(sweep.rows(everything=True)) == 18
     sweep.command("prune", sweep.out, "--yes")
-    assert len(sweep.rows()) == 12 and gcs_analysis.load(sweep.out).current.all()
+    assert len(sweep.rows(everything=True)) == 12 and gcs_analysis.load(sweep.out, all=True).current.all()
     sweep.command("prune", sweep.out, "--where", "m=6", "--yes")
     assert "Computed 6;" in sweep.run()
 
@@ -72,7 +72,7 @@ def test_a_new_revision_leaves_a_finished_sweep_alone_and_otherwise_recomputes_i
     assert "Nothing to compute" in sweep.run()
     said = sweep.write(solvers=BOTH, trials=4).run()
     assert "the solver 'adam' (revision 1, now 2)" in said and "Computed 10;" in said
-    frame = gcs_analysis.load(sweep.out).query("solver == 'adam'")
+    frame = gcs_analysis.load(sweep.out, all=True).query("solver == 'adam'")
     assert frame.groupby(["solver_revision", "current"]).size().to_dict() == {(1, False): 6, (2, True): 8}
     monkeypatch.setattr(AdamSolver, "revision", 1)
     assert "upgrade" in sweep.run(status=2)
@@ -121,18 +121,18 @@ def with_weights(sweep, monkeypatch):
     monkeypatch.chdir(sweep.folder)
     (sweep.folder / "models.py").write_text(FACTORIES)
     save_weights(0)
-    return lambda name, **more: sweep.write(networks=[{"kind": "module", "factory": f"models.py:{name}", **more}])
+    return lambda name, **more: sweep.write(
+        m=[2, 20], networks=[{"kind": "module", "factory": f"models.py:{name}", **more}]
+    )
 
 
 @pytest.mark.parametrize("factory", ["by_numpy", "by_torch", "by_safetensors"])
-def test_a_file_that_code_opens_is_hashed_and_refused_where_it_would_not_travel(with_weights, factory):
+def test_a_change_in_a_file_that_code_opens_is_noticed(with_weights, factory):
     sweep = with_weights(factory)
     sweep.run()
     assert "Nothing to compute" in sweep.run()
-    refusal = sweep.command("submit", sweep.spec, "--to", "slurm", "--dry-run")
-    assert refusal.exit_code == 2 and "Pass its name to that code in `args`" in refusal.output
     save_weights(1)
-    assert "a file that its code opens changed" in sweep.run(status=2)
+    assert f"network '{factory}' no longer gives the results" in sweep.run(status=2)
 
 
 def test_a_file_named_in_args_is_hashed_and_travels(with_weights, tmp_path):

@@ -150,7 +150,7 @@ def test_a_prepared_or_pretrained_decoder_serves_as_a_module(run, tmp_path):
     np.testing.assert_allclose(errors, errors[["mnist-sigmoid"] * 3])
 
 
-def test_what_cannot_be_read_needs_a_version(run):
+def test_what_cannot_be_read_is_no_obstacle(run):
     lock = threading.Lock()
 
     def guarded(decoder, problem, z):
@@ -158,9 +158,7 @@ def test_what_cannot_be_read_needs_a_version(run):
             return z
 
     solver = {"kind": "custom", "function": guarded}
-    with pytest.raises(gcs_ray.InputError, match=r"guarded's lock.*Give this entry a version"):
-        run(solvers=[solver])
-    assert [run(solvers=[solver | {"version": 1}]).computed for _ in range(2)] == [3, 0]
+    assert [run(solvers=[solver]).computed for _ in range(2)] == [3, 0]
 
 
 def test_a_function_that_fills_a_list_of_its_own_still_resumes(run):

@@ -123,10 +123,10 @@ def test_namesakes_stay_apart(tmp_path):
 
 def test_digest_follows_what_is_imported_and_nothing_else(tmp_path):
     def digest(**changes):
-        files = {"m": "import b\nf = 'é'.upper\n", "b": "N = 1\n", "unused": ""} | changes
+        files = {"m": "import b\nf = lambda: 'é' * b.N\n", "b": "N = 1\n", "unused": ""} | changes
         return bundle("m.py:f", lay_out(tmp_path, {f"{name}.py": text for name, text in files.items()})).digest
 
-    assert digest() == digest(m="\ufeffimport b\r\nf = 'é'.upper\r\n") == digest(unused="x = 1")
+    assert digest() == digest(m="\ufeffimport b\r\nf = lambda: 'é' * b.N\r\n") == digest(unused="x = 1")
     assert digest() != digest(b="N = 2\n")
 
 

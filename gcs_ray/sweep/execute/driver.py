@@ -1,11 +1,10 @@
 """Feed a pool with batches and store what comes back. The driver alone writes."""
 
 import time
-from dataclasses import replace
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.progress import Progress, duration, say
@@ -15,6 +14,7 @@ from gcs_ray.sweep.execute.schedule import Schedule
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.record import RunRecord
+from gcs_ray.sweep.store.repeating import Runs
 from gcs_ray.sweep.store.results import Store
 from gcs_ray.sweep.store.rows import IncompleteRows, RowMaker
 
@@ -37,7 +37,7 @@ class Driver:
     Attributes:
         computed: How many trials have been given a row in this start.
         errors: How many of those raised an error.
-        nans: How many of those ended in NaN.
+        statuses: How many of those have each status.
         first_error: The first error's traceback.
     """
 
@@ -47,7 +47,8 @@ class Driver:
         self._incomplete: IncompleteRows | None = None  # Set only while stored rows are being filled in.
         self._unwritten: list[pa.Table] = []
         self._last_write = time.monotonic()
-        self.computed = self.errors = self.nans = 0
+        self.computed = self.errors = 0
+        self.statuses = Counter[str]()
         self.first_error = ""
 
     def flush(self) -> None:
@@ -81,7 +82,7 @@ class Driver:
         if self._incomplete is None:
             self._unwritten.append(self._rows.new(batch, rows))
             self.errors += len(errors)
-            self.nans += pc.sum(pc.is_in(rows["status"], pa.array(["nan"]))).as_py()
+            self.statuses.update({one["values"]: one["counts"] for one in rows["status"].value_counts().to_pylist()})
             self.computed += len(rows)
             self._has_results |= len(errors) < len(rows)
         elif len(errors):
@@ -100,7 +101,7 @@ class Driver:
             for worker, on_gpu in pool.free_workers() if sending else ():
                 if batch := schedule.next_for(worker, on_gpu, pool.size):
                     if self._incomplete:
-                        batch = replace(batch, latents=self._incomplete.latents(batch))
+                        batch = self._incomplete.as_before(batch)
                     pool.submit(worker, batch)
                     in_flight += 1
             if not in_flight and (schedule.is_empty or not sending):
@@ -128,13 +129,17 @@ class Driver:
             self._run(pool, missing, missing, progress)
         self.flush()
 
-    def fill_in(self, pool: Pool, chosen: np.ndarray, progress: Progress) -> None:
-        """Rewrite the stored rows of the grid `chosen` with the metrics and images that they lack, a file at a time."""
+    def fill_in(self, pool: Pool, chosen: np.ndarray, progress: Progress, runs: Runs, metrics: bool) -> None:
+        """Give the stored rows of the grid `chosen` their images, and the `metrics` if asked, a file at a time."""
+        unrepeated = 0
         for name, table, places in self._store.rows_of(self._plan.cell_ids, chosen):
-            self._incomplete, before = IncompleteRows(self._plan, table, *places), self._store.names
+            self._incomplete, before = IncompleteRows(self._plan, table, places, runs, metrics), self._store.names
             missing = np.zeros_like(chosen)
             missing[places] = True
             self._run(pool, missing, missing, progress)
             self.flush()
             self._store.remove_repeats({name} | (self._store.names - before))
+            unrepeated += self._incomplete.unrepeated
         self._incomplete = None
+        if unrepeated:
+            say(f"{unrepeated:,} trials came out differently this time, so they keep their results and get no images.")

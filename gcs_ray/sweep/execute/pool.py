@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from gcs_ray.core.devices import local_device
 from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.lazy import torch
+from gcs_ray.core.schema import error_rows
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
 from gcs_ray.sweep.spec.curve import Batch, Curve
 
@@ -77,6 +78,23 @@ class Pool(Protocol):
 
     def peak_bytes(self, worker: int) -> int:
         """The most of the host's memory that a worker has taken."""
+
+
+def results_of(pool: Pool, batches: Sequence[Batch]) -> list[pa.RecordBatch]:
+    """The rows of a few batches, in order. One whose worker is lost while it runs has none."""
+    rows, waiting, running = [error_rows(0, "")] * len(batches), list(range(len(batches))), dict[int, int]()
+    while waiting or running:
+        for (worker, on_gpu), index in zip(pool.free_workers(), list(waiting), strict=False):
+            batch = replace(batches[index], on_gpu=on_gpu)
+            running[id(batch)] = waiting.pop(0)
+            pool.submit(worker, batch)
+        for outcome in pool.collect(0, lambda *_: None):
+            index = running.pop(id(outcome.batch))
+            if outcome.loss is WorkerLoss.NOT_STARTED:
+                waiting.append(index)
+            elif outcome.rows is not None:
+                rows[index] = outcome.rows
+    return rows
 
 
 @contextmanager

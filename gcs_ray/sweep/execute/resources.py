@@ -43,8 +43,6 @@ def open_pool(plan: Plan, resources: Resources, most_workers: int) -> Iterator[P
                 stack.callback(value.note_own_changes)
             yield stack.enter_context(local_pool(plan.curves, resources.gpus))
             return
-        if resources.address:
-            plan.require_portable()
         shared_bytes = sum(found.size for found in plan.spec.inputs) + sum(len(value.packed) for value in live)
         session = ray_session(resources.address, resources.workers, shared_bytes, plugin_packages(plan.spec))
         is_private = stack.enter_context(session)

@@ -4,23 +4,25 @@ import itertools
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, is_termination, returned
+from gcs_ray.core.errors import is_termination, returned
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.precision import full_precision
 from gcs_ray.core.prior import Prior
-from gcs_ray.core.schema import error_rows
+from gcs_ray.core.schema import error_rows, repeated
+from gcs_ray.core.seeding import seeded_by
 from gcs_ray.core.solver import Solve, Solver
 from gcs_ray.sweep.execute.columns import as_arrow
 from gcs_ray.sweep.execute.deadline import OutOfTime, deadline
+from gcs_ray.sweep.execute.machine import describe_machine
 from gcs_ray.sweep.execute.trials import Recovered, recover_trials, score_latents
-from gcs_ray.sweep.spec.curve import Batch, Curve
-from gcs_ray.usercode.files import file_digest
+from gcs_ray.sweep.spec.curve import Batch, Curve, listed, listing
 
 # A batch that is still being worked on after this long comes back with the rows that it has.
 SECONDS_BEFORE_RETURNING = 15.0
@@ -38,13 +40,24 @@ def _prepared(prior: Prior, solver: Solver, traced: bool) -> Solve:
     return solver.prepare(prior, traced)
 
 
+def _repeatably(curve: Curve, keys: Keys) -> AbstractContextManager[None]:
+    """Only a user's code draws from the global generators."""
+    return seeded_by(keys) if curve.user_entries else nullcontext()
+
+
+def _trials_solved(curve: Curve, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """The m and the number of each trial that is solved for a batch: its own, or those of its company."""
+    if batch.company is not None and batch.company[0]:
+        return listed(batch.company[0])
+    return np.asarray(curve.ms)[batch.cells], batch.trials.astype(np.int64)
+
+
 class Worker:
     """`memory_share` is the part of a GPU's memory by which it sizes its work."""
 
     def __init__(self, curves: Sequence[Curve], device: str, memory_share: float = 1.0) -> None:
         self._curves, self._device, self._memory_share = curves, torch.device(device), memory_share
         self._held: tuple[str, Prior] | None = None  # The network's key, and its prior.
-        self._verified: set[int] = set()  # The curves whose files have been checked.
         self._last_success: Batch | None = None  # One trial that is known to fit in memory.
         self._is_building = False  # It stays true if building the network raised, which is no trial's fault.
 
@@ -56,20 +69,15 @@ class Worker:
         self._is_building = False
         if curve.network.is_redrawn:
             build = curve.network.build_stacked if curve.stacks_networks else curve.network.build
-            return returned(Prior, build(keys.split("network")), "`build`")
+            with _repeatably(curve, keys):
+                return returned(Prior, build(keys.split("network")), "`build`")
         if self._held is None or self._held[0] != curve.network.key:
             self._held, self._is_building = None, True
-            prior = returned(Prior, curve.network.build(keys.shared().split("network")), "`build`")
+            with _repeatably(curve, keys.shared()):
+                prior = returned(Prior, curve.network.build(keys.shared().split("network")), "`build`")
             self._held = curve.network.key, prior
             self._is_building = False
         return self._held[1]
-
-    def _verify_files(self, index: int) -> None:
-        """Check, once for each curve, that the files that the user's code opens are those that the driver saw."""
-        for path, digest in () if index in self._verified else self._curves[index].opened.items():
-            if file_digest(path) != digest:
-                raise InputError(f"{path}, which your code opens, has changed since this run started or is not here")
-        self._verified.add(index)
 
     def _chunks(self, curve: Curve, batch: Batch) -> Iterator[slice]:
         """Cut a batch into the parts that are solved together: by memory, and by m unless its values can be mixed."""
@@ -77,9 +85,13 @@ class Worker:
         gpu_bytes = on_gpu and self._memory_share * torch.cuda.get_device_properties(self._device).total_memory
         joins_ms = curve.measurement.can_be_padded and (on_gpu or not curve.ignores_batch)
         changes_of_m = [] if joins_ms else (np.flatnonzero(np.diff(batch.cells)) + 1).tolist()
-        for start, stop in itertools.pairwise([0, *changes_of_m, len(batch)]):
+        company = np.full(len(batch), "") if batch.company is None else batch.company
+        cuts = {at for at in changes_of_m if not company[at]} | {*(np.flatnonzero(company[1:] != company[:-1]) + 1)}
+        for start, stop in itertools.pairwise([0, *sorted(cuts), len(batch)]):
             size = stop - start
-            if curve.goes_one_at_a_time:
+            if company[start]:
+                pass
+            elif curve.goes_one_at_a_time:
                 size = 1
             elif on_gpu or curve.ignores_batch:
                 size = curve.trials_at_once(curve.ms[batch.cells[start:stop].max()], gpu_bytes)
@@ -88,18 +100,34 @@ class Worker:
     def recover(self, batch: Batch, seconds: float | None = None, traced: bool = False) -> tuple[Prior, Recovered]:
         """Solve a batch's trials together, within these `seconds`. Any error is raised."""
         curve = self._curves[batch.curve]
-        ms = np.asarray(curve.ms)[batch.cells]
-        keys = Keys.of(curve.identity.seed, ms, batch.trials.astype(np.int64), self._device)
+        ms, trials = _trials_solved(curve, batch)
+        keys = Keys.of(curve.identity.seed, ms, trials, self._device)
         starts = np.flatnonzero(np.diff(ms, prepend=0))
         counts = list(zip(ms[starts].tolist(), np.diff(starts, append=len(ms)).tolist(), strict=True))
-        self._verify_files(batch.curve)
         with full_precision():
             prior = self._prior(curve, keys)
             if batch.latents is not None:
-                return prior, score_latents(curve, prior, torch.tensor(batch.latents, device=self._device), keys)
-            solve = prior.remember(_prepared, curve.solver, traced)
-            with deadline(seconds):
-                return prior, recover_trials(curve, prior, solve, keys, counts)
+                with _repeatably(curve, keys):
+                    return prior, score_latents(curve, prior, torch.tensor(batch.latents, device=self._device), keys)
+            with _repeatably(curve, keys.shared()):
+                solve = prior.remember(_prepared, curve.solver, traced)
+            with deadline(seconds), _repeatably(curve, keys):
+                return prior, recover_trials(curve, prior, solve, keys, counts, batch.nudge)
+
+    def _as_rows(self, batch: Batch, prior: Prior, recovered: Recovered) -> pa.RecordBatch:
+        """The rows of the batch's own trials, with the machine and the company in which they were solved."""
+        curve = self._curves[batch.curve]
+        ms, trials = _trials_solved(curve, batch)
+        # A coherence that changed from trial to trial would split every cell in the analysis.
+        coherence = None if curve.network.is_redrawn else curve.measurement.coherence(prior)
+        rows = as_arrow(recovered, curve.keeps_picture(trials), coherence)
+        rows = rows.append_column("machine", repeated(describe_machine(self._device), len(rows)))
+        if self._device.type != "cpu" or not curve.ignores_batch:
+            rows = rows.append_column("batch", repeated(listing(ms, trials), len(rows)))
+        if batch.company is None:
+            return rows
+        places = {key: place for place, key in enumerate(zip(ms, trials, strict=True))}
+        return rows.take([places[curve.ms[cell], trial] for cell, trial in zip(batch.cells, batch.trials, strict=True)])
 
     def _check_for_a_leak(self) -> None:
         """One trial has run out of memory. If an earlier trial now does too, raise MemoryExhaustedError."""
@@ -120,10 +148,7 @@ class Worker:
         curve, out_of_memory = self._curves[batch.curve], False
         limit = min(filter(None, (curve.timeout, batch.time_limit if len(batch) > 1 else None)), default=None)
         try:
-            prior, recovered = self.recover(batch, limit)
-            # A coherence that changed from trial to trial would split every cell in the analysis.
-            coherence = None if curve.network.is_redrawn else curve.measurement.coherence(prior)
-            rows, self._last_success = as_arrow(recovered, curve.keeps_picture(batch.trials), coherence), batch[:1]
+            rows, self._last_success = self._as_rows(batch, *self.recover(batch, limit)), batch[:1]
         except OutOfTime:
             if limit != curve.timeout:
                 raise
@@ -139,7 +164,7 @@ class Worker:
             # After a failed CUDA assertion the process is unusable. Then this raises, and the worker is replaced.
             torch.cuda.synchronize(self._device)
             torch.cuda.empty_cache()
-        if len(batch) > 1 and not self._is_building:
+        if len(batch) > 1 and not self._is_building and (batch.company is None or not batch.company[0]):
             for half in batch.halves():
                 yield from self._rows(half)
             return

@@ -21,7 +21,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.inputs import Input, Reader
 from gcs_ray.core.limits import MOST_VARIANTS
 from gcs_ray.core.parse import parse
-from gcs_ray.core.registry import built_in, find_kind
+from gcs_ray.core.registry import built_in, kind_of
 
 Kind = TypeVar("Kind", bound=Entry, covariant=True)
 
@@ -97,7 +97,9 @@ def _expects_a_number(function: object, name: str, reader: Reader) -> bool:
     return set(names) - {"None"} <= {"int", "float"}
 
 
-def _argument_tables(args: Mapping[str, Any], function: object, where: str, reader: Reader) -> list[dict[str, Any]]:
+def _argument_tables(
+    args: Mapping[str, Any], functions: list[object], where: str, reader: Reader
+) -> list[dict[str, Any]]:
     """One table of `args` for each combination of the values of its axes."""
     choices = {}
     for name, value in args.items():
@@ -106,7 +108,7 @@ def _argument_tables(args: Mapping[str, Any], function: object, where: str, read
         if isinstance(value, Mapping) and value.keys() == {"sweep"}:
             values = value["sweep"]
             choices[name] = axis_values(values if isinstance(values, list) else as_in_toml(values), f"{where}{name}")
-        elif function and (is_range or is_sequence) and _expects_a_number(function, name, reader):
+        elif (is_range or is_sequence) and any(_expects_a_number(one, name, reader) for one in functions):
             choices[name] = axis_values(as_in_toml(value), f"{where}{name}")
         else:
             choices[name] = [value]
@@ -120,7 +122,8 @@ def _choices(model: type[Entry], field: str, table: Mapping[str, Any], where: st
     annotation, value = model.model_fields[field].annotation, table[field]
     if _mentions(annotation, dict):  # The `args` of a user's function.
         if isinstance(value, Mapping):
-            tables = _argument_tables(value, table.get(model.takes_args), f"{where}{field}.", reader)
+            functions = [table[name] for name in model.takes_args.split() if name in table]
+            tables = _argument_tables(value, functions, f"{where}{field}.", reader)
             has_axis = len(tables) > 1 or any(tables[0][name] is not value[name] for name in value)
             return tables if has_axis else None
     elif _mentions(annotation, tuple):  # The option is itself a list, so only a list of lists is an axis.
@@ -133,12 +136,6 @@ def _choices(model: type[Entry], field: str, table: Mapping[str, Any], where: st
     return axis_values(value, f"{where}{field}") if isinstance(value, list | Mapping) else None
 
 
-def _model_of(section: str, table: Mapping[str, Any], where: str) -> type[Entry]:
-    if "kind" not in table:
-        raise InputError(f"{where}kind is missing. Valid: {', '.join(built_in(section))}.")
-    return find_kind(section, table["kind"], f"{where}kind")
-
-
 def _as_option(value: Any) -> Any:
     """Entries are frozen, so their lists are tuples."""
     if isinstance(value, list | tuple):
@@ -148,8 +145,10 @@ def _as_option(value: Any) -> Any:
 
 def expand(section: str, table: Mapping[str, Any], where: str, reader: Reader) -> Family[Entry]:
     """The checked entries of one table. `where` names the table in messages, as in "solvers[0]."."""
-    model = _model_of(section, table, where)
-    axes = {field: values for field in table if (values := _choices(model, field, table, where, reader))}
+    if "kind" not in table:
+        raise InputError(f"{where}kind is missing. Valid: {', '.join(built_in(section))}.")
+    kind = kind_of(section, table["kind"], f"{where}kind", reader)
+    axes = {field: values for field in table if (values := _choices(kind.model, field, table, where, reader))}
     choices = {field: [_as_option(value) for value in axes.get(field, [table[field]])] for field in table}
-    entries = (parse(model, one, where, reader) for one in _combinations(choices, where))
+    entries = (kind.entry(one, where, reader) for one in _combinations(choices, where))
     return Family(tuple({entry.key: entry for entry in entries}.values()), frozenset(axes))

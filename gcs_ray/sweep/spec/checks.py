@@ -1,9 +1,7 @@
 """The checks that `make_plan` runs on a spec's entries and their combinations, before any work."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
+from contextlib import contextmanager
 
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError, is_termination, require_choice
@@ -11,40 +9,25 @@ from gcs_ray.core.identity import REVISED_PARTS, argument_columns
 from gcs_ray.core.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import PriorInfo
-from gcs_ray.core.registry import built_in
-from gcs_ray.core.schema import LABELS, NO_NETWORK
+from gcs_ray.core.schema import LABELS
 from gcs_ray.core.scores import SCORES, STATS_PREFIX
 from gcs_ray.core.sizing import working_bytes
 from gcs_ray.priors._absent import AbsentNetwork
 from gcs_ray.sweep.spec.reading import Spec
-from gcs_ray.usercode.files import watching
 
 
-class Checker:
-    """Runs entries' own checks. `opened` collects the files that the user's code opens meanwhile, by entry key."""
-
-    def __init__(self) -> None:
-        self.opened: dict[str, dict[Path, str]] = defaultdict(dict)
-
-    @contextmanager
-    def about(self, entry: Entry, *others: Entry) -> Iterator[None]:
-        """In this block, an InputError gets the entries' names in front, and opened files are noted for `entry`."""
-        is_plugin = entry.kind not in (*built_in(entry.section), NO_NETWORK)
-        runs_user_code = is_plugin or any(found.is_code for found in entry.inputs)
-        watch: AbstractContextManager[dict[Path, str]] = watching() if runs_user_code else nullcontext({})
-        try:
-            with watch as files:
-                yield
-        except (InputError, SystemExit) as error:
-            if is_termination(error):
-                raise
-            named = (one for one in (entry, *others) if not isinstance(one, AbsentNetwork))
-            subject = " with ".join(f"{one.section} {one.label!r}" for one in named)
-            problem = f"its code called sys.exit({error.code!r})" if isinstance(error, SystemExit) else error
-            raise InputError(f"{subject}: {problem}") from error
-        if files:
-            given = {found.path.resolve() for found in entry.inputs if found.path}
-            self.opened[entry.key] |= {path: digest for path, digest in files.items() if path.resolve() not in given}
+@contextmanager
+def about(entry: Entry, *others: Entry) -> Iterator[None]:
+    """In this block, an InputError gets the entries' names in front."""
+    try:
+        yield
+    except (InputError, SystemExit) as error:
+        if is_termination(error):
+            raise
+        named = (one for one in (entry, *others) if not isinstance(one, AbsentNetwork))
+        subject = " with ".join(f"{one.section} {one.label!r}" for one in named)
+        problem = f"its code called sys.exit({error.code!r})" if isinstance(error, SystemExit) else error
+        raise InputError(f"{subject}: {problem}") from error
 
 
 def check_size(cells: int, trials: int) -> None:

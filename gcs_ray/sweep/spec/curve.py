@@ -1,10 +1,10 @@
 """The units of a sweep: a curve of cells, and a batch of its trials. The driver sends both to the workers."""
 
-from collections.abc import Mapping
+import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
+import numpy as np
 from numpy import ndarray
 
 from gcs_ray.core.entry import Entry
@@ -25,7 +25,6 @@ class Curve:
         info: The network's sizes and type.
         pictures: How many trials of each cell keep their images.
         timeout: The seconds after which one trial is an error.
-        opened: The digest of each file that the user's code in these entries opens by itself.
         first_picture: The number of the first trial that keeps its images. Earlier ones serve for tuning.
     """
 
@@ -39,13 +38,17 @@ class Curve:
     pictures: int
     timeout: float | None
     identity: Identity
-    opened: Mapping[Path, str]
     keeps_history: bool = False
     first_picture: int = 0
 
     @property
     def entries(self) -> tuple[Entry, ...]:
         return self.network, self.measurement, self.signal, self.solver
+
+    @property
+    def user_entries(self) -> list[Entry]:
+        """Those of its entries and metrics that run a user's code."""
+        return [entry for entry in (*self.entries, *self.metrics) if entry.runs_user_code]
 
     @property
     def stacks_networks(self) -> bool:
@@ -86,6 +89,9 @@ class Batch:
         stuck_after: The seconds after which the driver takes the worker to be stuck. It is None until an earlier
             batch has shown how long such trials take.
         latents: The stored results (B, k), if the trials only need to be scored again.
+        company: For each trial, the batch to solve it in, as `listing` gives that; or an empty string. Only the
+            trials that were asked for get a row.
+        nudge: See `recover_trials`.
     """
 
     curve: int
@@ -96,13 +102,28 @@ class Batch:
     time_limit: float | None = None
     stuck_after: float | None = None
     latents: ndarray | None = None
+    company: ndarray | None = None
+    nudge: int = 0
 
     def __len__(self) -> int:
         return len(self.trials)
 
     def __getitem__(self, part: slice) -> Self:
-        latents = None if self.latents is None else self.latents[part]
-        return replace(self, cells=self.cells[part], trials=self.trials[part], latents=latents)
+        latents, company = (None if values is None else values[part] for values in (self.latents, self.company))
+        return replace(self, cells=self.cells[part], trials=self.trials[part], latents=latents, company=company)
 
     def halves(self) -> tuple[Self, Self]:
         return self[: len(self) // 2], self[len(self) // 2 :]
+
+
+def listing(ms: ndarray, trials: ndarray) -> str:
+    """The trials of a batch, in order, as in "20:0-63 40:0-9". It is what the column `batch` holds."""
+    starts = np.flatnonzero(np.r_[True, (np.diff(ms) != 0) | (np.diff(trials) != 1)])
+    ends = np.r_[starts[1:], len(trials)] - 1
+    return " ".join(f"{ms[start]}:{trials[start]}-{trials[end]}" for start, end in zip(starts, ends, strict=True))
+
+
+def listed(text: str) -> tuple[ndarray, ndarray]:
+    """The m and the number of each trial in a `listing`."""
+    ms, firsts, lasts = np.array(re.findall(r"\d+", text), np.int64).reshape(-1, 3).T
+    return ms.repeat(lasts - firsts + 1), np.concatenate(list(map(np.arange, firsts, lasts + 1)))

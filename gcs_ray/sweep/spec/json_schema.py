@@ -106,7 +106,7 @@ def _section(section: str) -> Schema:
     tables = {name: {"$ref": f"#/definitions/{section}.{name}"} for name in installed_kinds(section)}
     return {
         "type": "object",
-        "properties": {"kind": {"enum": list(tables)}},
+        "properties": {"kind": {"anyOf": [{"enum": list(tables)}, {"type": "string", "pattern": ":"}]}},
         "additionalProperties": True,  # The kind's own schema decides. Tombi assumes false unless it is told.
         # A metric's table that names a function is of the kind `custom` without saying so.
         "required": [] if section == "metric" else ["kind"],

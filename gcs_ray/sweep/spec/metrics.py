@@ -1,9 +1,10 @@
-"""A spec's `metrics`: each is the name of a kind, a function, "file.py:name", or a table of options."""
+"""A spec's `metrics`: each is the name of a kind, a function or class, "file.py:name", or a table of options."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from gcs_ray.core.code_inputs import code_input
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.inputs import Reader
 from gcs_ray.core.metric import Metric
@@ -16,11 +17,16 @@ _TAKEN = {*ROWS.names, *CELLS.names, "success", "seed", "variant", "planned", "a
 _TAKEN_PREFIXES = (*(f"{label}_" for label in LABELS), STATS_PREFIX, TUNED_PREFIX)
 
 
-def _table(given: object) -> Mapping[str, object]:
+def _table(given: object, reader: Reader) -> Mapping[str, object]:
     """A metric in any of its short forms, as a table of options."""
     if isinstance(given, Mapping):
         return {"kind": "custom", **given} if "function" in given else given
-    return {"kind": given} if isinstance(given, str) and ":" not in given else {"kind": "custom", "function": given}
+    if isinstance(given, str) and ":" not in given:
+        return {"kind": given}
+    code = reader.once(code_input, given) if isinstance(given, str) else None
+    found = code.value.load() if code and code.is_code else given
+    is_kind = isinstance(found, type) and issubclass(found, Metric)
+    return {"kind": given} if is_kind else {"kind": "custom", "function": given}
 
 
 def read_metrics(listed: Sequence[object], reader: Reader) -> tuple[Metric, ...]:
@@ -29,7 +35,9 @@ def read_metrics(listed: Sequence[object], reader: Reader) -> tuple[Metric, ...]
         if isinstance(given, str) and given in SCORES:
             continue  # Every trial has it anyway.
         where = f"metrics[{index}]"
-        metric, *others = cast(tuple[Metric, ...], expand("metric", _table(given), f"{where}.", reader).variants)
+        metric, *others = cast(
+            tuple[Metric, ...], expand("metric", _table(given, reader), f"{where}.", reader).variants
+        )
         if others:
             raise InputError(f"{where} has a list of values, but a metric is one column; give each its own entry")
         if not re.fullmatch(r"[^\W\d][\w-]*", metric.label) or metric.label == "lambda":

@@ -8,17 +8,14 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gcs_ray.core import draws
-from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError, returned
-from gcs_ray.core.identity import Identity, Options, digest_of
+from gcs_ray.core.identity import Identity, digest_of
 from gcs_ray.core.inputs import Reader
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.metric import Metric
@@ -29,30 +26,37 @@ from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Solver
 from gcs_ray.priors._absent import AbsentNetwork, absent_for
 from gcs_ray.sweep.spec.axes import Family, expand
-from gcs_ray.sweep.spec.checks import Checker, check_columns, check_size, checked_ms
+from gcs_ray.sweep.spec.checks import about, check_columns, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.pairing import networks_of_solvers, stand_ins
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.sweep.spec.tuning import TuningGroup, tuned_curves, tuning_groups
 
-# For each entry's key, the files that its code opened while it was checked, with their digests.
-Opened = Mapping[str, Mapping[Path, str]]
 _Combination = tuple[Network, Measurement, Signal, Solver]
 
 
-def content_of(entry: Entry, opened: Opened) -> Options:
-    """The entry's options, with the files that its code opens."""
-    files = opened.get(entry.key)
-    return entry.options | {"files": sorted(files.values())} if files else entry.options
+def metric_id(metric: Metric) -> str:
+    """A digest of all that decides a metric's values."""
+    options = {name: value for name, value in metric.options.items() if name not in Score._fields}
+    return digest_of([options, metric.revision])
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The curves of a spec. Cells are numbered across the whole plan, one curve after another."""
+    """The curves of a spec. Cells are numbered across the whole plan, one curve after another.
+
+    Attributes:
+        metric_ids: The id of each metric that an output knows by another one than its own, by the metric's name.
+    """
 
     spec: Spec
     curves: tuple[Curve, ...]
-    opened: Opened
+    metric_ids: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def trials(self) -> int:
+        """The most trials that any cell may have, which is the width of a grid (cell, trial)."""
+        return self.spec.settings.trials
 
     @cached_property
     def first_cells(self) -> tuple[int, ...]:
@@ -88,29 +92,18 @@ class Plan:
 
         The column `history` is listed too, since it is filled in for stored trials in the same way.
         """
-
-        def identity(metric: Any) -> str:
-            options = {k: v for k, v in content_of(metric, self.opened).items() if k not in Score._fields}
-            return digest_of([options, metric.revision])
-
-        metrics = {m.label: {"id": identity(m), "scale": m.scale, "better": m.better} for m in self.spec.metrics}
+        metrics = {
+            m.label: {"id": self.metric_ids.get(m.label) or metric_id(m), "scale": m.scale, "better": m.better}
+            for m in self.spec.metrics
+        }
         return metrics | ({HISTORY: {"id": "1"}} if self.spec.keeps_history else {})
 
     @property
     def scores(self) -> dict[str, Score]:
         return SCORES | {metric.label: Score(metric.scale, metric.better) for metric in self.spec.metrics}
 
-    def require_portable(self) -> None:
-        """Refuse a sweep whose code opens files that workers on other machines would not have."""
-        for entry in self.spec.all_entries:
-            for path in self.opened.get(entry.key, ()):
-                raise InputError(
-                    f"the code of {entry.section} {entry.label!r} opens {path}, which would not reach other machines. "
-                    "Pass its name to that code in `args`, or load it through `weights`, and it will travel"
-                )
 
-
-def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo], checker: Checker) -> Iterator[_Combination]:
+def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo]) -> Iterator[_Combination]:
     """The entries of each curve, in the spec's order. A baseline's network is a stand-in where one can be shared."""
     measurements, signals, solvers = (spec.entries(section) for section in LABELS[1:])
     paired, stand_in = networks_of_solvers(solvers, infos), stand_ins(infos)
@@ -121,7 +114,7 @@ def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo], checker: Check
     for measurement, signal in () if infos else itertools.product(measurements, signals):
         for entry in (entry for entry in (measurement, signal) if entry.uses_network):
             raise InputError(f"{entry.section} {entry.label!r} needs a network, but networks is missing")
-        with checker.about(signal):
+        with about(signal):
             absent = absent_for(signal.own_domain())
         yield from ((absent, measurement, signal, solver) for solver in solvers)
 
@@ -151,32 +144,32 @@ def _with_stand_ins(spec: Spec, used: Iterable[Network]) -> Spec:
 
 def make_plan(spec: Spec) -> Plan:
     """Check each combination of the spec's entries, and give it an identity. Raises InputError before any work."""
-    settings, checker = spec.settings, Checker()
+    settings = spec.settings
     check_size(math.prod(len(spec.entries(section)) or 1 for section in LABELS), settings.trials)
 
     @cache
     def info_of(network: Network) -> PriorInfo:
-        with checker.about(network):
+        with about(network):
             return returned(PriorInfo, network.describe(), "`describe`")
 
     @cache
     def check_with(network: Network, entry: Signal | Metric) -> None:
-        with checker.about(entry, network):
+        with about(entry, network):
             entry.check(info_of(network))
 
     @cache
     def ms_of(network: Network, measurement: Measurement) -> tuple[int, ...]:
-        with checker.about(measurement, network):
+        with about(measurement, network):
             return checked_ms(spec, info_of(network), measurement)
 
     @cache
     def check_solver(network: Network, measurement: Measurement, solver: Solver) -> None:
-        with checker.about(solver, network, measurement):
+        with about(solver, network, measurement):
             solver.check(info_of(network), measurement, ms_of(network, measurement)[-1])
 
     infos = {network: info_of(network) for network in spec.entries("network")}
     spec = _with_default_solvers(spec, infos)
-    combinations, cells = list(dict.fromkeys(_combinations(spec, infos, checker))), 0
+    combinations, cells = list(dict.fromkeys(_combinations(spec, infos))), 0
     spec = _with_stand_ins(spec, (network for network, *_ in combinations))
     check_columns(spec)
     for network, measurement, signal, solver in combinations:
@@ -186,18 +179,16 @@ def make_plan(spec: Spec) -> Plan:
         check_size(cells, settings.trials)
         check_solver(network, measurement, solver)
 
-    opened, curves = {key: files for key, files in checker.opened.items() if files}, []
+    curves = []
     for entries in combinations:
         info, ms = info_of(entries[0]), ms_of(*entries[:2])
-        revisions = {"draws": draws.REVISION} | {entry.section: entry.revision for entry in entries}
-        identity = Identity(settings.seed, {entry.section: content_of(entry, opened) for entry in entries}, revisions)
-        files = {
-            path: digest for entry in (*entries, *spec.metrics) for path, digest in opened.get(entry.key, {}).items()
-        }
-        curve = Curve(*entries, spec.metrics, info, ms, settings.pictures, settings.timeout, identity, files)
+        revisions = {"draws": draws.REVISION, "scores": 1} | {entry.section: entry.revision for entry in entries}
+        revisions["solver"] = entries[3].revision_under(entries[1])
+        identity = Identity(settings.seed, {entry.section: entry.options for entry in entries}, revisions)
+        curve = Curve(*entries, spec.metrics, info, ms, settings.pictures, settings.timeout, identity)
         curves.append(replace(curve, keeps_history=spec.keeps_history))
     if spec.tune:
         curves = tuned_curves(spec.tune, spec.families["solver"], settings.trials, curves)
-    plan = Plan(spec, tuple(curves), opened)
+    plan = Plan(spec, tuple(curves))
     _ = plan.tuning_groups  # This raises now if the tuning cannot work.
     return plan

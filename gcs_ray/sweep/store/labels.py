@@ -6,24 +6,25 @@ from collections.abc import Iterable, Mapping
 
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.identity import Options
+from gcs_ray.core.identity import KIND_CODE, Options
 from gcs_ray.core.inputs import Input
 from gcs_ray.core.progress import say
 from gcs_ray.core.schema import LABELS
-from gcs_ray.sweep.spec.plan import Plan, content_of
+from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.catalogue import Catalogue
+from gcs_ray.sweep.store.lineage import own_options
 
-_ADVICE = (
+ADVICE = (
     "To compute the new one in its place, give --update (from Python, update=True); "
     "to have both, give the new one a new name"
 )
 
 
-def _change(plan: Plan, entry: Entry, field: str, old: Options) -> str:
+def _change(entry: Entry, field: str, old: Options) -> str:
     """How one option of an entry has changed, in words."""
-    new = content_of(entry, plan.opened)
-    if field == "files":
-        return f"a file that its code opens changed ({', '.join(map(str, plan.opened.get(entry.key, ['it is gone'])))})"
+    new = entry.options
+    if field == KIND_CODE and entry.kind_code:
+        return f"the code of its kind ({entry.kind_code.reference}) changed"
     if isinstance(value := getattr(entry, field, None), Input):
         return f"the content of {field} ({value.reference}) changed"
     for name, argument in value.items() if isinstance(value, dict) else ():
@@ -46,11 +47,14 @@ def _refuse_another_seed(plan: Plan, catalogue: Catalogue, where: str) -> None:
             )
 
 
-def _changes(plan: Plan, entry: Entry, axes: frozenset[str], stored: Iterable[Options]) -> str:
+def _changes(entry: Entry, axes: frozenset[str], stored: Iterable[Options]) -> str:
     """How an entry differs from the nearest of the `stored` ones, apart from its `axes`; empty if it does not."""
-    content = content_of(entry, plan.opened)
-    nearest = min(stored, key=lambda old: len(_differences(content, old) - axes))
-    return "; ".join(_change(plan, entry, field, nearest) for field in sorted(_differences(content, nearest) - axes))
+
+    def changed(old: Options) -> set[str]:
+        return (_differences(entry.options, old) & _differences(entry.format_2_options, old)) - axes
+
+    nearest = min(map(own_options, stored), key=lambda old: len(changed(old)))
+    return "; ".join(_change(entry, field, nearest) for field in sorted(changed(nearest)))
 
 
 def settle_labels(plan: Plan, catalogue: Catalogue, where: str, update: bool) -> dict[str, dict[str, str]]:
@@ -80,9 +84,9 @@ def settle_labels(plan: Plan, catalogue: Catalogue, where: str, update: bool) ->
                 # If any variant of the family is stored under this label, the others differ from it only on an axis.
                 if update or label not in meanings or label in stored.values():
                     continue
-                if changes := _changes(plan, entry, family.axes, meanings[label].values()):
+                if changes := _changes(entry, family.axes, meanings[label].values()):
                     raise InputError(
-                        f"{where} holds results for another {section} called {label!r}: {changes}. {_ADVICE}"
+                        f"{where} holds results for another {section} called {label!r}: {changes}. {ADVICE}"
                     )
     return settled
 
@@ -92,5 +96,5 @@ def refuse_changed_metrics(plan: Plan, stored: Mapping[str, set[str]], where: st
     for name, metric in plan.metrics.items():
         if name in stored and metric["id"] not in stored[name]:
             raise InputError(
-                f"{where} holds another metric called {name!r}: its code or options have changed. {_ADVICE}"
+                f"{where} holds another metric called {name!r}: its code or options have changed. {ADVICE}"
             )

@@ -1,4 +1,4 @@
-"""The result files: appending, merging, and keeping each trial in exactly one of them.
+"""The result files: appending, merging, and keeping each trial in exactly one of them, in the right folder.
 
 One rule makes this safe under any kill, and beside another writer: a file of results is deleted only when newer files
 hold all its trials. At worst a kill leaves a trial stored twice, and `refresh` removes the repeat.
@@ -7,19 +7,21 @@ hold all its trials. At worst a kill leaves a trial stored twice, and `refresh` 
 import json
 import math
 import re
+import sys
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcs_ray.core.output import RESULTS, DamagedFileError, Output
-from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS, complete, joined
+from gcs_ray.core.output import RESULTS, ROW_FOLDERS, DamagedFileError, Output
+from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS, ROWS, complete, joined
+from gcs_ray.sweep.store.placement import Placement
 
 # This many small files of like size become one, so each row is rewritten a few times at most.
 FAN_IN = 12
@@ -27,7 +29,7 @@ SMALL_BYTES, SMALL_ROWS = 8 * 2**20, 2**16
 # The most that one merge takes, which bounds the driver's memory.
 MERGE_BYTES, MERGE_ROWS = 48 * 2**20, 2**17 + SMALL_ROWS
 # Errors have files of their own, which are dropped when their trials are tried again.
-_PARTS, _ERRORS = f"{RESULTS}/part-", f"{RESULTS}/errors-"
+_PARTS, _ERRORS = "part-", "errors-"
 # The cells and the trial numbers of some rows, as an index into a grid.
 _Places = tuple[np.ndarray, np.ndarray]
 
@@ -38,15 +40,23 @@ class _File:
 
     Attributes:
         keys: For each row, `cell << 32 | trial`, where `cell` is the store's own number for the cell's id.
-        scored: For each row, whether it has the current version of every metric.
-        pictured: The keys of the few rows that hold images.
+        metrics: Each distinct set of metrics' versions that its rows have.
+        metrics_of_row: For each row, the position of its own set there.
+        pictured: The keys of the few rows that need no more images.
     """
 
     size: int
     columns: frozenset[str]
     keys: np.ndarray
-    scored: np.ndarray
+    metrics: list[dict[str, Any]]
+    metrics_of_row: np.ndarray
     pictured: np.ndarray
+
+    def has_metrics(self, wanted: Mapping[str, Mapping[str, str]]) -> np.ndarray:
+        """Which rows have these versions of all these metrics."""
+        has_all = [all(one.get(name, {}).get("id") == m["id"] for name, m in wanted.items()) for one in self.metrics]
+        found: np.ndarray = np.array(has_all)[self.metrics_of_row]
+        return found
 
 
 class StoredCurve(NamedTuple):
@@ -68,6 +78,16 @@ def _written_at(name: str) -> int:
     return int(match[1], 16) if match else 0
 
 
+def _holds_errors(name: str) -> bool:
+    return name.partition("/")[2].startswith(_ERRORS)
+
+
+def _cells_of(table: pa.Table) -> tuple[list[str], np.ndarray]:
+    """The ids of the cells in a table, and for each row the position of its own among them."""
+    ids = pc.utf8_slice_codeunits(table["trial_id"], 0, CELL_ID_LENGTH).combine_chunks().dictionary_encode()
+    return ids.dictionary.to_pylist(), _integers(ids.indices)
+
+
 def _cells_and_trials(keys: np.ndarray, positions: np.ndarray) -> _Places:
     return positions[keys >> 32], keys & 0xFFFFFFFF
 
@@ -79,20 +99,18 @@ def _empty_table(columns: Collection[str]) -> pa.Table:
 class Store:
     """An index of the trials in an output's result files, and all changes to those files.
 
-    `metrics` is the plan's: it has the "id" of each metric that a row must have, by the name of its column.
-
     Attributes:
-        curves: The labels and options of every stored curve.
+        metrics: The "id" of each metric that a row must have, by the name of its column.
         metric_ids: For each metric's name, the ids of its versions that stored rows hold.
     """
 
     def __init__(self, output: Output, metrics: Mapping[str, Mapping[str, str]] | None = None) -> None:
-        self._output, self._metrics = output, metrics or {}
+        self._output, self.metrics = output, metrics or {}
         self._files: dict[str, _File] = {}
         self._cell_numbers: dict[str, int] = {}
-        self._seen_cells: set[str] = set()
+        self._curve_of_cell: dict[str, StoredCurve] = {}
+        self._placement = Placement(output)
         self._latest_write = 0
-        self.curves: set[StoredCurve] = set()
         self.metric_ids: dict[str, set[str]] = defaultdict(set)
 
     @property
@@ -100,35 +118,36 @@ class Store:
         """The names of the result files."""
         return set(self._files)
 
-    def _scored(self, table: pa.Table) -> np.ndarray:
-        """Which rows have every metric. The versions that they have are added to `metric_ids`."""
-        if not self._metrics:
-            return np.broadcast_to(True, len(table))
+    def curves(self) -> list[StoredCurve]:
+        """The labels and options of every stored curve, starting with those of the output's plan, in its order."""
+        planned = filter(None, map(self._curve_of_cell.get, self._placement.cells))
+        return list(dict.fromkeys([*planned, *sorted(set(self._curve_of_cell.values()), key=str)]))
+
+    def _metrics_in(self, table: pa.Table) -> tuple[list[dict[str, Any]], np.ndarray]:
+        """The `metrics` and `metrics_of_row` of a `_File`. Their versions are added to `metric_ids`."""
         column = complete(table, ["metrics"])["metrics"].combine_chunks()
         # Each distinct value of the column is parsed once. The last one stands for null.
         held = [json.loads(text) for text in column.dictionary.to_pylist()] + [{}]
         for name, metric in (item for one in held for item in one.items()):
             self.metric_ids[name].add(metric["id"])
-        has_all = [all(one.get(name, {}).get("id") == m["id"] for name, m in self._metrics.items()) for one in held]
-        scored: np.ndarray = np.array(has_all)[_integers(column.indices.fill_null(len(held) - 1))]
-        return scored
+        if len(held) == 1:
+            return held, np.broadcast_to(0, len(table))
+        return held, _integers(column.indices.fill_null(len(held) - 1)).astype(np.min_scalar_type(len(held)))
 
     def _index(self, name: str, size: int, table: pa.Table) -> None:
         """Remember which trials and curves a file holds."""
-        ids = pc.utf8_slice_codeunits(table["trial_id"], 0, CELL_ID_LENGTH).combine_chunks().dictionary_encode()
-        cell_ids, index = ids.dictionary.to_pylist(), _integers(ids.indices)
-        if not name.startswith(_ERRORS) and not self._seen_cells.issuperset(cell_ids):
-            first_rows = np.unique(index, return_index=True)[1].tolist()
-            for row in (row for cell, row in zip(cell_ids, first_rows, strict=True) if cell not in self._seen_cells):
-                *labels, config, noise = (table[column][row].as_py() for column in (*LABELS, "config", "noise"))
-                self.curves.add(StoredCurve(tuple(labels), config, noise))
-            self._seen_cells.update(cell_ids)
+        cell_ids, index = _cells_of(table)
+        if not _holds_errors(name) and not self._curve_of_cell.keys() >= set(cell_ids):
+            for cell, row in zip(cell_ids, np.unique(index, return_index=True)[1].tolist(), strict=True):
+                if cell not in self._curve_of_cell:
+                    *labels, config, noise = (table[column][row].as_py() for column in (*LABELS, "config", "noise"))
+                    self._curve_of_cell[cell] = StoredCurve(tuple(labels), sys.intern(config), noise)
         numbers = np.array(
             [self._cell_numbers.setdefault(cell, len(self._cell_numbers)) for cell in cell_ids], dtype=np.int64
         )
         keys = numbers[index] << 32 | _integers(table["trial"].combine_chunks())
-        pictured = keys[_integers(pc.indices_nonzero(table["x_hat"].is_valid().combine_chunks()))]
-        self._files[name] = _File(size, frozenset(table.column_names), keys, self._scored(table), pictured)
+        pictured = keys[_integers(pc.indices_nonzero(table["shape"].is_valid().combine_chunks()))]
+        self._files[name] = _File(size, frozenset(table.column_names), keys, *self._metrics_in(table), pictured)
         self._latest_write = max(self._latest_write, _written_at(name))
 
     def scan(self) -> dict[str, str]:
@@ -157,9 +176,27 @@ class Store:
             except FileNotFoundError:
                 continue  # Another run merged it.
 
+    def follow_plan(self) -> None:
+        """Read the output's plan again, and move each trial to the folder that this gives it.
+
+        Trials leave results/ before any enter it, so that it never holds two versions, even after a kill.
+        """
+        self._placement, cell_ids = Placement(self._output), list(self._cell_numbers)
+        for name in sorted(self._files, key=lambda name: not name.startswith(RESULTS)):
+            keys = self._files[name].keys
+            present, cells = np.unique(keys >> 32, return_inverse=True)
+            folders = self._placement.folders([cell_ids[number] for number in present], cells, keys & 0xFFFFFFFF)
+            if (folders != ROW_FOLDERS.index(name.partition("/")[0])).any():
+                try:
+                    self._replace([name], self._output.read_table(name))
+                except (FileNotFoundError, DamagedFileError):
+                    self.refresh()
+                    return self.follow_plan()
+        return None
+
     def remove_repeats(self, names: Collection[str]) -> None:
         """Keep each trial in only one of these files: the newest with a result for it. All writers choose alike."""
-        names = sorted(names, key=lambda name: (not name.startswith(_ERRORS), _written_at(name), name), reverse=True)
+        names = sorted(names, key=lambda name: (not _holds_errors(name), _written_at(name), name), reverse=True)
         keys = np.concatenate([np.empty(0, np.int64), *(self._files[name].keys for name in names)])
         keys.sort()
         repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
@@ -175,19 +212,19 @@ class Store:
                 self._replace([name], self._output.read_table(name).take(kept) if len(kept) else None)
 
     def append(self, rows: pa.Table) -> None:
-        """Write rows to a new file, and those with errors to another.
+        """Write rows to a new file in each folder that they belong in, and those with errors to others.
 
         They get the columns of the previous file too, since some readers take a folder's columns from one file.
         """
         rows = joined([complete(rows), *(_empty_table(file.columns) for file in list(self._files.values())[-1:])])
-        failed, parts = pc.is_in(rows["status"], pa.array(["error"])), {_PARTS: rows}
-        if pc.any(failed).as_py():
-            parts = {_PARTS: rows.filter(pc.invert(failed)), _ERRORS: rows.filter(failed)}
-        for prefix, part in parts.items():
-            if len(part):
-                # A file must be newer than those that it replaces, whatever the clock says.
-                name = f"{prefix}{max(time.time_ns(), self._latest_write + 1):016x}-{uuid.uuid4().hex[:12]}.parquet"
-                self._index(name, self._output.write_table(name, part), part)
+        folders = self._placement.folders(*_cells_of(rows), _integers(rows["trial"].combine_chunks()))
+        failed = _integers(pc.is_in(rows["status"], pa.array(["error"])).combine_chunks().cast(pa.int8()))
+        for code in np.unique(codes := 2 * folders + failed)[::-1]:
+            part = rows if (codes == code).all() else rows.filter(codes == code)
+            prefix = f"{ROW_FOLDERS[code // 2]}/{_ERRORS if code % 2 else _PARTS}"
+            # A file must be newer than those that it replaces, whatever the clock says.
+            name = f"{prefix}{max(time.time_ns(), self._latest_write + 1):016x}-{uuid.uuid4().hex[:12]}.parquet"
+            self._index(name, self._output.write_table(name, part), part)
 
     def _replace(self, names: Sequence[str], rows: pa.Table | None) -> None:
         """Write the `rows`, and only then delete the files that they replace."""
@@ -213,7 +250,7 @@ class Store:
         for name, file in sorted(self._files.items()):
             if file.size < SMALL_BYTES and len(file.keys) < SMALL_ROWS:
                 tier = 0 if final else int(math.log(max(len(file.keys), 1), FAN_IN))
-                tiers[name.startswith(_ERRORS), tier].append(name)
+                tiers[name.partition("-")[0], tier].append(name)
         for names in tiers.values():
             if len(names) >= FAN_IN:
                 try:
@@ -240,7 +277,7 @@ class Store:
                 self._replace([name], kept)
 
     def drop_errors(self) -> None:
-        self._replace([name for name in self._files if name.startswith(_ERRORS)], None)
+        self._replace([name for name in self._files if _holds_errors(name)], None)
 
     def _positions(self, cell_ids: Sequence[str]) -> np.ndarray:
         """For each of the store's cell numbers, that cell's index in `cell_ids`, or -1."""
@@ -256,9 +293,11 @@ class Store:
         """For each file: its name, a mask of its rows that lie in the grid, and their (cell, trial) there."""
         positions = self._positions(cell_ids)
         for name, file in list(self._files.items()):
-            if name.startswith(_ERRORS) == errors:
+            if _holds_errors(name) == errors:
                 cell, trial = _cells_and_trials(file.keys, positions)
-                inside = (cell >= 0) & (trial < trials) & (True if scored is None else file.scored == scored)
+                inside = (cell >= 0) & (trial < trials)
+                if scored is not None:
+                    inside &= file.has_metrics(self.metrics) == scored
                 yield name, inside, (cell[inside], trial[inside])
 
     def has(self, cell_ids: Sequence[str], trials: int, errors: bool = False, scored: bool | None = None) -> np.ndarray:
@@ -288,9 +327,11 @@ class Store:
                 yield name, rows, (cell[is_chosen], trial[is_chosen])
 
     def values(self, cell_ids: Sequence[str], trials: int, column: str) -> np.ndarray:
-        """One score for each (cell, trial) of a grid; NaN where there is none."""
-        found = np.full((len(cell_ids), trials), np.nan)
+        """A column's value for each (cell, trial) of a grid; NaN where there is no row."""
+        is_text = column in ROWS.names and ROWS.field(column).type == pa.string()
+        found = np.full((len(cell_ids), trials), np.nan, object if is_text else float)
         for name, inside, places in self._located(cell_ids, trials):
             table = self._output.read_table(name, lambda other: other in (column, "trial"))
-            found[places] = complete(table, [column])[column].to_numpy()[inside]
+            values = complete(table, [column])[column].cast(pa.string() if is_text else pa.float64())
+            found[places] = values.to_numpy()[inside]
         return found

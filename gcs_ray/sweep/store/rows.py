@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.schema import CELLS, HISTORY, LABELS, TUNING, complete, repeated
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
+from gcs_ray.sweep.store.repeating import ON_ANY_MACHINE, Runs, companies, differ, numbers
 
 
 class RowMaker:
@@ -69,10 +72,19 @@ class RowMaker:
 
 
 class IncompleteRows:
-    """Stored rows that lack a metric or their images, with their `cells` and `trials` in the plan."""
+    """Stored rows that lack their images or, with `needs_metrics`, a metric.
 
-    def __init__(self, plan: Plan, table: pa.Table, cells: np.ndarray, trials: np.ndarray) -> None:
-        self._plan, self._table = plan, table
+    `places` are their cells and trials in the plan.
+
+    Attributes:
+        unrepeated: How many of them were left without images, because they came out differently.
+    """
+
+    def __init__(
+        self, plan: Plan, table: pa.Table, places: tuple[np.ndarray, np.ndarray], runs: Runs, needs_metrics: bool
+    ) -> None:
+        self._plan, self._table, self._runs, self.unrepeated = plan, table, runs, 0
+        self._metrics, (cells, trials) = plan.metrics if needs_metrics else {}, places
         self._keys, self._places = np.unique(cells << 32 | trials, return_index=True)
 
     def _positions(self, batch: Batch) -> np.ndarray:
@@ -80,22 +92,34 @@ class IncompleteRows:
         places: np.ndarray = self._places[np.searchsorted(self._keys, cells << 32 | batch.trials)]
         return places
 
-    def latents(self, batch: Batch) -> np.ndarray | None:
-        """The batch's stored latents, if decoding them is enough. None if its trials have to be solved again."""
-        stored = self._table["z"].take(self._positions(batch))
-        lacks_history = self._plan.spec.keeps_history and self._table[HISTORY].take(self._positions(batch)).null_count
-        if stored.null_count or lacks_history or not self._plan.curves[batch.curve].solver.stays_in_range:
-            return None
-        latents: np.ndarray = pc.list_flatten(stored).to_numpy().reshape(len(batch), -1)
-        return latents
+    def as_before(self, batch: Batch) -> Batch:
+        """The batch with its stored latents, if decoding them is enough; or else with the company that it had."""
+        curve, rows = self._plan.curves[batch.curve], self._table.take(self._positions(batch))
+        lacks_history = curve.keeps_history and rows[HISTORY].null_count
+        if rows["z"].null_count or lacks_history or not curve.solver.stays_in_range:
+            return replace(batch, company=companies(curve, rows, self._runs))
+        return replace(batch, latents=pc.list_flatten(rows["z"]).to_numpy().reshape(len(batch), -1))
 
     def completed(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
-        """The batch's stored rows, with the spec's metrics and any missing images taken from the `results`."""
-        rows, metrics = self._table.take(self._positions(batch)), self._plan.metrics
+        """The batch's stored rows, with what they lack taken from the `results`.
+
+        Nothing is taken from a trial that came out differently, since it would belong to another solution.
+        """
+        rows, metrics = self._table.take(self._positions(batch)), self._metrics
+        is_other = differ(numbers(rows, ["rre"]), numbers(results, ["rre"]), ON_ANY_MACHINE)[:, 0]
+        if metrics and is_other.any():
+            raise UnfinishedError(
+                f"{', '.join(metrics)} cannot be filled in, since trial {rows['trial_id'][is_other.argmax()]} does not "
+                "repeat here. Run this on the machine that computed it; or, to compute its curve anew, give the solver "
+                f"{self._plan.curves[batch.curve].solver.label!r} a `version` and run with --update"
+            )
+        self.unrepeated += int(is_other.sum())
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
         columns |= {name: results[name] for name in metrics if name in results.schema.names}
         for name in (name for name in ("shape", "x_true", "x_hat") if name in results.schema.names):
-            columns[name] = pc.coalesce(rows[name], results[name].cast(rows[name].type))
+            # A shape without images marks a trial that is not to be tried again.
+            new = results[name].take(pa.array(np.arange(len(rows)), mask=is_other & (name != "shape")))
+            columns[name] = pc.coalesce(rows[name], new.cast(rows[name].type))
         if metrics:
             before = rows["metrics"].combine_chunks()
             texts = [json.dumps(json.loads(text) | metrics) for text in [*before.dictionary.to_pylist(), "{}"]]

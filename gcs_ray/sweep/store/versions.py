@@ -20,6 +20,8 @@ from gcs_ray.sweep.store.catalogue import Catalogue
 def _revisions(curve: Curve, identity: Identity) -> dict[str, int]:
     """An identity's revisions, keyed by the words that messages use, such as "the solver 'lm'"."""
     kinds = {f"the {entry.section} {entry.kind!r}": identity.revisions[entry.section] for entry in curve.entries}
+    if curve.info.is_complex:
+        kinds["the scores of complex signals"] = identity.revisions["scores"]
     return {"the random draws": identity.revisions["draws"], **kinds}
 
 

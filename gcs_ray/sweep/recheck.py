@@ -1,0 +1,202 @@
+"""Before a run reuses trials that depend on a user's code, it computes a few of them again.
+
+That notices what no digest can: a data file that the code opens, an upgraded library, a setting in the environment.
+A difference counts as a change only if rounding and chance cannot explain it. To find out, the same trials are solved
+several times more, as *probes*. On the machine that stored them they must repeat exactly. On another, each probe has
+its signals nudged by a rounding error, which shows how far the solver magnifies those.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gcs_ray.core.errors import UnfinishedError
+from gcs_ray.core.schema import complete, joined
+from gcs_ray.sweep.reconcile import Reconciled
+from gcs_ray.sweep.spec.curve import Batch, Curve, listed, listing
+from gcs_ray.sweep.store.lineage import Label
+from gcs_ray.sweep.store.record import processor
+from gcs_ray.sweep.store.repeating import ON_ANY_MACHINE, ON_ONE_MACHINE, Runs, companies, differ, numbers
+from gcs_ray.sweep.store.results import Store
+
+# Computes batches, and returns the rows of each; there may be fewer than it has trials.
+Repeat = Callable[[Sequence[Batch]], list[pa.RecordBatch]]
+
+# Trials are chosen from this many of a curve's cells, and from this many at each end of a cell.
+_CELLS, _TRIALS = 8, 8
+# One curve is checked for each label. Others are checked while all that takes less than this, going by stored times.
+_SECONDS, _MOST_CURVES = 5.0, 64
+_PROBES = 3
+# A difference is beyond rounding if it is this many times the largest that the probes show.
+_MARGIN = 30
+# A trial that ends this near its signal would do so after many a change, so it says little.
+_EXACT = 1e-4
+
+
+class _Verdict(NamedTuple):
+    """`difference` describes a trial that did not repeat. It is empty if all did."""
+
+    has_changed: bool = False
+    difference: str = ""
+
+
+@dataclass
+class Findings:
+    """Each describes a trial that did not repeat, by the labels that may be to blame."""
+
+    changed: dict[Label, str] = field(default_factory=dict)
+    unsure: dict[Label, str] = field(default_factory=dict)
+
+    def add(self, label: Label, verdict: _Verdict) -> None:
+        if verdict.difference:
+            (self.changed if verdict.has_changed else self.unsure).setdefault(label, verdict.difference)
+
+
+def _errors(rows: pa.RecordBatch) -> list[str]:
+    return list(complete(pa.table(rows), ["error"])["error"].drop_null().to_pylist())
+
+
+class _CurveCheck:
+    """Some stored `rows` of one curve, from which a sample is computed again. `seconds` is what that may take."""
+
+    def __init__(self, index: int, curve: Curve, rows: pa.Table, runs: Runs) -> None:
+        self.curve, self._index, self._runs = curve, index, runs
+        self._rows = rows = rows.sort_by([("m", "ascending"), ("trial", "ascending")])
+        self._ms, self._trials = rows["m"].to_numpy(), rows["trial"].to_numpy()
+        self._companies = companies(curve, rows, runs)
+        seconds, errors = numbers(rows, ["seconds", "rre"]).T
+        self._is_inexact = errors > _EXACT
+        # In each cell the quickest trial, since long ones magnify rounding most, but one that is inexact if any is.
+        order = np.lexsort((seconds, ~self._is_inexact, rows["machine"].is_null().to_numpy()))
+        firsts = order[np.sort(np.unique(self._ms[order], return_index=True)[1])]
+        self._sample = np.sort(firsts[: max(2, int(np.searchsorted(seconds[firsts].cumsum(), _SECONDS)))])
+        # A few trials alone may take as long as the whole batch that they were in.
+        sizes = [len(listed(company)[0]) if company else 1 for company in self._companies[self._sample]]
+        self.seconds = max(seconds[self._sample].sum(), (seconds[self._sample] * sizes).max())
+
+    def batch(self, places: np.ndarray | None = None, company: str = "") -> Batch:
+        """The trials at these places in the rows; by default, the sample."""
+        places = self._sample if places is None else places
+        cells = np.searchsorted(self.curve.ms, self._ms[places])
+        return Batch(self._index, cells, self._trials[places], company=np.full(len(places), company, object))
+
+    def _is_same_machine(self, places: np.ndarray, again: pa.RecordBatch) -> bool:
+        stored = self._rows.take(places)
+        drivers = {self._runs.get(run, {}).get("hardware", {}).get("processor") for run in stored["run"].to_pylist()}
+        workers = {*stored["machine"].to_pylist(), *complete(pa.table(again), ["machine"])["machine"].to_pylist()}
+        return len(workers) == 1 and drivers <= {processor(), None}
+
+    def _differences(self, places: np.ndarray, again: pa.RecordBatch, metric: str) -> tuple[list[str], np.ndarray]:
+        """The columns that are compared for a metric, or else for the solution, and where they differ."""
+        is_same_machine = self._is_same_machine(places, again)
+        relative, absolute = ON_ONE_MACHINE if is_same_machine else ON_ANY_MACHINE
+        columns = [metric] if metric else ["rre", "residual", *["iterations"] * is_same_machine]
+        stored = complete(self._rows, columns).take(places)
+        differs = differ(numbers(stored, columns), numbers(again, columns), (relative, 0 if metric else absolute))
+        return columns, differs & stored[0].is_valid().to_numpy()[:, None]
+
+    def _probes(self, places: np.ndarray, is_same_machine: bool, metric: str) -> Iterator[Batch]:
+        company = self._companies[places[0]]
+        ms, trials = listed(company) if company else (self._ms[places], self._trials[places])
+        is_recorded = self._rows["batch"][places[0]].is_valid and not metric  # A metric may have been filled in later.
+        for probe in range(_PROBES):
+            if not (is_recorded or self.curve.goes_one_at_a_time):
+                # Another trial in front shows whether the batch matters, as it does to code with global generators.
+                company = listing(np.r_[ms[0], ms], np.r_[probe, trials])
+            yield replace(self.batch(places, company), nudge=0 if is_same_machine else probe + 1)
+
+    def _judge_in_company(self, places: np.ndarray, metric: str, repeat: Repeat) -> _Verdict:
+        """Solve these trials in the batch that they were stored from, and probe any difference."""
+        (again,) = repeat([self.batch(places, self._companies[places[0]])])
+        if len(again) < len(places) or _errors(again):
+            return _Verdict(False, "a stored batch could not be solved again")
+        columns, differs = self._differences(places, again, metric)
+        if not differs.any():
+            return _Verdict()
+        stored, new = numbers(self._rows.take(places), columns), numbers(again, columns)
+        row, column = np.argwhere(differs)[0]
+        said = f"trial {self._rows['trial_id'][places[row]]} is stored with {columns[column]} = "
+        said += f"{stored[row, column]:.7g}, and now gives {new[row, column]:.7g}"
+        is_same_machine = self._is_same_machine(places, again)
+        probes = repeat(list(self._probes(places, is_same_machine, metric)))
+        if any(len(probe) < len(places) or _errors(probe) for probe in probes):
+            return _Verdict(False, said)
+        probed = np.stack([numbers(probe, columns) for probe in probes])
+        if is_same_machine and not differ(new, probed, (ON_ONE_MACHINE[0], 0)).any():
+            return _Verdict(True, said)
+        with np.errstate(invalid="ignore"):
+            is_explained = np.abs(stored - new) <= _MARGIN * np.abs(probed - new).max(0)
+        # One trial may end in another minimum by chance, so most of those that could show a change must do so.
+        telling = differs.any(1) | self._is_inexact[places]
+        return _Verdict((differs & ~is_explained).any(1).sum() >= max(2, telling.sum() / 2), said)
+
+    def judge(self, again: pa.RecordBatch, repeat: Repeat, metric: str = "") -> _Verdict:
+        """Whether the sample, computed `again`, shows a change in a metric, or else in the solution."""
+        if len(errors := _errors(again)) == len(self._sample):
+            raise UnfinishedError(f"Stored trials can no longer be computed, so they cannot be checked:\n\n{errors[0]}")
+        sample = self._sample[: len(again)]
+        suspects = sample[self._differences(sample, again, metric)[1].any(1)] if len(again) else self._sample
+        parts = np.array([company or str(m) for company, m in zip(self._companies, self._ms, strict=True)], object)
+        verdict = _Verdict()
+        for part in list(dict.fromkeys(parts[suspects]))[:_PROBES]:
+            verdict = max(verdict, self._judge_in_company(np.flatnonzero(parts == part), metric, repeat))
+            if verdict.has_changed:
+                break
+        return verdict
+
+
+def _with_current_metrics(start: Reconciled, rows: pa.Table) -> pa.Table:
+    """The rows, with null in place of the values of other versions of the plan's metrics."""
+    held = [text or "" for text in rows["metrics"].to_pylist()]
+    for name in start.plan.metric_ids.keys() & set(rows.column_names):
+        is_other = np.array([f'"{start.plan.metric_ids[name]}"' not in text for text in held])
+        values = pa.array(numbers(rows, [name])[:, 0], mask=is_other)
+        rows = rows.set_column(rows.column_names.index(name), name, values)
+    return rows
+
+
+def _checks(start: Reconciled, store: Store, runs: Runs) -> list[_CurveCheck]:
+    """The curves to check. Those that are about to get more trials come first, since two versions could mix there."""
+    plan = start.plan
+    indices = [index for index, curve in enumerate(plan.curves) if curve.user_entries and start.is_computable[index]]
+    if not indices:
+        return []
+    stored = store.has(plan.cell_ids, start.missing.shape[1])
+    indices = [index for index in indices if stored[plan.cells(index)].any()]
+    indices.sort(key=lambda index: not start.missing[plan.cells(index)].any())
+    needed = {(e.section, e.label): index for index in indices[::-1] for e in plan.curves[index].user_entries}.values()
+    indices = list(dict.fromkeys([*needed, *indices[:_MOST_CURVES]]))
+    chosen, tables = np.zeros_like(stored), defaultdict(list)
+    for index in indices:
+        cells = plan.first_cells[index] + np.flatnonzero(stored[plan.cells(index)].any(1))
+        for cell in cells[np.linspace(0, len(cells) - 1, _CELLS).astype(int)]:
+            trials = np.flatnonzero(stored[cell])
+            chosen[cell, trials[:_TRIALS]] = chosen[cell, trials[-_TRIALS:]] = True
+    for _, rows, (cells, _) in store.rows_of(plan.cell_ids, chosen):
+        curves = np.searchsorted(plan.first_cells, cells, "right") - 1
+        for index in np.unique(curves).tolist():
+            tables[index].append(rows.drop_columns(["x_true", "x_hat"]).filter(curves == index))
+    checks = [_CurveCheck(i, plan.curves[i], _with_current_metrics(start, joined(tables[i])), runs) for i in indices]
+    affordable = np.searchsorted(np.cumsum([check.seconds for check in checks]), _SECONDS)
+    return checks[: max(len(set(needed)), int(affordable))]
+
+
+def recheck(start: Reconciled, store: Store, runs: Runs, repeat: Repeat) -> Findings:
+    """Compute some of the stored trials that `start` would reuse. Nothing is written."""
+    findings, checks = Findings(), _checks(start, store, runs)
+    samples = dict(zip(checks, repeat([check.batch() for check in checks]) if checks else [], strict=True))
+    verdicts = {check: check.judge(again, repeat) for check, again in samples.items()}
+    # An entry that is also in a curve that repeats is not to blame.
+    cleared = {entry for check in checks if not verdicts[check].difference for entry in check.curve.entries}
+    for check, verdict in verdicts.items():
+        own = [entry for entry in check.curve.entries if entry.runs_user_code]
+        for entry in [entry for entry in own if entry not in cleared] or own:
+            findings.add((entry.section, entry.label), verdict)
+        for metric in () if verdict.difference else start.plan.metric_ids:
+            if ("metric", metric) not in findings.changed:
+                findings.add(("metric", metric), check.judge(samples[check], repeat, metric))
+    return findings
