@@ -191,6 +191,14 @@ class Product(Operator):
         return (self.outer, self.inner) if self.outer.batch and not self.inner.batch else super().factors()
 
 
+def one_at_a_time(operator: Operator, x: Tensor) -> Tensor:
+    """A x for signals (B, n). On a CPU each is measured by itself, so that it is rounded alike in any batch."""
+    if x.device.type != "cpu":
+        return operator.forward(x)
+    trials = torch.arange(len(x), device="cpu")[:, None]
+    return torch.cat([operator.select(trial).forward(x[trial]) for trial in trials])
+
+
 def dot_test(operator: Operator) -> float:
     """Check that an operator's `adjoint` belongs to its `forward`, by comparing ⟨A x, y⟩ with ⟨x, A* y⟩.
 

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from gcs_ray.core.batches import modulus, padded_norms, squared_norms
+from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, returned
+from gcs_ray.core.inputs import Input
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.noise import Noise
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
+from gcs_ray.measurements._distortion import distorted
+from gcs_ray.measurements._gain import gain
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,6 +38,14 @@ def _counts(weights: Tensor | float, target: Tensor) -> Tensor | None:
     return ((weights != 0) * torch.arange(1, weights.shape[1] + 1, device=weights.device)).amax(1).clamp(min=1)
 
 
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    try:
+        inspect.signature(getattr(function, "forward", function)).bind_partial(**{name: None})
+    except (TypeError, ValueError):  # The second is for a built-in function, which has no signature.
+        return False
+    return True
+
+
 def _shared_operator(prior: Prior, measurement: LinearMeasurement) -> Operator:
     return measurement.operator(prior.info).to(prior.device, torch.float64)
 
@@ -39,7 +54,7 @@ class LinearMeasurement(Measurement):
     """The base of a kind of measurement of the form b = A x + e, which adds the noise e by itself.
 
     A subclass implements `operator` if all trials share A, or `draw_operator` if each trial has its own. Its fields
-    are its options, beside `noise` and `snr_db`.
+    are its options, beside `noise`, `snr_db`, `snr_of` and `distort`.
 
     Examples:
         >>> import gcs_ray
@@ -52,22 +67,65 @@ class LinearMeasurement(Measurement):
 
     is_linear: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = True
+    takes_args: ClassVar[str] = "distort"
     required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("operator", "draw_operator", "measure"),)
 
     snr_db: Decibels | None = None
     """The noise level relative to the norm of A x, in decibels: 40 means 1%. Give it in place of `noise`, which applies
     if this is left out."""
+    snr_of: Literal["signal", "measurements"] | None = None
+    """What `snr_db` is relative to. With `measurements` it is the norm of A x. With `signal` it is the norm that A
+    gives on average to signals as large as x, so that rows get the same noise whether or not they catch the signal.
+    Left out, it is as `snr_db` says for this kind. A sweep whose kinds would disagree asks for it."""
+    distort: CodeInput | None = None
+    """What solvers are not told, such as a calibration error: a torch function, as `"file.py:name"` or the function
+    itself. `function(b, x, keys, **args)` gets the measurements `(B, m)` with their noise, the true signals
+    `(B, *shape)`, and the trials' [random numbers](python.md#keys). It returns what is really measured, in the shape of
+    b. Any weights of the loss are applied afterwards. If it is left out, nothing is distorted."""
+    args: Arguments | None = None
+    """Keyword arguments for the entry's functions. Each goes to those that take it. A list is swept if the parameter's
+    default or annotation is a number, or if it is written `{ sweep = [...] }`. If it is left out, they get none."""
 
     @model_validator(mode="after")
     def _one_noise_level(self) -> Self:
         if self.noise and self.snr_db is not None:
             raise InputError("give either noise or snr_db")
+        if self.snr_of and self.snr_db is None:
+            raise InputError("snr_of says what snr_db is relative to, so it has no meaning without snr_db")
         return self
+
+    @model_validator(mode="after")
+    def _has_a_use_for_args(self) -> Self:
+        if self.args and not self._functions:
+            raise InputError(f"args are for a function, given as {' or '.join(self.takes_args.split())}")
+        return self
+
+    @property
+    def _functions(self) -> list[Input]:
+        return [found for name in self.takes_args.split() if (found := getattr(self, name)) and found.is_code]
+
+    def _with_args(self, code: Input) -> Callable[..., Any]:
+        """One of the entry's functions, with the `args` that it takes and any that no other does."""
+        own, every = code.value.load(), [found.value.load() for found in self._functions]
+        arguments = keyword_arguments(self.args)
+        names = (name for name in arguments if _takes(own, name) or not any(_takes(one, name) for one in every))
+        return partial(own, **{name: arguments[name] for name in names})
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the true signal leaves a residual, through noise or `distort`."""
+        return super().is_noisy or bool(self.distort)
 
     @property
     def noise_column(self) -> float | None:
         """What the results' `noise` column holds: `noise`, or None if the level is given as `snr_db`."""
         return self.noise if self.snr_db is None else None
+
+    @property
+    def snr_reference(self) -> str | None:
+        """What `snr_db` is relative to, as `snr_of` names it; or None if the two choices come to about the same."""
+        has_own_reference = type(self).reference_norm is not LinearMeasurement.reference_norm
+        return self.snr_of or ("signal" if has_own_reference else "measurements")
 
     @property
     def is_random(self) -> bool:
@@ -103,7 +161,9 @@ class LinearMeasurement(Measurement):
         return None if self.is_random else returned(Operator, self.operator(info), "`operator`").m
 
     def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
-        """Return the norm that `snr_db` is relative to: by default that of A x.
+        """Return the norm that `snr_db` is relative to: by default that of A x, unless `snr_of` is `signal`.
+
+        A kind that overrides it gives the norm for `snr_of = "signal"`, which then is its default.
 
         Args:
             operator: A.
@@ -114,6 +174,8 @@ class LinearMeasurement(Measurement):
         Returns:
             A norm for each trial, of shape (B,).
         """
+        if self.snr_of == "signal":
+            return gain(operator, x.device) * squared_norms(x).sqrt()
         return padded_norms(noiseless)
 
     def measure(self, prior: Prior, x: Tensor, m: int, keys: Keys) -> Fit:
@@ -142,19 +204,30 @@ class LinearMeasurement(Measurement):
         Returns:
             The B problems, with each trial's expected norm of the noise.
         """
-        target = operator.measure(x)
+        return self.pose(operator, x, operator.measure(x), m, keys)
+
+    def _level(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
+        """Each trial's noise level (B,), as `noise` counts it."""
         if self.snr_db is None:
-            level = torch.full((len(x),), self.noise, dtype=torch.float64, device=x.device)
-        else:
-            level = self.reference_norm(operator, x, target, m) * 10 ** (-self.snr_db / 20)
+            return torch.full((len(x),), self.noise, dtype=torch.float64, device=x.device)
+        is_own = self.snr_of != "measurements"
+        reference = self.reference_norm(operator, x, noiseless, m) if is_own else padded_norms(noiseless)
+        return reference * 10 ** (-self.snr_db / 20)
+
+    def pose(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int, keys: Keys) -> Fit:
+        """Do as `measure_by` does, where A x is at hand as `noiseless` (B, m)."""
         # The one subclass that is not linear, `phase`, measures moduli.
-        target = target if self.is_linear else modulus(target)
+        level, target = self._level(operator, x, noiseless, m), noiseless if self.is_linear else modulus(noiseless)
         weights = self.noise_weights(operator, m)
         fit = Fit(operator, target, not self.is_linear, level, counts=_counts(weights, target))
-        if not self.is_noisy:
-            return fit
-        noise = Noise((level[:, None] / math.sqrt(m) * weights).expand(target.shape))
-        return replace(fit, target=noise.applied_to(target, keys.split("noise")), noise=noise.norm, noise_model=noise)
+        if self.noise_column != 0:
+            noise = Noise((level[:, None] / math.sqrt(m) * weights).expand(target.shape))
+            fit = replace(
+                fit, target=noise.applied_to(target, keys.split("noise")), noise=noise.norm, noise_model=noise
+            )
+        if self.distort:
+            fit = replace(fit, target=distorted(self._with_args(self.distort), fit, x, weights, keys.split("distort")))
+        return fit
 
     def noise_weights(self, operator: Operator, m: int) -> Tensor | float:
         """Return the factor on each row's noise, for this `operator` and `m`: a number, or a tensor (m,) or (B, m).
@@ -174,3 +247,16 @@ class IsotropicMeasurement(LinearMeasurement):
 
     def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
         return squared_norms(x).sqrt()
+
+
+def require_one_snr(measurements: Iterable[Measurement]) -> None:
+    """Refuse a sweep in which one `snr_db` would mean different noise, unless each entry says what it means."""
+    noisy = [one for one in measurements if isinstance(one, LinearMeasurement) and one.snr_db is not None]
+    labels = {one.snr_reference: one.label for one in noisy}
+    unstated = [one for one in noisy if one.snr_reference and not one.snr_of]
+    if unstated and labels.keys() >= {"signal", "measurements"}:
+        raise InputError(
+            f"snr_db is relative to the signal for measurement {labels['signal']!r}, but to the norm of the "
+            f"measurements for {labels['measurements']!r}, so their noise may differ by many decibels. Give the "
+            'measurements one snr_of, "signal" or "measurements"; or if the difference is meant, give each its own'
+        )

@@ -10,11 +10,6 @@ from gcs_ray.core.prior import PriorInfo
 from gcs_ray.measurements._linear import IsotropicMeasurement
 
 
-def require_decoder(info: PriorInfo, sampling: str | None) -> None:
-    if info.role != "decoder":
-        raise InputError(f"sampling = {sampling!r} is adapted to a decoder, which this network is not")
-
-
 class RowsMeasurement(IsotropicMeasurement):
     """Takes m rows of a basis at random, or the rows that `mask` marks."""
 

@@ -1,18 +1,18 @@
 """The measurement `custom`."""
 
-from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import PositiveInt, model_validator
 
 from gcs_ray.core.array_inputs import ArrayInput
-from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
+from gcs_ray.core.code_inputs import CodeInput
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Operator
+from gcs_ray.core.operator import Domain, Operator
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex
 from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.operators.blocks import Blockwise, block_layout
 from gcs_ray.operators.function import Function
 from gcs_ray.operators.matrices import Dense, in_double
 
@@ -25,7 +25,7 @@ class CustomMeasurement(LinearMeasurement):
     function holds, such as a blur kernel, are copied once to the device of the signals, so it needs no code for GPUs.
     """
 
-    takes_args: ClassVar[str] = "forward"
+    takes_args: ClassVar[str] = "forward adjoint distort"
 
     matrix: ArrayInput | None = None
     """A [file](data-files.md) or array of shape (m, n), which multiplies the flattened signal. Complex entries may be
@@ -34,34 +34,41 @@ class CustomMeasurement(LinearMeasurement):
     """A linear torch function, as `"file.py:name"` or the function itself. It takes signals `(B, *shape)` and `args`,
     and returns measurements `(B, ...)` in the precision of its input. Give either this or `matrix`."""
     adjoint: CodeInput | None = None
-    """The adjoint of `forward`, named in the same way and given the same `args`. If it is left out, the adjoint is
+    """The adjoint of `forward`, named in the same way. If it is left out, the adjoint is
     found by differentiating `forward`."""
-    args: Arguments | None = None
-    """Keyword arguments for `forward` and `adjoint`. If it is left out, they get none."""
+    block: PositiveInt | None = None
+    """Block compressed sensing: the side of the squares into which each channel of an image is cut, or the length of
+    the runs of any other signal. `matrix` or `forward` then measures one block, and is applied to each. Blocks that
+    reach beyond the edge are filled with zeros. If it is left out, A measures the whole signal."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.matrix is None) == (self.forward is None) or (self.matrix and (self.adjoint or self.args)):
-            raise InputError("give either matrix, or forward with its adjoint and args")
+        if (self.matrix is None) == (self.forward is None) or (self.matrix and self.adjoint):
+            raise InputError("give either matrix, or forward with its adjoint")
         return self
 
-    def fixed_m(self, info: PriorInfo) -> int | None:
-        return len(self._matrix(info)) if self.matrix else super().fixed_m(info)
+    def _parts(self, info: PriorInfo) -> tuple[Domain, int]:
+        """The form of what the matrix or function measures, and how many of those a signal has."""
+        return block_layout(info.domain, self.block) if self.block else (info.domain, 1)
 
-    def _matrix(self, info: PriorInfo) -> np.ndarray:
+    def fixed_m(self, info: PriorInfo) -> int | None:
+        part, count = self._parts(info)
+        return len(self._matrix(part.n)) * count if self.matrix else super().fixed_m(info)
+
+    def _matrix(self, n: int) -> np.ndarray:
         assert self.matrix
-        matrix = as_matrix(self.matrix.value, info.n)
+        matrix = as_matrix(self.matrix.value, n)
         matrix = pairs_as_complex(matrix, 0) if matrix.ndim == 3 and len(matrix) == 2 else matrix
-        if matrix.shape[1:] != (info.n,):
-            raise InputError(f"matrix must have shape (m, {info.n}), not {matrix.shape}")
+        if matrix.shape[1:] != (n,):
+            raise InputError(f"matrix must have shape (m, {n}), not {matrix.shape}")
         return matrix
 
     def operator(self, info: PriorInfo) -> Operator:
-        if self.matrix:
-            return Dense(info.domain, in_double(self._matrix(info)))
-        arguments = keyword_arguments(self.args)
-        forward, adjoint = (
-            partial(code.value.load(), **arguments) if code else None for code in (self.forward, self.adjoint)
-        )
-        assert forward
-        return Function(forward, info.shape, adjoint, is_complex=info.is_complex)
+        part = self._parts(info)[0]
+        inner: Operator
+        if self.forward:
+            adjoint = self._with_args(self.adjoint) if self.adjoint else None
+            inner = Function(self._with_args(self.forward), part.shape, adjoint, is_complex=part.is_complex)
+        else:
+            inner = Dense(part, in_double(self._matrix(part.n)))
+        return Blockwise(info.domain, inner) if self.block else inner

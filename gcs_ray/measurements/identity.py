@@ -12,5 +12,10 @@ class IdentityMeasurement(LinearMeasurement):
     It gives n measurements, whatever the spec's `m`.
     """
 
+    @property
+    def snr_reference(self) -> str | None:
+        """The measurements are the signal."""
+        return None
+
     def operator(self, info: PriorInfo) -> Operator:
         return Identity(info.domain)

@@ -38,6 +38,11 @@ class InpaintMeasurement(RowsMeasurement):
     x, which m random entries have on average, so every mask gets the same noise on each entry. Give it in place of
     `noise`, which applies if this is left out."""
 
+    @property
+    def snr_reference(self) -> str | None:
+        """Random entries hold about their share of the signal's norm."""
+        return super().snr_reference if self.mask else None
+
     def masked_rows(self, info: PriorInfo) -> np.ndarray:
         assert self.mask
         return mask_rows(self.mask.value, info.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 
 import numpy as np
@@ -19,8 +19,8 @@ from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
-from gcs_ray.measurements._linear import Decibels, LinearMeasurement
-from gcs_ray.measurements._rows import require_decoder
+from gcs_ray.measurements._linear import Decibels
+from gcs_ray.measurements._schemes import SchemeMeasurement
 from gcs_ray.operators import patterns, sampling
 from gcs_ray.operators.coils import CoilsInput, image_sides, maps_of_one_slice, simulated_maps
 from gcs_ray.operators.masks import kspace_points
@@ -55,7 +55,7 @@ def _fixed_operator(prior: Prior, measurement: MriMeasurement, m: int, seed: int
     return sense(prior.remember(_spectra, measurement.coils), points[0], None if weights is None else weights[0])
 
 
-class MriMeasurement(LinearMeasurement):
+class MriMeasurement(SchemeMeasurement):
     """Cartesian MRI with one coil or several: b = P F S x + e.
 
     S multiplies the image by each coil's sensitivity map, F is the orthonormal 2-D DFT, and P keeps the same m points
@@ -73,34 +73,36 @@ class MriMeasurement(LinearMeasurement):
     | `radial` | The points of the grid nearest to evenly spaced spokes, which are turned by a random angle |
     | `adapted-lines` | Whole columns, [adapted to the network](../how-to/adapted-sampling.md) |
 
-    **Where frequency zero lies.** In your own `mask` it is the first entry, `[0, 0]`, as `numpy.fft.fft2` returns it.
-    Most MRI tools save masks with frequency zero in the middle, as after `fftshift`; for those, give `centred = true`.
+    Your own `probabilities` take the place of the weights of `variable-density`, and have the shape (H, W). With
+    `random-lines` they are those of the columns, and have the shape (W,).
+
+    **Where frequency zero lies.** In your own `mask` or `probabilities` it is the first entry, `[0, 0]`, as
+    `numpy.fft.fft2` returns it. Most MRI tools save masks with frequency zero in the middle, as after `fftshift`; for
+    those, give `centred = true`.
     """
 
     sampling: Pattern | None = None
     """The pattern of points, from the table above. If it is left out, the pattern is `random-lines`, unless there is a
-    `mask`."""
+    `mask`. With `probabilities` it is then `variable-density`, unless they are an array of one line."""
     acceleration: Annotated[float, Field(ge=1)] | None = None
     """n / m: the number of pixels for each measured point. For a pattern of lines it is rounded to a whole number of
     lines. If it is left out, the spec's `m` is used."""
     centre: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of the columns, or for a pattern of points the share of each side, that is always sampled around
     frequency zero. If it is left out it is 0.32 / acceleration, which gives fastMRI's 8% at acceleration 4 and 4% at 8;
-    for `radial` and `adapted-lines` it is then 0."""
+    for `radial`, `adapted-lines` and `probabilities` it is then 0."""
     redraw: bool | None = None
     """Whether each trial draws its own mask, as it does if this is left out. With `false`, all trials share one that
     the seed fixes."""
-    weighted: bool | None = None
-    """For `adapted-lines`: whether the loss weights each column to make up for how likely it was to be drawn, as it
-    does if this is left out. With `false`, the same columns, with the same noise, all have one weight."""
     mask: ArrayInput | None = None
     """Your own points or lines, in place of a pattern: an array or image of zeros and one other value (see
     [Masks](data-files.md#masks)). Frequency zero is its first entry, unless `centred = true`. It takes the place of the
     spec's `m`, and a list of masks forms one curve over their accelerations. If it is left out, `sampling` draws the
     points."""
     centred: bool | None = None
-    """Whether `mask` has frequency zero in its middle, at `[H // 2, W // 2]`, as after `fftshift`. With `false` it is
-    the first entry. If this is left out it is the first entry too, but a mask that looks centred is refused."""
+    """Whether `mask` or `probabilities` have frequency zero in the middle, at `[H // 2, W // 2]`, as after `fftshift`.
+    With `false` it is the first entry. If this is left out it is the first entry too, but what looks centred is
+    refused."""
     coils: CoilsInput = 1
     """A number of coils to simulate, or a [file of sensitivity maps](data-files.md#k-space-and-coil-maps), which are
     used as they are. Simulated coils are wires on a ring around the image, scaled so that the squared moduli of their
@@ -116,17 +118,17 @@ class MriMeasurement(LinearMeasurement):
     @model_validator(mode="before")
     @classmethod
     def _with_default_pattern(cls, table: dict[str, object]) -> dict[str, object]:
-        return table if "mask" in table else {"sampling": "random-lines", **table}
+        return table if table.keys() & {"mask", "probabilities"} else {"sampling": "random-lines", **table}
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
-        for name in ("sampling", "acceleration", "centre", "redraw") if self.mask else ():
+        for name in ("sampling", "acceleration", "centre", "redraw", "probabilities") if self.mask else ():
             if getattr(self, name) is not None:
                 raise InputError(f"a mask fixes the points, so {name} has no meaning beside it")
-        if self.centred is not None and not self.mask:
+        if self.centred is not None and not (self.mask or self.probabilities):
             raise InputError("centred says where a mask has frequency zero; for the fully sampled middle, give centre")
-        if self.weighted is not None and not self.uses_network:
-            raise InputError('weighted is for sampling = "adapted-lines"')
+        if self.probabilities and self.sampling not in (None, "variable-density", "random-lines", "adapted-lines"):
+            raise InputError('with probabilities, sampling is "variable-density" for points or "random-lines"')
         return self
 
     @cached_property
@@ -138,15 +140,26 @@ class MriMeasurement(LinearMeasurement):
         return super().options | {"acceleration": round(values.size / np.count_nonzero(values), 4)}
 
     def default_label(self) -> str:
-        return self.sampling or self.kind
-
-    @property
-    def uses_network(self) -> bool:
-        return self.sampling == "adapted-lines"
+        return self.scheme_label(self.sampling or self.kind)
 
     @property
     def _takes_lines(self) -> bool:
+        own = self.probabilities
+        if own and not self.sampling:
+            return not own.is_code and own.value.squeeze().ndim == 1
         return str(self.sampling).endswith("-lines")
+
+    def layout(self, info: PriorInfo) -> tuple[tuple[int, ...], object]:
+        sides = image_sides(info.shape)
+        return (sides[1:], "dft") if self._takes_lines else (sides, "dft-2d")
+
+    def local_coherences(self, decoder: Prior) -> Tensor:
+        return decoder.remember(_line_coherences)
+
+    def _to_draw(self, sides: tuple[int, int], m: int, device: torch.device) -> tuple[int, Tensor]:
+        """How many columns or points a density must give, and the marks of those in the centre."""
+        down, across = map(partial(patterns.centre_lines, device=device), sides, self._centre_sides(sides, m))
+        return (m // sides[0], across) if self._takes_lines else (m, (down[:, None] & across).flatten())
 
     def _points_of_mask(self, sides: tuple[int, int]) -> np.ndarray:
         assert self.mask
@@ -154,7 +167,7 @@ class MriMeasurement(LinearMeasurement):
 
     def _centre_sides(self, sides: tuple[int, int], m: int) -> tuple[int, int]:
         """The height and width of the part that is always sampled."""
-        if self.centre is None and self.sampling in ("radial", "adapted-lines"):
+        if self.centre is None and (self.has_density or self.sampling == "radial"):
             return 0, 0
         share = _CENTRE_TIMES_ACCELERATION * m / math.prod(sides) if self.centre is None else self.centre
         height, width = (max(round(share * side), int(share > 0)) for side in sides)
@@ -170,8 +183,6 @@ class MriMeasurement(LinearMeasurement):
         return count * step
 
     def check(self, info: PriorInfo, largest_m: int) -> None:
-        if self.uses_network:
-            require_decoder(info, self.sampling)
         if isinstance(self.coils, Input):
             _maps(self.coils, image_sides(info.shape))
 
@@ -187,6 +198,8 @@ class MriMeasurement(LinearMeasurement):
             raise InputError(
                 f"centre = {self.centre} holds {size} points, but acceleration {info.n / m:.3g} allows only {m}"
             )
+        if self.has_density:
+            self.check_scheme(info, *self._to_draw(sides, m, torch.device("cpu")))
 
     def trial_bytes(self, info: PriorInfo, m: int) -> int:
         coils = self.coils if isinstance(self.coils, int) else len(_maps(self.coils, image_sides(info.shape)))
@@ -195,18 +208,19 @@ class MriMeasurement(LinearMeasurement):
     def points(self, prior: Prior, m: int, keys: Keys) -> tuple[Tensor, Tensor | None]:
         """Each trial's flat points (B, m), with frequency zero at index 0; and their weights in the loss, if any."""
         sides = image_sides(prior.shape)
-        if not self.sampling:
+        if self.mask:
             return torch.as_tensor(self._points_of_mask(sides), device=keys.device).expand(len(keys), -1), None
-        centre, count = self._centre_sides(sides, m), m // sides[0]
+        if self.has_density:
+            count, is_centre = self._to_draw(sides, m, keys.device)
+            roots = self.roots(prior, keys, count, is_centre)
+            points, scale = sampling.distinct_adapted_rows(count, keys, roots, is_centre)
+            weights = None if self.weighted is False else (scale * math.sqrt(m / prior.n)).tile(m // count)
+            return patterns.points_of_lines(points, sides) if self._takes_lines else points, weights
+        pattern, centre = str(self.sampling), self._centre_sides(sides, m)
         if not self._takes_lines:
-            return patterns.draw_points(self.sampling, sides, m, centre, keys), None
-        if not self.uses_network:
-            lines = patterns.draw_lines(self.sampling, sides[1], count, centre[1], keys)
-            return patterns.points_of_lines(lines, sides), None
-        is_centre = patterns.centre_lines(sides[1], centre[1], keys.device)
-        lines, scale = sampling.distinct_adapted_rows(count, keys, prior.remember(_line_coherences), is_centre)
-        weights = None if self.weighted is False else (scale * math.sqrt(m / prior.n)).tile(sides[0])
-        return patterns.points_of_lines(lines, sides), weights
+            return patterns.draw_points(pattern, sides, m, centre, keys), None
+        lines = patterns.draw_lines(pattern, sides[1], m // sides[0], centre[1], keys)
+        return patterns.points_of_lines(lines, sides), None
 
     def measure(self, prior: Prior, x: Tensor, m: int, keys: Keys) -> Fit:
         if self.mask or self.redraw is False:

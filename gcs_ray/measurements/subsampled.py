@@ -13,7 +13,8 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.measurements._rows import RowsMeasurement, require_decoder
+from gcs_ray.measurements._rows import RowsMeasurement
+from gcs_ray.measurements._schemes import SchemeMeasurement
 from gcs_ray.operators import sampling
 from gcs_ray.operators.bases import Basis, BasisInput, basis_for, basis_on_device, check_basis
 from gcs_ray.operators.masks import mask_rows
@@ -34,13 +35,13 @@ def _layer_coherence(decoder: Decoder, basis: Basis) -> float:
     return round(diagnostics.coherence(decoder, basis), 6)
 
 
-class SubsampledMeasurement(RowsMeasurement):
+class SubsampledMeasurement(SchemeMeasurement, RowsMeasurement):
     """m rows of an orthonormal basis U, times sqrt(n / m): the measurements of Berk et al.
 
     Each trial draws its own rows, unless a `mask` fixes them. Named bases are applied by fast transforms.
 
-    **Where frequency zero lies.** In a `mask` for `dft` or `dft-2d` it is the first entry, as `numpy.fft` returns it.
-    If your mask has it in the middle, as after `fftshift`, give `centred = true`.
+    **Where frequency zero lies.** In a `mask` or `probabilities` for `dft` or `dft-2d` it is the first entry, as
+    `numpy.fft` returns it. If yours has it in the middle, as after `fftshift`, give `centred = true`.
     """
 
     basis: BasisInput = "dct"
@@ -50,37 +51,41 @@ class SubsampledMeasurement(RowsMeasurement):
     sampling: Literal["uniform", "bernoulli", "adapted", "adapted-distinct", "adapted-bernoulli"] = "uniform"
     """How the rows are drawn. `uniform` takes exactly m distinct rows. `bernoulli` takes each with probability m / n,
     and so m on average. The other three are [adapted to the network](../how-to/adapted-sampling.md), and give each row
-    a factor of its own in place of sqrt(n / m)."""
-    weighted: bool | None = None
-    """For adapted sampling: whether the loss weights each row to make up for how likely it was to be drawn, as it does
-    if this is left out. With `false`, the same rows, with the same noise, all have one weight."""
+    a factor of its own in place of sqrt(n / m). With `probabilities`, m distinct rows are drawn from those, as by
+    `adapted-distinct`; `adapted` draws with replacement, and `bernoulli` as `adapted-bernoulli` does."""
     mask: ArrayInput | None = None
     """The rows that all trials take: an array or image of zeros and one other value, or a list of row numbers (see
     [Masks](data-files.md#masks)). For `dft` and `dft-2d`, frequency zero is its first entry, unless `centred = true`.
     It takes the place of the spec's `m`. If it is left out, `sampling` draws the rows."""
     centred: bool | None = None
-    """Whether a `mask` for `dft` or `dft-2d` has frequency zero in its middle, as after `fftshift`. With `false` it is
-    the first entry. If this is left out it is the first entry too, but a mask that looks centred is refused."""
+    """Whether a `mask` or `probabilities` for `dft` or `dft-2d` have frequency zero in the middle, as after `fftshift`.
+    With `false` it is the first entry. If this is left out it is the first entry too, but what looks centred is
+    refused."""
 
     def default_label(self) -> str:
         basis = self.basis if isinstance(self.basis, str) else self.kind
-        return basis if self.sampling == "uniform" else f"{basis}-{self.sampling}"
+        return self.scheme_label(basis, "" if self.sampling == "uniform" else self.sampling)
 
-    @property
-    def uses_network(self) -> bool:
-        return self.sampling.startswith("adapted")
+    def layout(self, info: PriorInfo) -> tuple[tuple[int, ...], object]:
+        return info.shape, self.basis
+
+    def local_coherences(self, decoder: Prior) -> Tensor:
+        return decoder.remember(_local_coherences, decoder.remember(basis_on_device, self.basis))
+
+    def _distinct(self, m: int) -> int:
+        """How many rows must have a chance."""
+        return 1 if self.sampling == "adapted" else m
 
     def check(self, info: PriorInfo, largest_m: int) -> None:
-        if self.mask and self.sampling != "uniform":
-            raise InputError(f"a mask fixes the rows, so sampling = {self.sampling!r} has no meaning beside it")
-        if self.centred is not None and not self.mask:
-            raise InputError("centred says where a mask has frequency zero, so it has no meaning without a mask")
-        if self.uses_network:
-            require_decoder(info, self.sampling)
-        elif self.weighted is not None:
-            raise InputError(f"weighted is for adapted sampling, and has no meaning with sampling = {self.sampling!r}")
+        if self.mask and (self.probabilities or self.sampling != "uniform"):
+            other = "probabilities" if self.probabilities else f"sampling = {self.sampling!r}"
+            raise InputError(f"a mask fixes the rows, so {other} has no meaning beside it")
+        if self.centred is not None and not (self.mask or self.probabilities):
+            raise InputError("centred says where a mask or probabilities have frequency zero, so it needs one of them")
         check_basis(self.basis, info.shape)
         super().check(info, largest_m)
+        if self.has_density:
+            self.check_scheme(info, self._distinct(largest_m))
 
     def coherence(self, prior: Prior) -> float | None:
         basis = prior.remember(basis_on_device, self.basis)
@@ -97,16 +102,16 @@ class SubsampledMeasurement(RowsMeasurement):
 
     def draw_operator(self, prior: Prior, m: int, keys: Keys) -> Operator:
         basis = prior.remember(basis_on_device, self.basis)
-        if not self.uses_network:
+        if not self.has_density:
             return (sampling.uniform if self.sampling == "uniform" else sampling.bernoulli)(basis, m, keys)
-        local, uniform_scale = prior.remember(_local_coherences, basis), math.sqrt(prior.n / m)
+        roots, uniform_scale = self.roots(prior, keys, self._distinct(m)), math.sqrt(prior.n / m)
         if self.sampling == "adapted":
-            rows, weights = sampling.adapted_rows(m, keys, local)
+            rows, weights = sampling.adapted_rows(m, keys, roots)
             scale = uniform_scale * weights
-        elif self.sampling == "adapted-distinct":
-            rows, scale = sampling.distinct_adapted_rows(m, keys, local)
+        elif self.sampling.endswith("bernoulli"):
+            rows, scale = sampling.bernoulli_rows(sampling.optimised_chances(m, roots), keys)
         else:
-            rows, scale = sampling.bernoulli_rows(sampling.optimised_chances(m, local), keys)
+            rows, scale = sampling.distinct_adapted_rows(m, keys, roots)
         return rows_of(basis, rows, uniform_scale * scale.sign() if self.weighted is False else scale)
 
     def noise_weights(self, operator: Operator, m: int) -> Tensor | float:

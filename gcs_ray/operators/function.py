@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from gcs_ray.core.batches import cast
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import held_tensors, torch
-from gcs_ray.core.operator import Domain, Operator, dot_test
+from gcs_ray.core.operator import Domain, Operator, dot_test, one_at_a_time
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -124,8 +124,4 @@ class Function(Operator):
         return self._call(self._adjoint, y.reshape(-1, *self.output_shape)).reshape(*y.shape[:-1], -1)
 
     def measure(self, x: Tensor) -> Tensor:
-        if x.device.type != "cpu":
-            return self.forward(x)
-        # The user's function may round a signal differently in another batch, so each is measured by itself.
-        trials = torch.arange(len(x), device="cpu")[:, None]
-        return torch.cat([self.select(trial).forward(x[trial]) for trial in trials])
+        return one_at_a_time(self, x)  # The user's function may round a signal differently in another batch.

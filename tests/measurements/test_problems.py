@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -73,6 +75,54 @@ def test_a_problem_states_each_trials_m_and_noise(sampling, level):
         assert torch.equal(fit.noise_model.deviations > 0, is_row)
         assert within_errors(((fit.target / fit.noise_model.deviations)[is_row] ** 2).numpy(), 1)
     torch.testing.assert_close(fit.sigma**2 * fit.m, fit.noise**2)
+
+
+def low_frequencies(x):
+    return torch.fft.fft2(x, norm="ortho")[:, 0] * (64 / 8) ** 0.5
+
+
+@pytest.mark.parametrize("snr_of", ["signal", "measurements"])
+def test_the_same_rows_get_the_same_noise_whatever_their_kind(snr_of):
+    x, is_low = 1 + Keys.of(1, 0, range(3)).normal(64), np.arange(64) < 8
+    matrix = low_frequencies(torch.eye(64, dtype=torch.float64).view(64, 8, 8)).T.numpy()
+    tables = [
+        {"kind": "subsampled", "basis": "dft-2d", "mask": is_low},
+        {"kind": "custom", "forward": low_frequencies},
+        {"kind": "custom", "matrix": 7 * matrix},
+        {"kind": "mri", "mask": is_low.reshape(8, 8)},
+    ]
+    measured = low_frequencies(x.view(3, 8, 8)).norm(dim=1)
+    for table in tables:
+        fit = measure(table | {"snr_db": 20, "snr_of": snr_of}, x, 8, (8, 8))
+        expected = 0.1 * (x.norm(dim=1) / measured if snr_of == "signal" else torch.ones_like(measured))
+        torch.testing.assert_close(fit.noise / fit.operator.forward(x).norm(dim=1), expected)
+
+
+def test_noise_relative_to_the_signal_follows_the_size_of_rows_that_overlap():
+    """The estimate of |A|_F^2 from groups of 4 rows has the variance 2 sum (a_i . a_j)^2 over the pairs in a group."""
+    matrix, x = np.random.default_rng(0).random((508, 64)), torch.ones(1, 64, dtype=torch.float64)
+    fit = measure({"kind": "custom", "matrix": matrix, "snr_db": 0, "snr_of": "signal"}, x, 508)
+    gram, apart = matrix @ matrix.T, np.subtract.outer(range(508), range(508))
+    deviation = (2 * np.square(gram[(apart % 127 == 0) & (apart != 0)]).sum()) ** 0.5
+    assert abs(fit.noise.item() ** 2 - gram.trace()) < 4 * deviation < 0.35 * gram.trace()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_refused"),
+    [
+        ({"kind": "subsampled"}, {"kind": "downsample"}, True),
+        ({"kind": "mri"}, {"kind": "subsampled", "snr_of": "measurements"}, True),
+        ({"kind": "subsampled"}, {"kind": "downsample", "snr_of": "signal"}, False),
+        ({"kind": "subsampled", "snr_of": "signal"}, {"kind": "downsample", "snr_of": "measurements"}, False),
+        ({"kind": "subsampled"}, {"kind": "identity"}, False),
+        ({"kind": "gaussian"}, {"kind": "downsample"}, False),
+    ],
+)
+def test_snr_of_is_asked_for_only_where_kinds_would_disagree(first, second, is_refused, trials):
+    spec = {"networks": None, "m": [64], "trials": 1, "signals": [{"kind": "phantom", "shape": [16, 16]}]}
+    measurements = [table | {"snr_db": 30} for table in (first, second)]
+    with pytest.raises(gcs_ray.InputError, match="snr_of") if is_refused else nullcontext():
+        assert len(trials(**spec, measurements=measurements, solvers=[{"kind": "adjoint"}])) == 2
 
 
 def test_one_bit_has_the_law_of_an_explicit_matrix():

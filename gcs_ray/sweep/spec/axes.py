@@ -122,7 +122,8 @@ def _choices(model: type[Entry], field: str, table: Mapping[str, Any], where: st
     annotation, value = model.model_fields[field].annotation, table[field]
     if _mentions(annotation, dict):  # The `args` of a user's function.
         if isinstance(value, Mapping):
-            functions = [table[name] for name in model.takes_args.split() if name in table]
+            given = [table[name] for name in model.takes_args.split() if name in table]
+            functions = [one for option in given for one in (option if isinstance(option, list) else [option])]
             tables = _argument_tables(value, functions, f"{where}{field}.", reader)
             has_axis = len(tables) > 1 or any(tables[0][name] is not value[name] for name in value)
             return tables if has_axis else None

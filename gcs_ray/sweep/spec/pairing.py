@@ -1,12 +1,21 @@
-"""Which solvers go with which networks, and what takes a network's place for a baseline."""
+"""Which entries of a spec go with which, and what takes a network's place for a baseline."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gcs_ray.core.errors import InputError, require_choice
+from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Network, PriorInfo
+from gcs_ray.core.schema import LABELS
+from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Solver
+from gcs_ray.measurements._linear import require_one_snr
+from gcs_ray.measurements._schemes import SchemeMeasurement
 from gcs_ray.priors._absent import absent_for
+from gcs_ray.sweep.spec.checks import about
+from gcs_ray.sweep.spec.reading import Spec
 
 
 def _refusal(solver: Solver, network: Network, infos: Mapping[Network, PriorInfo], solvers: Sequence[Solver]) -> str:
@@ -23,7 +32,7 @@ def _refusal(solver: Solver, network: Network, infos: Mapping[Network, PriorInfo
     return "\n".join([problem, *advice.values()])
 
 
-def networks_of_solvers(solvers: Sequence[Solver], infos: Mapping[Network, PriorInfo]) -> dict[Solver, set[Network]]:
+def _networks_of_solvers(solvers: Sequence[Solver], infos: Mapping[Network, PriorInfo]) -> dict[Solver, set[Network]]:
     """For each solver, the networks that it lists, or else all. Raises InputError for a pair that cannot work."""
     paired = {}
     for solver in solvers:
@@ -42,7 +51,7 @@ def networks_of_solvers(solvers: Sequence[Solver], infos: Mapping[Network, Prior
     return paired
 
 
-def stand_ins(infos: Mapping[Network, PriorInfo]) -> dict[Network, Network]:
+def _stand_ins(infos: Mapping[Network, PriorInfo]) -> dict[Network, Network]:
     """For each network, the entry under which its baselines are computed: a shared placeholder, or itself.
 
     Networks whose signals have the same shape, type and inversion share a placeholder. The analysis matches a baseline
@@ -59,3 +68,51 @@ def stand_ins(infos: Mapping[Network, PriorInfo]) -> dict[Network, Network]:
         first = first_of_size.setdefault(info.n, info)
         found[network] = absent_for(first.domain, first.is_inverted) if form(first) == form(info) else network
     return found
+
+
+def _solvers_of(measurements: Sequence[Measurement], solvers: Sequence[Solver]) -> dict[Measurement, set[Solver]]:
+    """For each measurement, the solvers that list it or list none."""
+    for solver in solvers:
+        for name in solver.measurements or ():
+            require_choice(f"solver {solver.label!r}: measurements", name, {one.label for one in measurements})
+    paired = {one: {s for s in solvers if not s.measurements or one.label in s.measurements} for one in measurements}
+    for unsolved in (one for one in paired if not paired[one]):
+        raise InputError(f"no solver lists measurement {unsolved.label!r}; add it to one's measurements, or remove it")
+    return paired
+
+
+def with_designs(spec: Spec, infos: Mapping[Network, PriorInfo]) -> Spec:
+    """The spec, in which each measurement that has a `design` holds the network of that label."""
+
+    def designed(measurement: Measurement) -> Measurement:
+        if not (isinstance(measurement, SchemeMeasurement) and measurement.design):
+            return measurement
+        with about(measurement):
+            require_choice("design", measurement.design, {network.label for network in infos})
+            network, *others = (network for network in infos if network.label == measurement.design)
+            if others or network.is_redrawn:
+                raise InputError(f"design = {measurement.design!r} stands for several networks, and must be one")
+            return measurement.designed_for(network, infos[network])
+
+    families = (replace(one, variants=tuple(map(designed, one.variants))) for one in spec.families["measurement"])
+    return replace(spec, families={**spec.families, "measurement": tuple(families)})
+
+
+def combinations_of(
+    spec: Spec, infos: Mapping[Network, PriorInfo]
+) -> Iterator[tuple[Network, Measurement, Signal, Solver]]:
+    """The entries of each curve, in the spec's order. A baseline's network is a stand-in where one can be shared."""
+    measurements, signals, solvers = (spec.entries(section) for section in LABELS[1:])
+    require_one_snr(measurements)
+    paired, stand_in = _networks_of_solvers(solvers, infos), _stand_ins(infos)
+    solvers_of = _solvers_of(measurements, solvers)
+    for network, measurement, signal, solver in itertools.product(infos, measurements, signals, solvers):
+        is_shared = solver.prior_role == "none" and not (measurement.uses_network or signal.uses_network)
+        if network in paired[solver] and solver in solvers_of[measurement]:
+            yield stand_in[network] if is_shared else network, measurement, signal, solver
+    for measurement, signal in () if infos else itertools.product(measurements, signals):
+        for entry in (entry for entry in (measurement, signal) if entry.uses_network):
+            raise InputError(f"{entry.section} {entry.label!r} needs a network, but networks is missing")
+        with about(signal):
+            absent = absent_for(signal.own_domain())
+        yield from ((absent, measurement, signal, solver) for solver in solvers if solver in solvers_of[measurement])

@@ -7,7 +7,7 @@ extending it are the same operation: compute the trials whose ids are not stored
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -24,15 +24,13 @@ from gcs_ray.core.schema import HISTORY, LABELS, NO_NETWORK
 from gcs_ray.core.scores import SCORES, Score
 from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Solver
-from gcs_ray.priors._absent import AbsentNetwork, absent_for
+from gcs_ray.priors._absent import AbsentNetwork
 from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.checks import about, check_columns, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve
-from gcs_ray.sweep.spec.pairing import networks_of_solvers, stand_ins
+from gcs_ray.sweep.spec.pairing import combinations_of, with_designs
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.sweep.spec.tuning import TuningGroup, tuned_curves, tuning_groups
-
-_Combination = tuple[Network, Measurement, Signal, Solver]
 
 
 def metric_id(metric: Metric) -> str:
@@ -103,22 +101,6 @@ class Plan:
         return SCORES | {metric.label: Score(metric.scale, metric.better) for metric in self.spec.metrics}
 
 
-def _combinations(spec: Spec, infos: Mapping[Network, PriorInfo]) -> Iterator[_Combination]:
-    """The entries of each curve, in the spec's order. A baseline's network is a stand-in where one can be shared."""
-    measurements, signals, solvers = (spec.entries(section) for section in LABELS[1:])
-    paired, stand_in = networks_of_solvers(solvers, infos), stand_ins(infos)
-    for network, measurement, signal, solver in itertools.product(infos, measurements, signals, solvers):
-        is_shared = solver.prior_role == "none" and not (measurement.uses_network or signal.uses_network)
-        if network in paired[solver]:
-            yield stand_in[network] if is_shared else network, measurement, signal, solver
-    for measurement, signal in () if infos else itertools.product(measurements, signals):
-        for entry in (entry for entry in (measurement, signal) if entry.uses_network):
-            raise InputError(f"{entry.section} {entry.label!r} needs a network, but networks is missing")
-        with about(signal):
-            absent = absent_for(signal.own_domain())
-        yield from ((absent, measurement, signal, solver) for solver in solvers)
-
-
 def _with_default_solvers(spec: Spec, infos: Mapping[Network, PriorInfo]) -> Spec:
     """A spec that names no solver has `lm` for its decoders and `dps` for its denoisers."""
     if "solvers" in spec.settings.model_fields_set or all(info.role == "decoder" for info in infos.values()):
@@ -168,8 +150,8 @@ def make_plan(spec: Spec) -> Plan:
             solver.check(info_of(network), measurement, ms_of(network, measurement)[-1])
 
     infos = {network: info_of(network) for network in spec.entries("network")}
-    spec = _with_default_solvers(spec, infos)
-    combinations, cells = list(dict.fromkeys(_combinations(spec, infos))), 0
+    spec = with_designs(_with_default_solvers(spec, infos), infos)
+    combinations, cells = list(dict.fromkeys(combinations_of(spec, infos))), 0
     spec = _with_stand_ins(spec, (network for network, *_ in combinations))
     check_columns(spec)
     for network, measurement, signal, solver in combinations:
