@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,7 +77,10 @@ SignalsInput = Annotated[Input, read_by(_signals_input)]
 
 def changed(entry: Any, **options: Any) -> Any:
     """A copy of an entry with other `options`, which are not checked. It works out its identity afresh."""
-    return entry.model_construct(entry.model_fields_set, **dict(entry.given()) | options)
+    copy = entry.model_copy(update=options)
+    for name in [name for name in vars(copy) if isinstance(getattr(type(entry), name, None), cached_property)]:
+        del vars(copy)[name]
+    return copy
 
 
 class WithAxes(Entry):

@@ -1,7 +1,7 @@
 """The columns of an output's Parquet files.
 
 Format 1 lacks the columns of ROWS that follow `x_hat`, those of metrics and of a solver's own numbers, and revisions
-in `config`. Format 2 lacks `item_name`, `group` and `in_range`. Both read with nulls in the columns that they lack.
+in `config`. Format 2 lacks those from `item_name` to `in_range`. Both read with nulls where they lack a column.
 """
 
 from collections.abc import Sequence
@@ -118,6 +118,8 @@ ROW_COLUMNS = [
         "What the item is independent of others by, such as its volume or patient; null if it stands alone. The "
         "signal's `groups` sets it.",
     ),
+    Column("item_n", _INTEGER, "Where a cell's items differ in size, this one's n. The column `n` has the largest."),
+    Column("item_m", _INTEGER, "For the same items, their own m."),
     Column("in_range", pa.bool_(), "Whether the cell's network itself generated the true signal."),
     Column("run", _TEXT, "The run that made the row, by the name of its record in the output's `runs/`."),
     Column("metrics", _TEXT, "JSON of the identity, `scale` and `better` of each of the spec's metrics in the row."),

@@ -48,6 +48,9 @@ class ImagesSignal(ItemsSignal, WithAxes):
         may_differ = info.role in ("none", "denoiser")
         return cached_signals(self.data.value, self.axes, info.shape, info.is_complex, may_differ)
 
+    def shapes(self, info: PriorInfo) -> list[tuple[int, ...]]:
+        return self.listed(info).shapes
+
     def check(self, info: PriorInfo) -> None:
         if "data" not in self.model_fields_set and info.trained_on == "other":
             raise InputError(

@@ -22,6 +22,7 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.signal import Signal
 from gcs_ray.data.arrays import read_names, split_key
+from gcs_ray.data.places import File
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -75,6 +76,12 @@ class ItemsSignal(Signal):
     def own_draws(self) -> tuple[str | int, ...]:
         return () if self.index is None else ("index", self.index)
 
+    @property
+    def unread_files(self) -> list[File]:
+        """The files that its items are read from when they are needed. There are none if it holds them in memory."""
+        values = (found.value for found in self.inputs if not getattr(found.value, "is_held", False))
+        return [file for value in values for file in getattr(value, "files", ())]
+
     def listed(self, info: PriorInfo) -> Sequence[Item]:
         """All the items, unread. It is called for each batch, also on workers that cannot see the files."""
         raise NotImplementedError
@@ -85,6 +92,17 @@ class ItemsSignal(Signal):
         if groups is None:
             return item
         return replace(item, group=_GROUPINGS[groups](item) if isinstance(groups, str) else groups[number])
+
+    def shapes(self, info: PriorInfo) -> Sequence[tuple[int, ...]]:
+        """The shapes that its items have."""
+        return list(dict.fromkeys(item.shape for item in self.listed(info)))
+
+    def grouping(self, info: PriorInfo) -> str | None:
+        """A digest of the items' groups; None if they have none."""
+        items = self.listed(info)
+        if self.groups is None and items[0].group is None and items[len(items) - 1].group is None:
+            return None
+        return digest_of([self.item(items, number).group for number in range(len(items))])
 
     def item_count(self, info: PriorInfo) -> int:
         return 1 if self.index is not None else len(self.listed(info) if self._split is None else self._split)

@@ -9,6 +9,7 @@ from gcs_ray.core.progress import Progress, say
 from gcs_ray.sweep.execute.driver import Driver
 from gcs_ray.sweep.execute.pool import Pool
 from gcs_ray.sweep.reconcile import Reconciled
+from gcs_ray.sweep.regroup import regroup
 from gcs_ray.sweep.store.demand import Allocate, demand
 from gcs_ray.sweep.store.record import RunRecord, runs_by_name
 from gcs_ray.sweep.store.request import Request
@@ -72,6 +73,8 @@ class Rounds:
     def run(self, allocate: Allocate) -> np.ndarray:
         """Returns the trials wanted in each cell."""
         self._store.drop_errors()
+        if self._request.is_latest():
+            regroup(self._start.plan, self._store)
         state = "stopped"
         try:
             wanted = self._until_nothing_is_missing(allocate)

@@ -130,7 +130,7 @@ def test_a_sweep_without_networks_resumes_and_takes_one_later(sweep):
 
 def test_the_lassos_options_are_those_of_the_first_release():
     expected = {"kind": "lasso", "alpha": 0.1, "basis": "pixel", "offset": 0.0, "max_iterations": 1000}
-    assert plan().curves[1].solver.options == expected
+    assert plan().curves[1].solver.former_options == expected
 
 
 def test_a_recorded_spec_has_the_same_cells():

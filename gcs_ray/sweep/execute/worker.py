@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import is_termination, returned
+from gcs_ray.core.items import delivered
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.precision import full_precision
 from gcs_ray.core.prior import Prior
@@ -26,6 +27,8 @@ from gcs_ray.sweep.spec.curve import Batch, Curve, listed, listing
 
 # A batch that is still being worked on after this long comes back with the rows that it has.
 SECONDS_BEFORE_RETURNING = 15.0
+# Where items differ in shape, the network is held in this many shapes at most.
+_MOST_SIZES_HELD = 4
 
 
 class MemoryExhaustedError(RuntimeError):
@@ -57,7 +60,7 @@ class Worker:
 
     def __init__(self, curves: Sequence[Curve], device: str, memory_share: float = 1.0) -> None:
         self._curves, self._device, self._memory_share = curves, torch.device(device), memory_share
-        self._held: tuple[str, Prior] | None = None  # The network's key, and its prior.
+        self._held: dict[str, Prior] = {}  # By the keys of their networks, from the oldest on.
         self._last_success: Batch | None = None  # One trial that is known to fit in memory.
         self._is_building = False  # It stays true if building the network raised, which is no trial's fault.
 
@@ -65,19 +68,20 @@ class Worker:
         return {"gpu": torch.cuda.get_device_name(self._device)} if self._device.type != "cpu" else {}
 
     def _prior(self, curve: Curve, keys: Keys) -> Prior:
-        """One prior is held at a time; the driver sends a worker one network's batches for as long as it can."""
+        """One network is held at a time; the driver sends a worker one network's batches for as long as it can."""
         self._is_building = False
         if curve.network.is_redrawn:
             build = curve.network.build_stacked if curve.stacks_networks else curve.network.build
             with _repeatably(curve, keys):
                 return returned(Prior, build(keys.split("network")), "`build`")
-        if self._held is None or self._held[0] != curve.network.key:
-            self._held, self._is_building = None, True
+        if curve.network.key not in self._held:
+            sizes = {network.key for network, _ in curve.sizes.values()}
+            self._held = dict([held for held in self._held.items() if held[0] in sizes][1 - _MOST_SIZES_HELD :])
+            self._is_building = True
             with _repeatably(curve, keys.shared()):
                 prior = returned(Prior, curve.network.build(keys.shared().split("network")), "`build`")
-            self._held = curve.network.key, prior
-            self._is_building = False
-        return self._held[1]
+            self._held[curve.network.key], self._is_building = prior, False
+        return self._held[curve.network.key]
 
     def _chunks(self, curve: Curve, batch: Batch) -> Iterator[slice]:
         """Cut a batch into the parts that are solved together: by memory, and by m unless its values can be mixed."""
@@ -99,12 +103,12 @@ class Worker:
 
     def recover(self, batch: Batch, seconds: float | None = None, traced: bool = False) -> tuple[Prior, Recovered]:
         """Solve a batch's trials together, within these `seconds`. Any error is raised."""
-        curve = self._curves[batch.curve]
+        curve = self._curves[batch.curve].for_trial(batch.trials[0])
         ms, trials = _trials_solved(curve, batch)
         keys = Keys.of(curve.identity.seed, ms, trials, self._device)
         starts = np.flatnonzero(np.diff(ms, prepend=0))
-        counts = list(zip(ms[starts].tolist(), np.diff(starts, append=len(ms)).tolist(), strict=True))
-        with full_precision():
+        counts = list(zip(map(curve.own_m, ms[starts].tolist()), np.diff(starts, append=len(ms)).tolist(), strict=True))
+        with full_precision(), delivered(batch.items):
             prior = self._prior(curve, keys)
             if batch.latents is not None:
                 with _repeatably(curve, keys):
@@ -116,12 +120,14 @@ class Worker:
 
     def _as_rows(self, batch: Batch, prior: Prior, recovered: Recovered) -> pa.RecordBatch:
         """The rows of the batch's own trials, with the machine and the company in which they were solved."""
-        curve = self._curves[batch.curve]
+        curve = self._curves[batch.curve].for_trial(batch.trials[0])
         ms, trials = _trials_solved(curve, batch)
         # A coherence that changed from trial to trial would split every cell in the analysis.
-        coherence = None if curve.network.is_redrawn else curve.measurement.coherence(prior)
+        coherence = None if curve.network.is_redrawn or curve.sizes else curve.measurement.coherence(prior)
         rows = as_arrow(recovered, curve.keeps_picture(trials), coherence)
         rows = rows.append_column("machine", repeated(describe_machine(self._device), len(rows)))
+        for name, size in {"item_n": curve.info.n, "item_m": curve.own_m(int(ms[0]))}.items() if curve.sizes else ():
+            rows = rows.append_column(name, pa.array([size] * len(rows), pa.int64()))
         if self._device.type != "cpu" or not curve.ignores_batch:
             rows = rows.append_column("batch", repeated(listing(ms, trials), len(rows)))
         if batch.company is None:

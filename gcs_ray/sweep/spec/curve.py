@@ -1,7 +1,8 @@
 """The units of a sweep: a curve of cells, and a batch of its trials. The driver sends both to the workers."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,12 +10,14 @@ from numpy import ndarray
 
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.identity import Identity
+from gcs_ray.core.items import Item
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.metric import Metric
 from gcs_ray.core.prior import Network, PriorInfo
 from gcs_ray.core.signal import Signal
 from gcs_ray.core.sizing import trials_at_once
 from gcs_ray.core.solver import Solver
+from gcs_ray.signals._items import ItemsSignal
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Curve:
         pictures: How many trials of each cell keep their images.
         timeout: The seconds after which one trial is an error.
         first_picture: The number of the first trial that keeps its images. Earlier ones serve for tuning.
+        trials: The most trials that each of its cells may have.
+        sizes: If the signal's items differ in shape, the network for each shape, with its description.
     """
 
     network: Network
@@ -40,6 +45,8 @@ class Curve:
     identity: Identity
     keeps_history: bool = False
     first_picture: int = 0
+    trials: int = 1
+    sizes: Mapping[tuple[int, ...], tuple[Network, PriorInfo]] = field(default_factory=dict)
 
     @property
     def entries(self) -> tuple[Entry, ...]:
@@ -58,13 +65,26 @@ class Curve:
 
     @property
     def goes_one_at_a_time(self) -> bool:
-        """Whether each trial has its own network, which cannot be stacked with the others."""
-        return self.network.is_redrawn and not self.stacks_networks
+        """Whether each trial has its own network, which cannot be stacked with the others, or its own shape."""
+        return bool(self.sizes) or (self.network.is_redrawn and not self.stacks_networks)
 
     @property
     def ignores_batch(self) -> bool:
         """Whether on a CPU each trial is solved alone, so that its batch has no effect on its rounding."""
         return self.goes_one_at_a_time or self.solver.ignores_batch(self.info, self.measurement)
+
+    def for_trial(self, trial: int) -> Self:
+        """The curve as one trial needs it: with the network that has the shape of that trial's item."""
+        if not self.sizes:
+            return self
+        assert isinstance(self.signal, ItemsSignal)
+        (number,) = self.signal.numbers(self.info, self.identity.seed, np.array([trial]))
+        network, info = self.sizes[self.signal.listed(self.info)[number].shape]
+        return replace(self, network=network, info=info)
+
+    def own_m(self, m: int) -> int:
+        """For a curve from `for_trial`, the m of a trial whose cell has this `m`."""
+        return (self.measurement.fixed_m(self.info) if self.sizes else None) or m
 
     def keeps_picture(self, trials: ndarray) -> ndarray:
         """Which of the trials with these numbers keep their images."""
@@ -92,6 +112,7 @@ class Batch:
         company: For each trial, the batch to solve it in, as `listing` gives that; or an empty string. Only the
             trials that were asked for get a row.
         nudge: See `recover_trials`.
+        items: The items that it needs, by number, for a worker that may not see their files.
     """
 
     curve: int
@@ -104,6 +125,7 @@ class Batch:
     latents: ndarray | None = None
     company: ndarray | None = None
     nudge: int = 0
+    items: Mapping[int, Item] | None = None
 
     def __len__(self) -> int:
         return len(self.trials)
@@ -114,6 +136,16 @@ class Batch:
 
     def halves(self) -> tuple[Self, Self]:
         return self[: len(self) // 2], self[len(self) // 2 :]
+
+
+def with_items(batch: Batch, curve: Curve) -> Batch:
+    """The batch as it is sent to another process: with its items, unless the curve's entries hold those."""
+    if not (isinstance(curve.signal, ItemsSignal) and curve.signal.unread_files):
+        return batch
+    companies = () if batch.company is None else filter(None, set(batch.company))
+    trials = np.concatenate([batch.trials, *(listed(company)[1] for company in companies)])
+    numbers = curve.signal.numbers(curve.info, curve.identity.seed, trials)
+    return replace(batch, items=curve.signal.loaded(curve.info, numbers))
 
 
 def listing(ms: ndarray, trials: ndarray) -> str:
