@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.overrides import attribute
@@ -17,7 +18,8 @@ def full_precision() -> Iterator[None]:
     torch has older switches for the same thing, and reading one raises if it disagrees with the newer settings. So both
     are set: users' modules read the older ones, as in `torch.backends.cudnn.flags`.
     """
-    backends, cudnn, mkldnn = torch.backends, torch.backends.cudnn, torch.backends.mkldnn
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
     # The general settings come first, since an operation that has none of its own follows them.
     owners = backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.conv, mkldnn.rnn, mkldnn.matmul
     before = [owner.fp32_precision for owner in owners]

@@ -122,8 +122,9 @@ class SchemeMeasurement(LinearMeasurement):
 
     def scheme_label(self, *start: str) -> str:
         """A label of these words, and then the names of any `probabilities` and `design`."""
-        own = self.probabilities
-        name = own and (own.value.name if own.is_code else Path(own.reference).stem if own.path else "own")
+        name = ""
+        if own := self.probabilities:
+            name = own.value.name if own.is_code else Path(own.reference).stem if own.path else "own"
         return "-".join(filter(None, [*start, name, self.design and f"for-{self.design}"]))
 
     def designed_for(self, network: Network, info: PriorInfo) -> Self:
