@@ -11,8 +11,11 @@ from gcs_ray.sweep.store.results import Store
 _COLUMNS = ("item_name", "group")
 
 
-def regroup(plan: Plan, store: Store) -> None:
-    """Write again each file in which a row of the plan has another `item_name` or `group` than its item has now."""
+def regroup(plan: Plan, store: Store, is_growing: bool) -> None:
+    """Write again each file in which a row of the plan has another `item_name` or `group` than its item has now.
+
+    Rows from before items had names get theirs only if the output `is_growing`, so a finished one is left alone.
+    """
     curves = {at: curve for at, curve in enumerate(plan.curves) if isinstance(curve.signal, ItemsSignal)}
     chosen = np.zeros((len(plan.cell_ids), plan.trials), bool)
     for index in curves:
@@ -28,7 +31,8 @@ def regroup(plan: Plan, store: Store) -> None:
             listed = signal.listed(curves[index].info)
             items = (signal.item(listed, number) for number in distinct.tolist())
             current[is_own] = np.array([(item.name, item.group) for item in items], object).reshape(-1, 2)[places]
-        if (current != stored).any():
+        differs = current != stored
+        if differs[:, 1].any() or (differs[:, 0] & (is_growing | stored[:, 0].astype(bool))).any():
             for column, values in zip(_COLUMNS, current.T, strict=True):
                 rows = rows.set_column(rows.column_names.index(column), column, pa.array(values, pa.string()))
             before = store.names

@@ -74,7 +74,7 @@ class Rounds:
         """Returns the trials wanted in each cell."""
         self._store.drop_errors()
         if self._request.is_latest():
-            regroup(self._start.plan, self._store)
+            regroup(self._start.plan, self._store, bool(self._start.missing.any()))
         state = "stopped"
         try:
             wanted = self._until_nothing_is_missing(allocate)
