@@ -27,7 +27,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Sweeps for compressed sensing with generative priors.
 
-    The exit status is 0 when the work is complete, 2 when the input is wrong, and anything else when it is unfinished.
+    The exit status is 0 when the work is complete, 2 when the input is wrong, and anything else when it is unfinished
+    or its result is unusable.
     """
 
 

@@ -66,6 +66,31 @@ def network_options(command: Command) -> Command:
     return command
 
 
+def denoiser_options(command: Command) -> Command:
+    """Give a command the options that `load_network` takes for a denoiser of the user's own."""
+    for decorate in (
+        click.option(
+            "--largest-level",
+            type=float,
+            show_default="it takes any",
+            help="The largest noise level that your denoiser was trained on, in the units of its signals.",
+        ),
+        click.option(
+            "--range",
+            metavar="LOW,HIGH",
+            callback=_two_numbers,
+            show_default="0,1",
+            help="The least and largest value of your denoiser's signals.",
+        ),
+    ):
+        command = decorate(command)
+    return command
+
+
+def _two_numbers(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
+    return None if text is None else click.Tuple([float, float])(text.strip("[]()").split(","))
+
+
 def _source_options(network: str) -> dict[str, Any]:
     """The kind that NETWORK stands for, with the option that says where the network comes from."""
     prefix, _, source = network.partition(":")
@@ -100,6 +125,7 @@ def load_network(
     shape: str | None = None,
     precision: str | None = None,
     device: str = "cpu",
+    **of_denoiser: Any,
 ) -> "Prior":
     """Build the prior that a command's NETWORK names. Random weights are those of a sweep with seed 0."""
     from gcs_ray.core.draws import Keys
@@ -107,7 +133,7 @@ def load_network(
     from gcs_ray.core.registry import find_kind
     from gcs_ray.priors.networks.copies import usable_device
 
-    table: dict[str, Any] = {"weights": weights, "weights_key": weights_key, "precision": precision}
+    table: dict[str, Any] = {"weights": weights, "weights_key": weights_key, "precision": precision, **of_denoiser}
     table |= {"latent_shape": sizes(latent_shape, "--latent-shape"), "shape": sizes(shape, "--shape")}
     table |= {"args": _keyword_arguments(args) if args else None, **_source_options(network)}
     if table["kind"] == "mixture":  # It has no factory, so --args holds the entry's own options.

@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gcs_ray.cli.network_options import DENOISER_HELP, NETWORK_HELP, load_network, network_options, sizes
+from gcs_ray.cli.network_options import (
+    DENOISER_HELP,
+    NETWORK_HELP,
+    denoiser_options,
+    load_network,
+    network_options,
+    sizes,
+)
 from gcs_ray.core.errors import InputError, command_line_spelling, option, require_choice
 
 if TYPE_CHECKING:
     from gcs_ray.core.prior import Prior
     from gcs_ray.recovery.files import MeasurementFiles
 
+_UNUSABLE = 3  # The exit status when the output is written, but some signal in it failed the checks.
 # What the options that may be repeated, each time with one line of TOML, have in common.
 _ASSIGNMENTS: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE"}
 
@@ -41,26 +49,27 @@ def _check_flags(acquisition: dict[str, Any], out: Path) -> None:
         raise click.UsageError(f"--out must name an .npz file, not {out}")
 
 
-def _prior(files: "MeasurementFiles", options: dict[str, Any]) -> "Prior | None":
+def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool) -> "Prior | None":
     """The prior that NETWORK names. For k-space without a network it is None, since k-space shows the images' shape."""
     from gcs_ray.recovery.recover import absent_prior
 
     if options["network"] != "none":
         return load_network(**options)
-    for name in ("weights", "weights_key", "latent_shape", "args", "precision"):
+    for name in ("weights", "weights_key", "latent_shape", "args", "precision", "range", "largest_level"):
         if options[name] is not None:
             raise InputError(f"{option(name)} has no meaning without a network")
     if files.coils and options["shape"] is not None:
         raise InputError("--shape has no meaning without a network, since k-space shows the shape of the images")
     if files.coils:
         return None
-    return absent_prior(None, sizes(options["shape"], "--shape") or files.signal_shape(), options["device"])
+    return absent_prior(None, sizes(options["shape"], "--shape") or files.signal_shape(), options["device"], is_complex)
 
 
 @click.command(
     epilog=f"{NETWORK_HELP} {DENOISER_HELP} Give none for a baseline, which needs no network: adjoint, tv or lasso."
 )
 @network_options
+@denoiser_options
 @click.argument("measurements")
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The .npz file to write.")
 @click.option("--overwrite", is_flag=True, help="Replace --out if it exists. An input file is never replaced.")
@@ -99,12 +108,13 @@ def _prior(files: "MeasurementFiles", options: dict[str, Any]) -> "Prior | None"
     help="An argument of --operator, such as sigma=2.0.",
     **_ASSIGNMENTS,
 )
+@click.option("--complex", is_flag=True, help="Look for complex signals, as of an image that has a phase.")
 @click.option("--magnitude", is_flag=True, help="The measurements are the moduli of A x, as in phase retrieval.")
 @click.option(
     "--noise",
     type=float,
     help="The expected norm of one signal's noise. A fit whose residual is no larger counts as good. Without it, a "
-    "sampler takes the measurements to be exact.",
+    "sampler takes the measurements to be exact, and runs a second time without some of them to check that.",
 )
 @click.option(
     "--solver",
@@ -132,6 +142,8 @@ def recover(
     folder of images. With --basis it may hold whole images or spectra, whose unmeasured entries are ignored. With
     --coils it holds k-space, as coils x height x width or with slices before those. Spectra and masks may have
     frequency zero in their first entry or in the middle; see --centred.
+
+    The exit status is 3 if any signal is unusable: nan, diverged, poor_fit or underdetermined. --out is still written.
     """
     names = "matrix", "basis", "coils", "mask", "centred", "scale", "operator", "operator_args"
     given = {name: options.pop(name) for name in names}
@@ -147,7 +159,6 @@ def recover(
     from gcs_ray.recovery.kspace import recover_kspace
     from gcs_ray.recovery.recover import default_solver
     from gcs_ray.recovery.recover import recover as recover_signals
-    from gcs_ray.recovery.status import describe
 
     source = "images" if Path(measurements).is_dir() or is_image(Path(measurements)) else "measurements"
     files = parse(
@@ -161,8 +172,8 @@ def recover(
         raise InputError(f"{out} exists; choose another --out, or give --overwrite")
     require_writable(out)
 
-    common = {name: options.pop(name) for name in ("magnitude", "noise", "seed")}
-    prior = _prior(files, options)
+    common = {name: options.pop(name) for name in ("complex", "magnitude", "noise", "seed")}
+    prior = _prior(files, options, common["complex"])
     solver = solver or default_solver(prior)
     known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "version", *Solver.outside_identity}
     for name in settings:
@@ -182,6 +193,8 @@ def recover(
         if convention:
             click.echo(f"The spectra were taken as {convention}, which fits better than the other way of centring.")
     write_recovery(result, shape, out)
-    click.echo("\n".join(describe(result.status, result.residual, result.estimated_error)))
-    spread = "" if result.spread is None else "spread, "
-    click.echo(f"x, {spread}z, residual, status, iterations and estimated_error are in {out}")
+    click.echo(result.summary())
+    *fields, last = (name for name, value in vars(result).items() if value is not None)
+    click.echo(f"{', '.join(fields)} and {last} are in {out}")
+    if not result.is_usable.all():
+        click.get_current_context().exit(_UNUSABLE)

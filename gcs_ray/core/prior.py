@@ -15,6 +15,7 @@ from gcs_ray.core.operator import Domain
 
 if TYPE_CHECKING:
     import torch
+    from numpy import ndarray
 
 Result = TypeVar("Result")
 # What a prior offers a solver. `PriorInfo.role` explains each.
@@ -52,6 +53,8 @@ class PriorInfo:
         module_depth: The number of layers with weights in a decoder that is not fully connected.
         largest_value: About the largest modulus of an entry of its signals, or 0 if that is not known.
         largest_level: The largest noise level that a denoiser can take, or None if it takes any.
+        training_digest: The SHA-256 of the signals that it was trained on, as float32, if that is known. A sweep
+            refuses to report on them.
 
     Examples:
         >>> from gcs_ray import PriorInfo
@@ -79,6 +82,7 @@ class PriorInfo:
     module_depth: int = 0
     largest_value: float = 0.0
     largest_level: float | None = None
+    training_digest: str = ""
 
     def serves(self, role: Role) -> bool:
         """Whether a solver can use this prior.
@@ -98,6 +102,11 @@ class PriorInfo:
             return 0.0
         return max(map(abs, self.value_range)) if self.value_range else self.largest_value or float(self.has_unit_scale)
 
+    @property
+    def largest_allowed(self) -> float:
+        """The largest modulus that data may have under this prior."""
+        return min(OFF_SCALE * self.scale or math.inf, _LARGEST_UNIT_VALUE if self.has_unit_scale else math.inf)
+
     def require_in_range(self, low: float, high: float, advice: str) -> None:
         """Refuse data that the prior was not made for.
 
@@ -111,8 +120,7 @@ class PriorInfo:
                 by more than a quarter of that range.
         """
         largest = max(abs(low), abs(high))
-        is_off = self.scale > 0 and not self.scale / OFF_SCALE <= largest <= self.scale * OFF_SCALE
-        is_off |= self.has_unit_scale and largest > _LARGEST_UNIT_VALUE
+        is_off = not self.scale / OFF_SCALE <= largest <= self.largest_allowed
         if self.value_range:
             bottom, top = self.value_range
             is_off |= max(bottom - low, high - top) > (top - bottom) / 4
@@ -285,6 +293,10 @@ class Network(Entry):
             The prior.
         """
         raise NotImplementedError
+
+    def fitted_to(self) -> ndarray | None:
+        """Return the signals (N, *shape) that the prior is fitted to, if it has them. None of them may be reported."""
+        return None
 
     def build_stacked(self, keys: Keys) -> Prior:
         """Build a network for each trial of a batch. Only a kind that sets `takes_stacked_priors` implements this.

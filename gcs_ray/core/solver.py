@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # FINISHED says only that the solver returned. NAN is for a result that is not finite, and ERROR for an exception.
-STATUS_NAMES = ("running", "converged", "stalled", "max_iterations", "nan", "finished", "error")
-RUNNING, CONVERGED, STALLED, MAX_ITERATIONS, NAN, FINISHED, ERROR = range(len(STATUS_NAMES))
+_ENDINGS = ("running", "converged", "stalled", "max_iterations", "nan", "finished", "error")
+RUNNING, CONVERGED, STALLED, MAX_ITERATIONS, NAN, FINISHED, ERROR = range(len(_ENDINGS))
+# The others come from the check of every result, in solvers/_verdict.py.
+STATUS_NAMES = (*_ENDINGS, "diverged", "poor_fit", "underdetermined", "approximate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,8 @@ class Estimate:
         x: The recovered signals, flat, of shape (B, n).
         z: Their latents (B, k), if the solver has any.
         status: An integer for each trial (B,): 1 for "converged", 2 for "stalled", 3 for "max_iterations", 4 for
-            "nan" and 5 for "finished". None means "finished", which says only that the solver returned.
+            "nan" and 5 for "finished". None means "finished", which says only that the solver returned. Every result
+            is then checked, and one that blew up or does not fit gets another status.
         stats: Further numbers, each of shape (B,). `iterations`, `starts` and `seconds` fill the columns of those
             names, and any other NAME becomes the column `stats_NAME`.
         trace: Each trial's loss at each iteration (B, T), with NaN after its last. `gcs-ray replay` draws it.

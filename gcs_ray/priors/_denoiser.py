@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import Prior
+from gcs_ray.core.prior import Prior, PriorInfo
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,6 +23,15 @@ _DRAWING_STEPS = 32
 def from_parts(parts: Tensor, is_complex: bool) -> Tensor:
     """The reverse of `real_view`: signals (B, n) from real numbers, two for each entry if they are complex."""
     return torch.view_as_complex(parts.unflatten(-1, (-1, 2)).contiguous()) if is_complex else parts
+
+
+def require_level(info: PriorInfo, level: float) -> None:
+    """Refuse a noise level above the largest that the denoiser takes."""
+    if info.largest_level and level > info.largest_level * (1 + 1e-9):
+        raise InputError(
+            f"the denoiser has {option('largest_level', info.largest_level)}, so it cannot take noise of level "
+            f"{level:.3g}. Use lower levels, and signals from data: such a denoiser cannot draw its own"
+        )
 
 
 def karras_levels(largest: float, smallest: float, count: int) -> list[float]:
@@ -68,13 +78,18 @@ class Denoiser(Prior):
 
     @property
     def largest_level(self) -> float:
-        """A noise level that hides everything about a signal. Samplers start there."""
-        return self.unit * min(math.sqrt(self.parts), 80.0)
+        """A noise level that hides everything about a signal. Samplers start there, or at `info.largest_level`."""
+        return min(self.unit * min(math.sqrt(self.parts), 80.0), self.info.largest_level or math.inf)
 
     @property
     def smallest_level(self) -> float:
         """A noise level that hides nothing of interest. Samplers end there."""
-        return 0.01 * self.unit
+        return min(0.01 * self.unit, self.largest_level / 10)
+
+    @property
+    def recomputes(self) -> bool:
+        """Whether it computes blocks again in each backward pass, which may then have to be a plain `backward()`."""
+        return False
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
         """Estimate clean signals from noisy ones.

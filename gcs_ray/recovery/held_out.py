@@ -1,7 +1,7 @@
-"""Estimate the error of an inexact fit from how well it predicts measurements that it was not given."""
+"""Estimate the error of a fit from how well it predicts measurements that it was not given."""
 
 import math
-from dataclasses import replace
+import warnings
 from typing import NamedTuple
 
 import torch
@@ -9,32 +9,39 @@ from torch import Tensor
 
 from gcs_ray.core.batches import real_view, squared_norms
 from gcs_ray.core.draws import Keys
-from gcs_ray.core.operator import Domain
+from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit
 from gcs_ray.core.sizing import has_small_jacobian
-from gcs_ray.core.solver import Estimate, Solver
+from gcs_ray.core.solver import Estimate, Solver, checked_estimate
+from gcs_ray.metrics._standard import aligned
+from gcs_ray.operators.matrices import Dense
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.engines.decoder_statistics import sample_signals
+from gcs_ray.recovery.scale import gain, typical_signals
 from gcs_ray.solvers.engines.derivatives import in_float32
 
-_PROBES = 8
+# A row with this many times the mean energy, as in the centre of k-space, is unlike those that were not measured.
+_DOMINANT = 10
 
 
 class HeldOut(NamedTuple):
-    """For each trial: an estimate of the relative error, and whether the fit hardly predicts unseen measurements."""
+    """Each has shape (B,).
+
+    Attributes:
+        error: An estimate of the norm of the error.
+        doubt: How far a second fit lies from x, beyond what the rows that it lacked would have told it.
+        norm: That of x, or of the second fit if that is smaller, since amplified noise swells x.
+        predicts_nothing: Whether the fit hardly predicts unseen measurements.
+    """
 
     error: Tensor
-    is_useless: Tensor
+    doubt: Tensor
+    norm: Tensor
+    predicts_nothing: Tensor
 
 
-def _typical_signal_and_probes(decoder: Decoder) -> tuple[Tensor, Tensor]:
-    """The mean of some generated signals, and Gaussian vectors with which to estimate an operator's gain."""
-    probes = Keys.of(0, device=decoder.device).split("gain").normal(_PROBES, decoder.n)[0]
-    return sample_signals(decoder, 2 * _PROBES).mean(0), probes
-
-
-def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, residual: Tensor) -> Tensor:
+def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, typical: Tensor) -> Tensor:
     """The summed squared error in predicting each measurement from a fit to all the others.
 
     To first order, a measurement that is left out is missed by its residual divided by one minus its leverage.
@@ -47,39 +54,58 @@ def _missed_leaving_each_out(decoder: Decoder, problem: Fit, found: Estimate, re
     diagonal += 1e-9 * diagonal.mean(1, keepdim=True) + 1e-300
     leverage = (jacobian * torch.linalg.solve(gram, jacobian)).sum(1)
     # At a leverage near 1 the other rows hardly predict a row, so it counts as missed by what a typical signal misses.
-    typical = decoder.remember(_typical_signal_and_probes)[0].expand_as(found.x)
-    unexplained = real_view(problem.residual(typical))
-    return squared_norms(torch.where(leverage < 0.9, real_view(residual) / (1 - leverage), unexplained))
+    unexplained, residual = real_view(problem.residual(typical)), real_view(problem.residual(found.x))
+    return squared_norms(torch.where(leverage < 0.9, residual / (1 - leverage), unexplained))
 
 
-def _missed_after_refitting(
-    solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, residual: Tensor, keys: Keys
-) -> Tensor:
-    """The same sum, estimated from a second fit that leaves out a tenth of the rows, or up to a quarter of a few."""
-    m = problem.operator.m
-    order = keys.shared().split("held out").permutation(m)[0]
+def _held_and_kept(problem: Fit, keys: Keys) -> tuple[Tensor, Tensor]:
+    """A tenth of the rows, or up to a quarter of a few, and the others. All the trials hold out the same."""
+    m, order = problem.operator.m, keys.shared().split("held out").permutation(problem.operator.m)[0]
+    shares = (problem.target.abs().square() / problem.loss_at_zero[:, None]).nanmean(0)
+    order = order[(shares[order] > _DOMINANT / m).int().argsort(stable=True)]
     held, kept = order.tensor_split([max(math.ceil(m / 10), min(m // 4, 30))])
-    if not len(kept):
-        return problem.loss_at_zero
-    rows = Rows(Domain((m,), True), kept, torch.ones_like(kept, dtype=torch.float64))
-    fewer = replace(problem, operator=rows @ problem.operator, target=problem.target[:, kept], noise=None)
-    unseen = problem.residual(solver.refit(decoder, fewer, found, keys).x)[:, held]
-    growth = (squared_norms(unseen) - squared_norms(residual[:, held])).clamp(min=0)
-    return squared_norms(residual) + growth * m / len(held)
+    return held, kept.sort().values
 
 
-def held_out_error(solver: Solver, decoder: Decoder, problem: Fit, found: Estimate, keys: Keys) -> HeldOut:
-    residual = problem.residual(found.x)
-    if solver.stays_in_range and has_small_jacobian(decoder.info):
-        missed = _missed_leaving_each_out(decoder, problem, found, residual)
+def _refitted(solver: Solver, prior: Prior, problem: Fit, found: Estimate, kept: Tensor, keys: Keys) -> Tensor:
+    """The signals that the solver finds from the rows `kept`; NaN if it can solve only the whole problem."""
+    whole = problem.operator
+    if isinstance(whole, Dense):
+        operator: Operator = Dense(whole.domain, whole.matrix[..., kept, :])
     else:
-        missed = _missed_after_refitting(solver, decoder, problem, found, residual, keys)
+        operator = Rows(Domain((whole.m,), True), kept, torch.ones_like(kept, dtype=torch.float64)) @ whole
+    noise = None if problem.noise is None else problem.noise * math.sqrt(len(kept) / whole.m)
+    fewer = Fit(operator, problem.target[:, kept], problem.magnitude, noise)
+    try:
+        return checked_estimate(solver.refit(prior, fewer, found, keys.split("refit")), prior, len(keys)).x
+    except Exception as error:  # A user's solver may be made for one size of b.
+        warnings.warn(f"the error is not estimated, since the solver failed on fewer rows: {error!r}", stacklevel=2)
+        return torch.full_like(found.x, torch.nan)
 
-    typical, probes = decoder.remember(_typical_signal_and_probes)
-    without_data = problem.loss(typical.expand_as(found.x)).minimum(problem.loss_at_zero)
-    is_useless = missed > torch.maximum(0.25 * problem.loss_at_zero, 0.7 * without_data)
+
+def held_out_error(solver: Solver, prior: Prior, problem: Fit, found: Estimate, keys: Keys) -> HeldOut:
+    typical, m = prior.remember(typical_signals).mean(0).expand_as(found.x), problem.operator.m
+    gains, norm = gain(problem.operator, keys), found.x.norm(dim=1)
+    doubt = torch.zeros_like(norm)
+    if solver.stays_in_range and isinstance(prior, Decoder) and has_small_jacobian(prior.info):
+        missed = _missed_leaving_each_out(prior, problem, found, typical)
+    elif m == 1:
+        missed = problem.loss_at_zero
+    else:
+        held, kept = _held_and_kept(problem, keys)
+        other, residual = _refitted(solver, prior, problem, found, kept, keys), problem.residual(found.x)
+        other = aligned(other, found.x) if problem.hides_sign else other
+        seen, unseen = residual[:, held], problem.residual(other)[:, held]
+        missed = squared_norms(residual) + (squared_norms(unseen) - squared_norms(seen)).clamp(min=0) * m / len(held)
+        moved, norm = (other - found.x).norm(dim=1), norm.fmin(other.norm(dim=1))
+        # A row's squared norm is about gain n / m. If the rows are orthogonal, this leaves what no row measures.
+        doubt = (moved.square() - squared_norms(unseen - seen) * m / (gains * prior.n)).clamp(min=0).sqrt()
+
+    without_data = problem.loss(typical).minimum(problem.loss_at_zero)
+    predicts_nothing = missed > torch.maximum(0.25 * problem.loss_at_zero, 0.7 * without_data)
     # The declared noise is in the held-out rows too, and is no error of the fit.
     missed = missed if problem.noise is None else (missed - problem.noise**2).maximum(missed / 4)
-    # |A e|^2 is about |e|^2 |A|_F^2 / n if the error e has no special relation to the rows, as when they are random.
-    gain = squared_norms(problem.operator.forward_shared(probes)).mean(-1) / decoder.n
-    return HeldOut((missed / gain / squared_norms(found.x)).sqrt(), is_useless)
+    # Noise that the solver amplified lies where A sees little, so it shows only in how far the second fit moves.
+    error = (missed / gains).sqrt().maximum(doubt)
+    # A denoiser's posterior may be wide where a row is missing, and yet be narrow with it.
+    return HeldOut(error, doubt, norm, predicts_nothing & (prior.info.role == "decoder"))

@@ -1,15 +1,21 @@
 """The least-squares problem that the A and b of `recover` pose, from any of the forms in which they may be given."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit
 from gcs_ray.data.arrays import pairs_as_complex
 from gcs_ray.operators import Dense, Function, Identity
+
+
+def _flag(name: str) -> str:
+    """Off the command line, this option is an argument in Python and not a line of a spec."""
+    return option(name, True).replace(" = true", "=True")
 
 
 def _in_double(value: object, name: str) -> Tensor:
@@ -28,18 +34,45 @@ def _in_double(value: object, name: str) -> Tensor:
     return tensor
 
 
-def _operator(given: object, prior: Prior) -> Operator:
+@dataclass(frozen=True, eq=False)
+class _Complexified(Operator):
+    """An operator for real signals, extended to complex ones."""
+
+    real: Operator
+
+    @property
+    def domain(self) -> Domain:
+        return Domain(self.real.domain.shape, True)
+
+    @property
+    def m(self) -> int:
+        return self.real.m
+
+    @property
+    def is_complex(self) -> bool:
+        return self.real.is_complex
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.real.forward(x.real) + 1j * self.real.forward(x.imag) if x.is_complex() else self.real.forward(x)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        if self.is_complex or not y.is_complex():
+            return self.real.adjoint(y)
+        return torch.complex(self.real.adjoint(y.real), self.real.adjoint(y.imag))
+
+
+def _operator(given: object, domain: Domain) -> Operator:
     if given is None:
-        return Identity(prior.info.domain)
+        return Identity(domain)
     if isinstance(given, Operator):
-        return given.to("cpu", torch.float64)
+        operator = given.to("cpu", torch.float64)
+        return _Complexified(operator) if domain.is_complex > given.domain.is_complex else operator
     if callable(given):
-        return Function(given, prior.shape, is_complex=prior.is_complex)
-    matrix = _in_double(given, "A")
+        return Function(given, domain.shape, is_complex=domain.is_complex)
+    matrix, n = _in_double(given, "A"), domain.n
     if matrix.ndim not in (2, 3) or not matrix.numel():
-        raise InputError(f"A must have shape (m, {prior.n}) or (B, m, {prior.n}), not {tuple(matrix.shape)}")
-    domain = prior.info.domain if matrix.shape[-1] == prior.n else Domain((matrix.shape[-1],))
-    return Dense(domain, matrix.contiguous())
+        raise InputError(f"A must have shape (m, {n}) or (B, m, {n}), not {tuple(matrix.shape)}")
+    return Dense(domain if matrix.shape[-1] == n else Domain((matrix.shape[-1],)), matrix.contiguous())
 
 
 def _output_shape(operator: Operator) -> tuple[int, ...]:
@@ -60,26 +93,25 @@ def _flat_target(target: Tensor, operator: Operator, is_complex: bool) -> Tensor
     return target.flatten(-len(layout)) if layout and tuple(target.shape[-len(layout) :]) == layout else target
 
 
-def pose_problem(prior: Prior, A: object, b: object, magnitude: bool, noise: float | None) -> tuple[Fit, bool]:
+def pose_problem(domain: Domain, A: object, b: object, magnitude: bool, noise: float | None) -> tuple[Fit, bool]:
     """The problem for a batch of signals, on the CPU; and whether b was a single signal's, without a batch axis."""
-    operator = _operator(A, prior)
-    is_complex = (operator.is_complex or prior.is_complex) and not magnitude
+    operator = _operator(A, domain)
+    is_complex = (operator.is_complex or domain.is_complex) and not magnitude
     target = _flat_target(_in_double(b, "b"), operator, is_complex)
     is_single, (m, n) = target.ndim == 1, operator.shape
     target = target[None] if is_single else target
-    if n != prior.n:
-        raise InputError(f"A acts on signals of {n} entries, but the decoder's have {prior.n}")
+    if n != domain.n:
+        raise InputError(f"A acts on signals of {n} entries, but the decoder's have {domain.n}")
     if target.ndim != 2 or target.shape[1] != m or not len(target) or operator.batch not in (None, len(target)):
         wanted = f"({operator.batch}, {m})" if operator.batch else f"({m},) or (B, {m})"
         raise InputError(f"b must have shape {wanted} to match A, not {tuple(target.squeeze(0).shape)}")
     if target.is_complex() and not is_complex:
         if target.imag.any():
-            raise InputError("b is complex, but magnitudes, or a real A on real signals, give real measurements")
+            cause = "magnitudes are real" if magnitude else f"A is real; for complex signals give {_flag('complex')}"
+            raise InputError(f"b is complex, but {cause}")
         target = target.real
     if is_complex and not target.is_complex():
-        # Off the command line, this option is an argument in Python and not a line of a spec.
-        magnitudes = option("magnitude", True).replace(" = true", "=True")
-        raise InputError(f"b is real, but the measurements are complex; for their magnitudes give {magnitudes}")
+        raise InputError(f"b is real, but the measurements are complex; for their magnitudes give {_flag('magnitude')}")
     if isinstance(operator, Dense) and operator.batch is None and len(target) == 1:
         # Solvers multiply a shared matrix into the network's last layer. For one signal that costs more than it saves.
         operator = Dense(operator.domain, operator.matrix[None])

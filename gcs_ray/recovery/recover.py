@@ -17,12 +17,15 @@ from gcs_ray.core.prior import Network, Prior
 from gcs_ray.core.problem import Fit
 from gcs_ray.core.registry import built_in, find_kind
 from gcs_ray.core.sizing import CPU_BYTES, working_bytes
-from gcs_ray.core.solver import Solver, checked_estimate
+from gcs_ray.core.solver import STATUS_NAMES, Solver, checked_estimate
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.priors.networks.copies import usable_device
 from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.recovery.evidence import examine
 from gcs_ray.recovery.problem import pose_problem
-from gcs_ray.recovery.status import judge
+from gcs_ray.recovery.scale import require_on_scale, with_scale
+from gcs_ray.recovery.summary import describe
+from gcs_ray.solvers._verdict import FINDINGS, UNUSABLE, judge
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 
@@ -38,14 +41,16 @@ class Recovery(Generic[Array]):
         x: The signals, in double precision, and shaped as the decoder returns them.
         z: Their latents. They have no entries if the solver finds none.
         residual: The relative residual ‖A x - b‖ / ‖b‖.
-        status: Under a decoder, "converged" or "stalled" for a fit that is exact or within the declared noise;
-            otherwise "approximate", "poor_fit", "underdetermined", "max_iterations" or "nan". Under a denoising
-            prior, "finished" or "nan". Without a network, the solver's own, or "poor_fit" for a residual above 0.5.
+        status: "nan", "diverged", "poor_fit" or "underdetermined" for a result that is unusable, whatever the solver.
+            "approximate" for an inexact fit under a decoder. Otherwise the solver's own: "converged", "stalled",
+            "max_iterations" or "finished".
         iterations: The solver's iterations, summed over its starts.
-        estimated_error: Under a decoder, the relative error of an inexact fit, judged from held-out measurements. With
-            a `spread`, the norm of that over the norm of x. Otherwise NaN.
+        estimated_error: The relative error, judged from held-out measurements. For a sampler that was told the `noise`
+            it is the norm of `spread` over that of x. It is NaN for an exact fit in a decoder's range, for a single
+            draw under declared noise, and for a baseline.
         spread: Each entry's standard deviation, shaped like x: over a sampler's draws if there are several, or under
             the posterior for `exact`. Otherwise None.
+        cause: The likely cause of the status, with what to do about it; empty if nothing calls for care.
 
     Examples:
         >>> import numpy as np
@@ -62,6 +67,17 @@ class Recovery(Generic[Array]):
     iterations: np.ndarray | np.int64
     estimated_error: Array
     spread: Array | None = None
+    cause: np.ndarray | str = ""
+
+    @property
+    def is_usable(self) -> np.ndarray | np.bool_:
+        """Whether each signal passed the checks, so that its status is none of the four unusable ones."""
+        return ~np.isin(self.status, UNUSABLE)
+
+    def summary(self) -> str:
+        """The statuses, residuals and likely causes in a few lines, as `gcs-ray recover` prints them."""
+        measures = {"relative residual": self.residual, "estimated error": self.estimated_error}
+        return "\n".join(describe(self.status, self.cause, {name: one.tolist() for name, one in measures.items()}))
 
 
 def _table(kind: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -116,22 +132,25 @@ def _recover_in_batches(solver: Solver, prior: Prior, whole: Fit, seed: int) -> 
     """The fields of a `Recovery`, for as many signals at a time as the device's memory allows."""
     shape, latent_shape = (prior.returns, prior.latent_shape) if isinstance(prior, Decoder) else (prior.shape, ())
     batch_size = max(1, CPU_BYTES * (2 if prior.device.type == "cpu" else 64) // working_bytes(prior.info))
-    solve = solver.prepare(prior)
+    solve, causes = solver.prepare(prior), np.array([*(finding.cause for finding in FINDINGS.values()), ""])
+    info = prior.remember(with_scale) if solver.prior_role != "none" else absent_for(prior.info.domain).describe()
     for rows in torch.arange(len(whole), device="cpu").split(batch_size):
         problem = (whole.select(rows) if len(rows) < len(whole) else whole).to(prior.device, torch.float64)
         keys = Keys.of(seed, 0, rows, prior.device)
         found = checked_estimate(solve(problem, keys), prior, len(rows))
-        verdict = judge(solver, prior, problem, found, keys)
+        evidence, error = examine(solver, prior, info, problem, found, keys)
+        status, finding = (codes.numpy(force=True) for codes in judge(found, info, evidence))
         tensors = {
             "x": found.x.reshape(len(rows), *shape),
             "z": found.x.real[:, :0] if found.z is None else found.z.reshape(len(rows), *latent_shape),
-            "residual": verdict.residual,
+            "residual": evidence.residual,
             "iterations": found.stats.get("iterations", torch.zeros_like(rows)),
-            "estimated_error": verdict.estimated_error,
+            "estimated_error": error,
         }
         if found.spread is not None:
             tensors["spread"] = found.spread.reshape(len(rows), *shape)
-        yield {name: tensor.numpy(force=True) for name, tensor in tensors.items()} | {"status": verdict.status}
+        words = {"status": np.array(STATUS_NAMES, dtype=object)[status], "cause": causes[finding]}
+        yield {name: tensor.numpy(force=True) for name, tensor in tensors.items()} | words
 
 
 def joined(parts: Sequence[Mapping[str, np.ndarray]], like: Array, is_single: bool) -> Recovery[Array]:
@@ -139,7 +158,7 @@ def joined(parts: Sequence[Mapping[str, np.ndarray]], like: Array, is_single: bo
     fields: dict[str, Any] = {}
     for name in parts[0]:
         values: Any = np.concatenate([part[name] for part in parts])
-        if isinstance(like, Tensor) and name not in ("status", "iterations"):
+        if isinstance(like, Tensor) and name not in ("status", "cause", "iterations"):
             values = torch.tensor(values, device=like.device)
         fields[name] = values[0] if is_single else values
     return Recovery(**fields)
@@ -182,6 +201,7 @@ def recover(
     *,
     latent_shape: Sequence[int] | None = None,
     shape: Sequence[int] | None = None,
+    complex: bool = False,
     magnitude: bool = False,
     noise: float | None = None,
     seed: int = 0,
@@ -201,18 +221,19 @@ def recover(
             "tv" without a network.
         latent_shape: The shape of one latent, where the module does not reveal it.
         shape: The shape of one signal, where neither the decoder nor A shows it.
+        complex: Whether to look for complex signals, even if A and the prior are for real ones.
         magnitude: Whether b holds the moduli of A x, as in phase retrieval.
         noise: The expected norm of one signal's noise. A fit whose residual is no larger counts as good. Without it, a
-            sampler takes the measurements to be exact.
+            sampler takes the measurements to be exact, and runs a second time without some of them to check that.
         seed: The seed of the solver's random starts or draws.
         device: Where to compute; by default where the module is.
         **options: The solver's options, such as `restarts=3`.
 
     Returns:
-        The signals, with a residual and a status for each.
+        The signals, with a residual and a status for each. Look at `is_usable`, or print `summary()`.
 
     Raises:
-        InputError: If the arguments do not fit together.
+        InputError: If the arguments do not fit together, or b is far off the scale of the prior.
 
     Examples:
         >>> import torch
@@ -229,9 +250,11 @@ def recover(
     if noise is not None and not 0 <= noise < np.inf:
         raise InputError(f"{option('noise', noise)} must be a norm: finite, and at least 0")
     if decoder is None:
-        decoder = absent_prior(A, shape, device)
+        decoder = absent_prior(A, shape, device, complex)
     prior = decoder if isinstance(decoder, Prior) else prepare(decoder, latent_shape, device=device, shape=shape)
     chosen = solver_of(solver or default_solver(prior), options)
     _require_suitable(chosen, prior)
-    whole, is_single = pose_problem(prior, A, b, magnitude, noise)
+    whole, is_single = pose_problem(prior.info.domain, A, b, magnitude, noise)
+    if chosen.prior_role != "none":
+        require_on_scale(prior, whole)
     return joined(list(_recover_in_batches(chosen, prior, whole, seed)), b, is_single)

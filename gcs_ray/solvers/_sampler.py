@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.sizing import CPU_BYTES, working_bytes
 from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.metrics._standard import aligned
-from gcs_ray.priors._denoiser import Denoiser, from_parts
+from gcs_ray.priors._denoiser import Denoiser, from_parts, require_level
 from gcs_ray.solvers._checks import require_linear
 
 if TYPE_CHECKING:
@@ -33,10 +34,15 @@ Steps = Annotated[int, Field(ge=2, le=MOST_STEPS)]
 DrawCount = Annotated[int, Field(ge=1, le=MOST_DRAWS)]
 
 
-def ddpm_levels(unit: float, count: int) -> list[float]:
-    """`count` falling noise levels, at evenly spaced times of the continuous form of the schedule of Ho et al."""
-    times = np.linspace(1, 0, count, endpoint=False)
-    levels: list[float] = (unit * np.sqrt(np.expm1(0.1 * times + 19.9 / 2 * times**2))).tolist()
+def ddpm_levels(prior: Denoiser, count: int) -> list[float]:
+    """`count` falling noise levels, at evenly spaced times of the continuous form of the schedule of Ho et al.
+
+    They start at time 1, or at that of the largest level which the denoiser takes.
+    """
+    slope, curvature, most = 0.1, 19.9 / 2, prior.info.largest_level or math.inf
+    start = (math.sqrt(slope**2 + 4 * curvature * math.log1p((most / prior.unit) ** 2)) - slope) / (2 * curvature)
+    times = np.linspace(min(1, start), 0, count, endpoint=False)
+    levels: list[float] = (prior.unit * np.sqrt(np.expm1(slope * times + curvature * times**2))).clip(max=most).tolist()
     return levels
 
 
@@ -135,6 +141,8 @@ class Sampler(Solver):
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
         require_linear(measurement, or_magnitudes=self.takes_magnitudes)
+        if self.levels:
+            require_level(info, self.levels[0])
 
     def default_levels(self, prior: Denoiser) -> list[float]:
         """The method's own schedule, with `steps` levels or its usual number."""

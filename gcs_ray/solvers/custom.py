@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -18,6 +16,7 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Problem
+from gcs_ray.core.seeding import seeded_by
 from gcs_ray.core.solver import ERROR, RUNNING, STATUS_NAMES, Estimate, Solve, Solver
 from gcs_ray.solvers import engines
 from gcs_ray.solvers._iterative import random_starts
@@ -25,23 +24,7 @@ from gcs_ray.solvers._iterative import random_starts
 if TYPE_CHECKING:
     from torch import Tensor
 
-_STATUS_CODES = {name: code for code, name in enumerate(STATUS_NAMES) if code not in (RUNNING, ERROR)}
-
-
-@contextmanager
-def _seeded(keys: Keys) -> Iterator[None]:
-    """Seed the global generators from the batch's first trial, so that a solver that uses them repeats its results."""
-    seed = int(keys.select(slice(1)).split("global generators").words(1))
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[keys.device] if keys.device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+_STATUS_CODES = {name: code for code, name in enumerate(STATUS_NAMES) if RUNNING < code < ERROR}
 
 
 def _tensor(value: Any, name: str, prior: Prior) -> Tensor:
@@ -159,7 +142,7 @@ class CustomSolver(Solver):
             start = random_starts(keys, prior.k).to(prior.dtype)
             own_problem = problem.to(prior.device, prior.dtype).with_own_target()
             try:
-                with _seeded(keys), torch.enable_grad():
+                with seeded_by(keys), torch.enable_grad():
                     found = function(prior, own_problem, start, **{"keys": keys.split("solver")} if wants_keys else {})
             except Exception as error:
                 for name in (name for name, value in arguments.items() if isinstance(value, list)):

@@ -3,6 +3,9 @@
 Where the measurements show a direction more precisely than the next noise level, they replace the denoiser's estimate,
 and their noise is topped up to that level. Where they show it less precisely, they move the estimate part of the way.
 The null space takes a DDIM step.
+
+The paper's last step returns the denoiser's estimate under any noise at all, and that is only as precise as the last
+level. Here the measurements still count in that step, in each direction that they show more precisely than that level.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from pydantic import Field
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.lazy import torch
+from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.solvers._sampler import Chains, Run, Sampler, ddpm_levels
@@ -42,6 +46,11 @@ def _factors(noise: Tensor, level: float, eta: float, values: Tensor) -> list[Te
     return [pull, fresh, torch.zeros_like(pull).where(is_measured, kept)]
 
 
+def _last_pull(noise: Tensor, level: float, values: Tensor) -> list[Tensor]:
+    """The weight of A'(b - A D) after the last `level`. It falls to zero as the blur nears that level."""
+    return [((1 - noise.square() / (values * level**2)).clamp(min=0) / values).where(values > 0, 0)]
+
+
 class DdnmSolver(Sampler):
     """DDNM+, the denoising diffusion null-space model for noisy measurements (Wang, Yu and Zhang).
 
@@ -57,8 +66,12 @@ class DdnmSolver(Sampler):
     eta: Annotated[float, Field(ge=0, le=1)] = 0.85
     """How much of each level's noise is drawn afresh, as in DDIM: none with 0, and all with 1."""
 
+    def revision_under(self, measurement: Measurement) -> int:
+        # Revision 1 ignored noisy measurements in its last step.
+        return 2 if measurement.is_noisy else 1
+
     def default_levels(self, prior: Denoiser) -> list[float]:
-        return ddpm_levels(prior.unit, self.steps or DEFAULT_STEPS)
+        return ddpm_levels(prior, self.steps or DEFAULT_STEPS)
 
     def runner(self, prior: Denoiser, fit: Fit, levels: list[float], keys: Keys) -> Run:
         real = RealMap(fit.operator)
@@ -69,8 +82,10 @@ class DdnmSolver(Sampler):
             for step, (level, lower) in enumerate(pairwise([*levels, 0.0]), 1):
                 clean = chains.denoise(state, level)
                 chains.report(clean)
-                vectors = real.adjoint(target - real.forward(clean)), chains.noise(step), (state - clean) / level
-                state = clean + spectrum.combine(partial(_factors, noise, lower, self.eta), *vectors)
-            return state
+                back = real.adjoint(target - real.forward(clean))
+                if lower:
+                    vectors = back, chains.noise(step), (state - clean) / level
+                    state = clean + spectrum.combine(partial(_factors, noise, lower, self.eta), *vectors)
+            return clean + spectrum.combine(partial(_last_pull, noise, level), back)
 
         return run

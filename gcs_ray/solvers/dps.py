@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self, cast
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -53,12 +53,16 @@ class _Linearised:
             self._tracked = chains.denoise(self._state, level)
         if not self._tracked.requires_grad:
             raise InputError("dps needs the denoiser's gradients, which it does not give; daps and ddnm need none")
+        # A reentrant `torch.utils.checkpoint` refuses a backward pass that names its inputs.
+        self._inputs = None if chains.prior.recomputes else [self._state]
         self.clean = self._tracked.detach()
         self.image = fit.operator.forward(chains.signals(self.clean))
 
     def back_propagated(self, change: Tensor) -> Tensor:
         """J' times a change of the clean signal."""
-        return torch.autograd.grad(self._tracked, self._state, change, retain_graph=True)[0]
+        self._state.grad = None
+        self._tracked.backward(change, retain_graph=True, inputs=self._inputs)
+        return cast("Tensor", self._state.grad)
 
 
 def _expected_phases(near: _Linearised, magnitudes: Tensor, noise: Tensor, probe: Tensor) -> Tensor:
@@ -132,7 +136,7 @@ class DpsSolver(Sampler):
 
     def default_levels(self, prior: Denoiser) -> list[float]:
         if self.zeta or self.weight:
-            return ddpm_levels(prior.unit, self.steps or PAPERS_STEPS)
+            return ddpm_levels(prior, self.steps or PAPERS_STEPS)
         return karras_levels(prior.largest_level, prior.smallest_level, self.steps or DEFAULT_STEPS)
 
     def runner(self, prior: Denoiser, fit: Fit, levels: list[float], keys: Keys) -> Run:

@@ -110,7 +110,8 @@ def test_many_draws_of_the_default_give_the_posteriors_mean_and_spread(reference
     assert np.linalg.norm(found.x - mean) < 0.35 * np.linalg.norm(spread)
     assert np.linalg.norm(found.spread - spread) < 0.25 * np.linalg.norm(spread)
     assert found.estimated_error == pytest.approx(np.linalg.norm(found.spread) / np.linalg.norm(found.x))
-    assert (found.status, found.iterations) == ("finished", 200 * 50)
+    # Five measurements of twelve entries leave a posterior that is more than half as wide as its mean is long.
+    assert (found.status, found.iterations) == ("underdetermined", 200 * 50)
 
 
 @pytest.mark.parametrize("solver", SAMPLERS)
@@ -201,7 +202,7 @@ def test_options_that_contradict_each_other(reference, options, message):
 
 
 def test_the_command_writes_the_spread(sweep, tmp_path):
-    data = np.random.default_rng(0).standard_normal((50, 3, 4))
+    data = 10 + np.random.default_rng(0).standard_normal((50, 3, 4))
     for name, array in (("data", data), ("A", MATRIX.numpy()), ("b", data[:2].reshape(2, 12) @ MATRIX.numpy().T)):
         np.save(tmp_path / f"{name}.npy", array)
     words = f"mixture:{tmp_path / 'data.npy'}", tmp_path / "b.npy", "--matrix", tmp_path / "A.npy", "--args", "rank = 3"

@@ -32,7 +32,7 @@ def broken(sweep, monkeypatch):
 def test_a_batch_that_runs_out_of_memory_is_split(broken):
     sweep = broken([], trials=9)
     sweep.run()
-    assert sweep.rows().status.tolist() == ["finished"] * 18
+    assert sweep.rows().status.isin(["finished", "poor_fit"]).tolist() == [True] * 18
 
 
 def test_errors_are_rows_and_are_tried_again(broken):
@@ -44,7 +44,7 @@ def test_errors_are_rows_and_are_tried_again(broken):
     with pytest.raises(ZeroDivisionError):
         sweep.command("replay", sweep.out, rows[rows.m == 6].trial_id.iloc[0])
     assert "Computed 20;" in broken([], trials=20, m=[6, 20, 30]).run()
-    assert sweep.rows().status.tolist() == ["finished"] * 60
+    assert sweep.rows().status.isin(["finished", "poor_fit"]).tolist() == [True] * 60
 
 
 def test_when_everything_fails_it_stops_early_and_the_code_may_be_mended(broken):
@@ -54,7 +54,7 @@ def test_when_everything_fails_it_stops_early_and_the_code_may_be_mended(broken)
     assert len(sweep.rows()) < 200
     (sweep.folder / "mine.py").write_text("def solve(decoder, problem, z):\n    return z\n")
     broken([]).run()
-    assert sweep.rows().status.tolist() == ["finished"] * 6
+    assert sweep.rows().status.isin(["finished", "poor_fit"]).tolist() == [True] * 6
 
 
 def test_a_trial_that_kills_its_workers_is_singled_out_in_bounded_tries(sweep):

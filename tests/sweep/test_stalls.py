@@ -52,7 +52,7 @@ def test_long_trials_are_stored_a_few_at_a_time(tmp_path, no_figures, monkeypatc
         return z
 
     frame = run(slow, tmp_path / "out", {"trials": 32}, local=True)
-    assert set(frame.status) == {"finished"} and sum(sizes) == 32 and max(sizes) <= 8
+    assert set(frame.status) <= {"finished", "poor_fit"} and sum(sizes) == 32 and max(sizes) <= 8
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_a_worker_that_is_of_no_more_use_is_replaced(fault, one_cpu_ray, tmp_pat
         return z
 
     frame = run(faulty, tmp_path / "out", {"batch_size": 2}, workers=1)
-    assert frame.status.tolist() == ["finished"] * 8 and marker.exists()
+    assert frame.status.isin(["finished", "poor_fit"]).tolist() == [True] * 8 and marker.exists()
     said = capsys.readouterr().err
     assert said.count("is being replaced") == 1
     assert "as after a leak" in said if fault == "leaking" else "m = 6) and the 1 after it has given no result" in said

@@ -29,12 +29,11 @@ def test_it_sees_the_noise_and_reports_how_it_went(trials):
         found = {"z": z, "status": status, "iterations": 2, "trace": [z[:, 0], z[:, 1]]}
         return found | {"level": problem.noise, "sigma": problem.sigma, "option": noise}
 
-    measurements = [{"kind": "gaussian", "noise": 0.4}]
+    # Under so much noise any z fits, so the solver's own status stands.
+    measurements = [{"kind": "gaussian", "noise": 40}]
     rows = trials(solvers=custom(talkative, args={"noise": 7}), measurements=measurements, m=16)
     assert rows.status.tolist() == ["converged", "stalled", "max_iterations"]
-    np.testing.assert_allclose(
-        rows[["stats_level", "stats_sigma", "stats_option", "iterations"]], [[0.4, 0.1, 7, 2]] * 3
-    )
+    np.testing.assert_allclose(rows[["stats_level", "stats_sigma", "stats_option", "iterations"]], [[40, 10, 7, 2]] * 3)
     np.testing.assert_array_equal(np.stack(rows.trace), np.stack(rows.z)[:, :2])
 
 

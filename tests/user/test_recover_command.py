@@ -84,9 +84,10 @@ def test_a_picture_with_holes_is_filled_in():
 
 
 def test_a_result_that_cannot_be_trusted_says_so():
-    output = recover(np.stack([A @ FLAT[0], -A @ FLAT[1]]), "--matrix", "set up.npz:A")
+    output = recover(np.stack([A @ FLAT[0], -A @ FLAT[1]]), "--matrix", "set up.npz:A", status=3)
     assert "signal 0: converged" in output and "signal 1: poor_fit" in output and "1 of 2 poor_fit" in output
-    assert "signal 0: underdetermined" in recover(A[:12] @ FLAT[0], "--matrix", "set up.npz:few", "--overwrite")
+    output = recover(A[:12] @ FLAT[0], "--matrix", "set up.npz:few", "--overwrite", status=3)
+    assert "signal 0: underdetermined" in output
 
 
 def test_no_file_is_lost():

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,26 +11,69 @@ from torch import Tensor, nn
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.prior import PriorInfo
-from gcs_ray.priors._denoiser import Denoiser, from_parts
+from gcs_ray.priors._denoiser import Denoiser, from_parts, require_level
 from gcs_ray.priors.networks.copies import frozen
+
+Denoise = Callable[[Tensor, Tensor], Tensor]
+
+
+class _Recomputed(torch.autograd.Function):
+    """Calls a function anew for each backward pass, and differentiates it as its training did.
+
+    Blocks that recompute themselves, as in guided-diffusion, allow only one backward pass for each forward one, and ask
+    for the gradients of their weights.
+    """
+
+    @staticmethod
+    def forward(context: Any, function: Denoise, signals: Tensor, levels: Tensor) -> Tensor:
+        context.call = function, signals.detach(), levels
+        return function(signals.clone(), levels)
+
+    @staticmethod
+    def backward(context: Any, *changes: Tensor) -> tuple[None, Tensor, None]:
+        function, signals, levels = context.call
+        signals = signals.detach().requires_grad_()
+        module = function if isinstance(function, nn.Module) else nn.Module()
+        module.requires_grad_(True)
+        try:
+            with torch.enable_grad():
+                function(signals.clone(), levels).backward(*changes)
+        finally:
+            module.requires_grad_(False).zero_grad()
+        return None, signals.grad, None
 
 
 @dataclass(frozen=True, eq=False)
 class FunctionDenoiser(Denoiser):
     """`function(x, sigma)` takes signals (B, *shape) and their noise levels (B,)."""
 
-    function: Callable[[Tensor, Tensor], Tensor]
+    function: Denoise
 
-    def denoise(self, x: Tensor, sigma: float) -> Tensor:
+    def _arguments(self, x: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
         # A user's forward may work in place on its input, which is the sampler's own state.
         signals = x.to(self.dtype.to_complex() if self.is_complex else self.dtype, copy=True).view(-1, *self.shape)
-        levels = torch.full((len(x),), sigma, dtype=self.dtype, device=self.device)
-        return self.function(signals, levels).reshape(x.shape).to(x.dtype)
+        return signals, torch.full((len(x),), sigma, dtype=self.dtype, device=self.device)
+
+    @cached_property
+    def recomputes(self) -> bool:
+        """Whether two backward passes through one call fail. It is tried when gradients are first needed."""
+        x = self.centre.repeat(2, 1).requires_grad_()
+        clean = self.function(*self._arguments(x, self.smallest_level))
+        try:
+            for _ in range(2 * clean.requires_grad):
+                torch.autograd.grad(clean, x, torch.ones_like(clean), retain_graph=True)
+        except Exception:
+            return True
+        return False
+
+    def denoise(self, x: Tensor, sigma: float) -> Tensor:
+        require_level(self.info, sigma)
+        recomputes = x.requires_grad and torch.is_grad_enabled() and self.recomputes
+        function = partial(_Recomputed.apply, self.function) if recomputes else self.function
+        return function(*self._arguments(x, sigma)).reshape(x.shape).to(x.dtype)
 
 
-def own_denoiser(
-    function: Callable[[Tensor, Tensor], Tensor], info: PriorInfo, dtype: torch.dtype, device: torch.device
-) -> FunctionDenoiser:
+def own_denoiser(function: Denoise, info: PriorInfo, dtype: torch.dtype, device: torch.device) -> FunctionDenoiser:
     """The prior of a function, or of a module, which is frozen in place.
 
     It is tried on two noisy signals first. Raises InputError unless it behaves as a denoiser.
@@ -39,17 +84,21 @@ def own_denoiser(
     centre = torch.full((info.n,), middle, dtype=info.domain.dtype, device=device)
     prior = FunctionDenoiser(info, dtype, device, centre, (high - low) / 2, function)
     noise = from_parts(Keys.of(0, trials=range(2), device=device).split("probe").normal(prior.parts), info.is_complex)
-    x = prior.centre + prior.unit * noise
+    level = min(prior.unit, prior.largest_level)
+    x = prior.centre + level * noise
     try:
         with torch.no_grad():
-            first, again = prior.denoise(x, prior.unit), prior.denoise(x, prior.unit)
+            first, again = prior.denoise(x, level), prior.denoise(x, level)
     except Exception as error:
         raise InputError(
             f"the denoiser must take signals x of shape {(2, *info.shape)} and noise levels sigma of shape (2,), and "
             f"return clean signals like x. Is {option('shape', list(info.shape))} right? {error!r}"
         ) from error
     if not first.isfinite().all():
-        raise InputError("the denoiser returned NaN or infinity")
+        raise InputError(
+            f"the denoiser returned NaN or infinity at the noise level {level:g}. If it is only for lower levels, give "
+            f"{option('largest_level')}"
+        )
     if (first - again).norm() > 1e-4 * first.norm():
         raise InputError("the denoiser is random even in eval mode: the same input gave two different signals")
     return prior

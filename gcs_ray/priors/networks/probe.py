@@ -90,7 +90,7 @@ def probe(module: nn.Module, latent_shape: tuple[int, ...], device: torch.device
 
 
 @torch.no_grad()
-def observed_info(prior: Prior) -> PriorInfo:
+def observed_scale(prior: Prior) -> PriorInfo:
     """The prior's `info`, completed from a few of its signals: their scale and sign, and whether G(2 z) = 2 G(z)."""
     info, latents = prior.info, Keys.of(0, trials=range(4), device=prior.device).split("probe").normal(prior.k)
     samples, doubled = prior.decode(latents), prior.decode(2 * latents)
@@ -102,5 +102,9 @@ def observed_info(prior: Prior) -> PriorInfo:
         is_signed=not info.is_complex and bool(samples.min() < -0.1) and largest <= 1,
         has_unit_scale=info.has_unit_scale or largest <= 4,
         largest_value=largest,
-        module_depth=0 if info.widths else split_count(prior) + 1,
     )
+
+
+def observed_info(prior: Prior) -> PriorInfo:
+    """`observed_scale`, with the depth of a decoder that is not fully connected."""
+    return replace(observed_scale(prior), module_depth=0 if prior.info.widths else split_count(prior) + 1)

@@ -22,6 +22,7 @@ from gcs_ray.metrics._standard import aligned, relative_error, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
 from gcs_ray.operators.matrices import Identity
 from gcs_ray.solvers import engines
+from gcs_ray.solvers._verdict import Evidence, judge
 from gcs_ray.solvers.lm import LmSolver
 from gcs_ray.sweep.spec.curve import Curve
 
@@ -150,9 +151,11 @@ def recover_trials(
     residual = problem.relative_residual(estimate.x)
     true_residual = problem.relative_residual(truth.x) if curve.measurement.is_noisy else torch.zeros_like(residual)
     recovered.scores.update(residual=residual, true_residual=true_residual)
+    evidence = Evidence(residual, true_residual, torch.linalg.vector_norm(truth.x, dim=1))
+    checked = replace(recovered.estimate, status=judge(estimate, prior.info, evidence)[0])
     if curve.signal.is_projected and prior.info.role == "decoder":
         recovered.scores.update(_representation_scores(prior, truth, problem, keys))
-    return replace(recovered, history=history)
+    return replace(recovered, estimate=checked, history=history)
 
 
 def score_latents(curve: Curve, prior: Prior, latents: Tensor, keys: Keys) -> Recovered:

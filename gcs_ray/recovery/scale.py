@@ -1,0 +1,84 @@
+"""How large a signal the measurements suggest, and whether the prior was made for that size."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gcs_ray.core.batches import real_view, squared_norms
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import OFF_SCALE, Prior, PriorInfo
+from gcs_ray.core.problem import Fit
+from gcs_ray.priors._denoiser import Denoiser, from_parts
+from gcs_ray.priors.networks.probe import observed_scale
+from gcs_ray.solvers._verdict import bounds
+from gcs_ray.solvers.engines.decoder_statistics import sample_signals
+
+# Probes of an operator have about this many entries in all, which fixes its gain to a few per cent.
+_PROBED_ENTRIES = 2**13
+
+
+def gain(operator: Operator, keys: Keys) -> Tensor:
+    """‖A e‖² / ‖e‖² for an e that has no special relation to the rows, of shape (B,) or (1,)."""
+    n = operator.domain.n
+    probes = keys.shared().split("gain").normal(math.ceil(_PROBED_ENTRIES / max(min(operator.m, n), 1024)), n)[0]
+    return squared_norms(operator.forward_shared(probes)).mean(-1) / n
+
+
+def with_scale(prior: Prior) -> PriorInfo:
+    """The prior's `info`, in which a scale that it does not state has been found."""
+    if prior.info.scale or prior.info.is_homogeneous:
+        return prior.info
+    if isinstance(prior, Denoiser):
+        return replace(prior.info, largest_value=float(prior.centre.abs().max()) + prior.unit)
+    return observed_scale(prior) if prior.info.role == "decoder" else prior.info
+
+
+@torch.no_grad()
+def _redrawn(prior: Denoiser, x: Tensor, level: float) -> tuple[Tensor, float]:
+    """x, denoised after noise of this level was added, or of the largest that the prior takes; and that level."""
+    level = min(level, prior.largest_level)
+    noise = from_parts(Keys.of(0, device=prior.device).split("probe").normal(prior.parts), prior.is_complex)
+    return prior.denoise(x + level * noise, level), level
+
+
+def typical_signals(prior: Prior) -> Tensor:
+    """A few signals (T, n) of the prior's kind and size. A denoiser finds one in noise, in a single call."""
+    if not isinstance(prior, Denoiser):
+        return sample_signals(prior, 16)
+    scale = prior.remember(with_scale).scale
+    denoised = real_view(_redrawn(prior, prior.centre[None], prior.unit)[0])
+    return from_parts(denoised.nan_to_num(0).clamp(-scale, scale), prior.is_complex)
+
+
+def is_atypical(prior: Denoiser, x: Tensor) -> Tensor:
+    """Whether the denoiser fails to restore x from a little noise. On its own signals it errs by less than that."""
+    denoised, level = _redrawn(prior, x, prior.unit / 8)
+    return (denoised - x).norm(dim=1) > level * (math.sqrt(prior.parts) + 3)
+
+
+def require_on_scale(prior: Prior, problem: Fit) -> None:
+    """Refuse measurements if any is far too large for the prior, or if all are far too faint. The fit is on the CPU."""
+    info, norm_of_b = prior.remember(with_scale), problem.loss_at_zero.sqrt()
+    if not info.scale or not norm_of_b.any():
+        return
+    # <b, A x> = <A* b, x>, so x has at least this root mean square.
+    without_noise = norm_of_b if problem.noise is None else norm_of_b - 2 * problem.noise
+    back = problem.operator.adjoint(problem.target).norm(dim=1)
+    least = float((norm_of_b * without_noise / back).nan_to_num(0, 0, 0).max()) / math.sqrt(info.n)
+    typical = problem.operator.forward_shared(prior.remember(typical_signals).cpu()).norm(dim=2).amin(1)
+    faintness = float((typical / norm_of_b).nan_to_num(0, torch.inf).min())
+    if least > (2 * info.scale if bounds(info) else info.largest_allowed):
+        seen = f"the signals must have values of {least:.2g} or more"
+    elif faintness > OFF_SCALE:
+        seen = f"b is {faintness:,.0f} times smaller than the measurements of the network's signals"
+    else:
+        return
+    advice = f", or give a denoiser of your own the {option('range')} that it was made for" * (info.role == "denoiser")
+    raise InputError(
+        f"b is off the network's scale: {seen}, and it is for {info.its_values}. Check the units of A and b, and scale "
+        f"b to suit{advice}"
+    )
