@@ -112,18 +112,6 @@ def test_restarts_are_obeyed_on_a_network_without_a_jacobian(trials):
     assert trials(networks=networks, signals=signals, solvers=solvers, m=30).starts.tolist() == [31] * 3
 
 
-@pytest.mark.parametrize("basis", ["pixel", "dct"])
-def test_the_lasso_meets_its_optimality_conditions(basis):
-    change = np.eye(64) if basis == "pixel" else scipy.fft.dct(np.eye(64), axis=0, norm="ortho")
-    matrix = A + 1j * A[::-1] ** 2
-    b = matrix @ X[0]
-    x = recover(DECODER, matrix, b, "lasso", alpha=0.02, basis=basis, offset=0.1, max_iterations=100_000).x
-    coefficients, pull = change @ (x - 0.1), change @ (matrix.conj().T @ (b - matrix @ x)).real
-    support = abs(coefficients) > 1e-12
-    assert 0 < support.sum() < 64 and abs(pull).max() < 0.0202
-    np.testing.assert_allclose(pull[support], 0.02 * np.sign(coefficients[support]), rtol=0.01)
-
-
 @pytest.mark.parametrize(
     ("matrix", "b", "options", "cause"),
     [

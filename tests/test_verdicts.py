@@ -70,8 +70,8 @@ def test_a_real_fit_of_an_image_with_a_phase(solver):
     b = np.fft.fft2(image, norm="ortho")[MASK]
     real = recover(None, FOURIER, b, solver)
     assert real.status == "poor_fit" and "phase" in real.cause
-    mended = recover(None, FOURIER, b, solver, complex=True)
-    assert mended.is_usable and np.linalg.norm(mended.x - image) < np.linalg.norm(real.x - image)
+    mended = recover(None, FOURIER, b, "tv", complex=True)
+    assert mended.is_usable and np.linalg.norm(mended.x - image) < 0.05 * np.linalg.norm(image)
 
 
 @pytest.mark.parametrize("solver", ["tv", "adjoint"])

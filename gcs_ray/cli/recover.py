@@ -84,7 +84,8 @@ def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool)
     "--maps",
     metavar="FILE",
     callback=lambda _context, _option, text: int(text) if text and text.isdecimal() else text,
-    help="MEASUREMENTS is k-space, from coils with these sensitivity maps. Give 1 for a single flat coil.",
+    help="MEASUREMENTS is k-space, from coils with these sensitivity maps. Give 1 for a single flat coil, or "
+    "estimate to have them estimated from the centre of k-space.",
 )
 @click.option(
     "--mask",
@@ -98,6 +99,12 @@ def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool)
     help="Whether the mask and the spectra have frequency zero in the middle, as after fftshift, or in their first "
     "entry.  [default: with --basis the first entry, but data that look centred are refused; with --coils, where "
     "the energy is]",
+)
+@click.option(
+    "--axes",
+    metavar="LETTERS",
+    help="The order of the axes of MEASUREMENTS, and of --coils if it has as many: n for slices or signals, c for "
+    "coils or channels, h, w, and 2 for real and imaginary parts.  [default: the only layout that fits]",
 )
 @click.option("--scale", type=float, help="A factor on the rows of --basis.  [default: 1]")
 @click.option("--operator", metavar="FILE.py:NAME", help="A is this linear torch function of signals (B, *shape).")
@@ -145,7 +152,7 @@ def recover(
 
     The exit status is 3 if any signal is unusable: nan, diverged, poor_fit or underdetermined. --out is still written.
     """
-    names = "matrix", "basis", "coils", "mask", "centred", "scale", "operator", "operator_args"
+    names = "matrix", "basis", "coils", "mask", "centred", "axes", "scale", "operator", "operator_args"
     given = {name: options.pop(name) for name in names}
     acquisition = {name: value for name, value in given.items() if value not in (None, {})}
     _check_flags(acquisition, out)

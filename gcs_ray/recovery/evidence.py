@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view, squared_norms
+from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.prior import OFF_SCALE, Prior, PriorInfo
 from gcs_ray.core.problem import Fit
@@ -14,51 +14,17 @@ from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.recovery.determined import is_determined
 from gcs_ray.recovery.held_out import held_out_error
+from gcs_ray.recovery.phase import explained, has_phase
 from gcs_ray.recovery.scale import gain, is_atypical
 from gcs_ray.solvers._verdict import Evidence
 
 # A relative residual below this is an exact fit, for each precision that a decoder may run in.
 _EXACT_RESIDUAL = {torch.float64: 1e-5, torch.float32: 1e-4}
-# An image has a phase if a smooth imaginary part explains this fraction of b, or any imaginary part the second.
-_SMOOTH_PHASE, _ANY_PHASE = 0.05, 0.25
 
 
 class Examined(NamedTuple):
     evidence: Evidence
     estimated_error: Tensor
-
-
-def _explained(direction: Tensor, residual: Tensor) -> Tensor:
-    """The squared norm of the residual's component along a change of the measurements."""
-    return ((real_view(direction) * real_view(residual)).sum(1).square() / squared_norms(direction)).nan_to_num(0)
-
-
-def _coarse(images: Tensor, shape: tuple[int, ...], cells: int) -> Tensor:
-    """Flat images (B, n), in which each of about `cells` blocks is replaced by its mean."""
-    sides = (1, *shape)[-2:]
-    per_side = max(1, math.isqrt(cells) if sides[0] > 1 else cells)
-    means = torch.nn.functional.adaptive_avg_pool2d(images.reshape(len(images), -1, *sides), per_side)
-    return torch.nn.functional.interpolate(means, sides).flatten(1)
-
-
-def _has_phase(problem: Fit, residual: Tensor, beyond_noise: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Whether an imaginary part would explain much of a real fit's residual, and a change of the real part would not.
-
-    An error in a real image moves the real part of A* r at least as much as the imaginary one. Noise moves both, but
-    spreads over all frequencies, so a few blocks hold only a chi-squared share of it.
-    """
-    back, m = problem.operator.adjoint(residual), problem.operator.m
-    parts, cells = (back.real, back.imag), min(64, m // 16 + 1)
-    by_chance = squared_norms(residual) * (cells + 4 * math.sqrt(2 * cells) + 4) / m
-    found = torch.zeros_like(beyond_noise, dtype=torch.bool)
-    for least, (real, imaginary) in (
-        (_SMOOTH_PHASE, (_coarse(part, shape, cells) for part in parts)),
-        (_ANY_PHASE, parts),
-    ):
-        excess = 1 - squared_norms(real) / squared_norms(imaginary)
-        explained = excess * _explained(1j * problem.operator.forward(imaginary), residual)
-        found |= (explained.minimum(beyond_noise) > least**2 * problem.loss_at_zero) & (explained > by_chance)
-    return found
 
 
 def examine(solver: Solver, prior: Prior, info: PriorInfo, problem: Fit, found: Estimate, keys: Keys) -> Examined:
@@ -68,9 +34,9 @@ def examine(solver: Solver, prior: Prior, info: PriorInfo, problem: Fit, found: 
     # The noise's norm is within this factor of its expected size, all but once in a few hundred thousand times.
     noise = zeros if problem.noise is None else (1 + 3.2 / problem.m.sqrt()) * problem.noise
     evidence = Evidence(loss.sqrt() / norm_of_b, noise / norm_of_b, norm_of_b / gain(problem.operator, keys).sqrt())
-    evidence = evidence._replace(is_misscaled=_explained(residual + problem.target, residual) > 0.75 * loss)
+    evidence = evidence._replace(is_misscaled=explained(residual + problem.target, residual) > 0.75 * loss)
     if problem.target.is_complex() and not found.x.is_complex():
-        evidence = evidence._replace(has_phase=_has_phase(problem, residual, loss - noise.square(), prior.shape))
+        evidence = evidence._replace(has_phase=has_phase(problem, residual, noise))
 
     is_doubtful = loss.isfinite()
     if prior.info.role == "decoder":
