@@ -7,9 +7,9 @@ its signals nudged by a rounding error, which shows how far the solver magnifies
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +17,17 @@ import pyarrow as pa
 from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.schema import complete, joined
 from gcs_ray.sweep.reconcile import Reconciled
-from gcs_ray.sweep.spec.curve import Batch, Curve, listed, listing
+from gcs_ray.sweep.spec.curve import Batch, listed, listing
+from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.lineage import Label
 from gcs_ray.sweep.store.record import processor
-from gcs_ray.sweep.store.repeating import ON_ANY_MACHINE, ON_ONE_MACHINE, Runs, companies, differ, numbers
+from gcs_ray.sweep.store.repeating import ON_ANY_MACHINE, ON_ONE_MACHINE, Companies, differ, numbers
 from gcs_ray.sweep.store.results import Store
 
 # Computes batches, and returns the rows of each; there may be fewer than it has trials.
 Repeat = Callable[[Sequence[Batch]], list[pa.RecordBatch]]
+# An output's records of runs, by name.
+Runs = Mapping[str, Mapping[str, Any]]
 
 # Trials are chosen from this many of a curve's cells, and from this many at each end of a cell.
 _CELLS, _TRIALS = 8, 8
@@ -63,11 +66,11 @@ def _errors(rows: pa.RecordBatch) -> list[str]:
 class _CurveCheck:
     """Some stored `rows` of one curve, from which a sample is computed again. `seconds` is what that may take."""
 
-    def __init__(self, index: int, curve: Curve, rows: pa.Table, runs: Runs) -> None:
-        self.curve, self._index, self._runs = curve, index, runs
+    def __init__(self, plan: Plan, index: int, rows: pa.Table, runs: Runs, companies: Companies) -> None:
+        self.curve, self._index, self._runs, self._width = plan.curves[index], index, runs, plan.trials
         self._rows = rows = rows.sort_by([("m", "ascending"), ("trial", "ascending")])
         self._ms, self._trials = rows["m"].to_numpy(), rows["trial"].to_numpy()
-        self._companies = companies(curve, rows, runs)
+        self._companies = companies.of(index, rows)
         seconds, errors = numbers(rows, ["seconds", "rre"]).T
         self._is_inexact = errors > _EXACT
         # In each cell the quickest trial, since long ones magnify rounding most, but one that is inexact if any is.
@@ -99,12 +102,23 @@ class _CurveCheck:
         differs = differ(numbers(stored, columns), numbers(again, columns), (relative, 0 if metric else absolute))
         return columns, differs & stored[0].is_valid().to_numpy()[:, None]
 
+    def _knows_company(self, place: int) -> bool:
+        """Whether a row is sure to be solved again in its old batch, with the same global random numbers."""
+        if self._rows["batch"][place].is_valid:
+            return True
+        # In format 2 the global generators were not seeded for plugins, and its batches are found only in our grid.
+        spec = self._runs.get(self._rows["run"][place].as_py(), {}).get("spec")
+        if not (spec and self._companies[place]) or any(entry.kind_code for entry in self.curve.entries):
+            return False
+        has_all_ms = self.curve.measurement.fixed_m(self.curve.info) or set(spec["m"]) <= set(self.curve.ms)
+        return bool(has_all_ms and spec["trials"] <= self._width)
+
     def _probes(self, places: np.ndarray, is_same_machine: bool, metric: str) -> Iterator[Batch]:
         company = self._companies[places[0]]
         ms, trials = listed(company) if company else (self._ms[places], self._trials[places])
-        is_recorded = self._rows["batch"][places[0]].is_valid and not metric  # A metric may have been filled in later.
+        is_known = self._knows_company(places[0]) and not metric  # A metric may have been filled in later.
         for probe in range(_PROBES):
-            if not (is_recorded or self.curve.goes_one_at_a_time):
+            if not (is_known or self.curve.goes_one_at_a_time):
                 # Another trial in front shows whether the batch matters, as it does to code with global generators.
                 company = listing(np.r_[ms[0], ms], np.r_[probe, trials])
             yield replace(self.batch(places, company), nudge=0 if is_same_machine else probe + 1)
@@ -180,7 +194,8 @@ def _checks(start: Reconciled, store: Store, runs: Runs) -> list[_CurveCheck]:
         curves = np.searchsorted(plan.first_cells, cells, "right") - 1
         for index in np.unique(curves).tolist():
             tables[index].append(rows.drop_columns(["x_true", "x_hat"]).filter(curves == index))
-    checks = [_CurveCheck(i, plan.curves[i], _with_current_metrics(start, joined(tables[i])), runs) for i in indices]
+    companies = Companies(plan, store)
+    checks = [_CurveCheck(plan, i, _with_current_metrics(start, joined(tables[i])), runs, companies) for i in indices]
     affordable = np.searchsorted(np.cumsum([check.seconds for check in checks]), _SECONDS)
     return checks[: max(len(set(needed)), int(affordable))]
 

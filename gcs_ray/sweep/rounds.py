@@ -11,7 +11,7 @@ from gcs_ray.sweep.execute.pool import Pool
 from gcs_ray.sweep.reconcile import Reconciled
 from gcs_ray.sweep.regroup import regroup
 from gcs_ray.sweep.store.demand import Allocate, demand
-from gcs_ray.sweep.store.record import RunRecord, runs_by_name
+from gcs_ray.sweep.store.record import RunRecord
 from gcs_ray.sweep.store.request import Request
 from gcs_ray.sweep.store.results import Store
 from gcs_ray.sweep.store.rows import RowMaker
@@ -40,7 +40,7 @@ class Rounds:
         say(f"Filling in {what} for {chosen.sum():,} stored trials.")
         workers = self._pool()
         with Progress(int(chosen.sum()), 0, "trials") as progress:
-            self.driver.fill_in(workers, chosen, progress, runs_by_name(self._output), metrics)
+            self.driver.fill_in(workers, chosen, progress, metrics)
 
     def _until_nothing_is_missing(self, allocate: Allocate) -> np.ndarray:
         store, grid, has_filled_pictures = self._store, self._grid, False

@@ -34,7 +34,6 @@ from gcs_ray.sweep.store.demand import undecided
 from gcs_ray.sweep.store.labels import ADVICE
 from gcs_ray.sweep.store.lock import exclusive_use
 from gcs_ray.sweep.store.manifest import fingerprint, input_names, read_manifest, side_files_are_intact
-from gcs_ray.sweep.store.record import runs_by_name
 from gcs_ray.sweep.store.request import Request
 from gcs_ray.sweep.store.results import Store
 from gcs_ray.sweep.store.source import note_source, output_for
@@ -98,7 +97,8 @@ def _rechecked(
     plan: Plan, start: Reconciled, store: Store, output: Output, update: bool, pool: Callable[[], Pool]
 ) -> Reconciled:
     """`start`, if its stored trials still repeat. With `update`, those that do not are to be computed anew."""
-    findings = recheck(start, store, runs_by_name(output), lambda batches: results_of(pool(), batches))
+    runs = {record.get("name", ""): record for record in output.runs()}
+    findings = recheck(start, store, runs, lambda batches: results_of(pool(), batches))
     outdated = findings.changed | {
         label: findings.unsure[label] for label in start.presumed & findings.unsure.keys() if update
     }

@@ -14,6 +14,7 @@ import importlib
 import importlib.util
 import inspect
 import itertools
+import random
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,6 +35,8 @@ _BOOKKEEPING = {
     *("__abstractmethods__", "__class_vars__", "__hash__", "__signature__", "model_fields", "model_computed_fields"),
 }
 _MODULE_CONTENTS = ("_parameters", "_buffers", "_modules")
+_GLOBAL_DRAWS: Any = random.random, np.random.rand
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
 
 
@@ -51,7 +54,7 @@ def _dotted_names(steps: list[dis.Instruction]) -> Iterator[tuple[str, ...]]:
     """Each name from outside that these instructions load, with the attributes that follow it."""
     for at, step in enumerate(steps):
         if step.opname in _LOADS:
-            after = itertools.takewhile(lambda one: one.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[at + 1 :])
+            after = itertools.takewhile(lambda one: one.opname in _ATTRIBUTES, steps[at + 1 :])
             yield step.argval, *(one.argval for one in after)
 
 
@@ -177,6 +180,8 @@ class Content:
             self._add(value.func)
         elif isinstance(value, functools.partial):
             self._add((value.func, value.args, sorted(value.keywords.items())))
+        elif any(value is function.__self__ for function in _GLOBAL_DRAWS):
+            self._text("global generator")  # It is seeded before it is used, so its state has no effect.
         elif inspect.ismemberdescriptor(value) or inspect.isgetsetdescriptor(value):
             self._text(value.__name__)
         elif is_library(type(value).__module__) and inspect.getattr_static(value, "__wrapped__", None) is not None:
@@ -241,7 +246,12 @@ class Content:
             except ImportError:  # The function meets the same error, and may expect it.
                 continue
             self.imported |= {one for one in sys.modules if f"{one}.".startswith(f"{top}.")}
-            found |= {f"{name}.{one}": getattr(module, one, None) for one in members} if members else {name: module}
+            if not members:  # The module's constants count, and the functions that are named here.
+                named = {step.argval for step in steps if step.opname in _ATTRIBUTES}
+                own = {one: value for one, value in vars(module).items() if not one.startswith("__")}
+                code = {one for one, value in own.items() if callable(value) or inspect.ismodule(value)}
+                members = sorted(own.keys() - (code - named))
+            found |= {f"{name}.{one}": getattr(module, one, None) for one in members}
         return found
 
     def _add_class(self, cls: type) -> None:

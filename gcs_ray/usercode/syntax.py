@@ -119,17 +119,21 @@ class _Reach:
             for other in file.run_on_import:
                 self._import(other)
             for statement in file.statements:
-                # A decorator of the user's own may enter what it decorates in a table.
-                if not _names_bound(statement) or self._has_own_decorator(module, statement):
+                if not _names_bound(statement) or self._may_be_registered(file, statement):
                     self._keep(module, statement)
         return modules
 
-    def _has_own_decorator(self, module: _Dotted, statement: ast.stmt) -> bool:
-        file = self._files[module]
-        names = {name for one in getattr(statement, "decorator_list", ()) for name, *_ in _dotted_names(one)}
-        meanings = [meaning for name in names for meaning in file.imported.get(name, ())]
-        own_tops = {one[0] for one in self._sources}
-        return any(one[0] in own_tops for one in meanings) or any(names & {*_names_bound(s)} for s in file.statements)
+    def _may_be_registered(self, file: _File, statement: ast.stmt) -> bool:
+        """Whether it has a decorator of the user's own that may enter it in a table, from which others can call it."""
+        own_packages = {module[0] for module in self._sources}
+        for name, *attributes in (n for one in getattr(statement, "decorator_list", ()) for n in _dotted_names(one)):
+            if any(meaning[0] in own_packages for meaning in file.imported.get(name, ())):
+                return True
+            variables = {n for one in file.statements if not isinstance(one, _DEFINITIONS) for n in _names_bound(one)}
+            for decorator in (one for one in file.statements if name in _names_bound(one)):
+                if attributes or variables & {used for used, *_ in _dotted_names(decorator)}:
+                    return True
+        return False
 
     def _keep(self, module: _Dotted, statement: ast.stmt) -> None:
         file = self._files[module]

@@ -10,7 +10,7 @@ import torch
 
 import gcs_ray
 from gcs_ray import operators
-from gcs_ray.core.registry import FOLDERS, built_in, find_kind
+from gcs_ray.core.registry import FOLDERS, Kind, built_in, kind_of
 from gcs_ray.measurements.mri import Pattern
 from gcs_ray.testing import check_kind
 
@@ -222,7 +222,8 @@ def faulty(monkeypatch):
 
     def install(model):
         monkeypatch.setattr(
-            "gcs_ray.sweep.spec.axes.find_kind", lambda *asked: model if asked[1] == "faulty" else find_kind(*asked)
+            "gcs_ray.sweep.spec.axes.kind_of",
+            lambda *asked: Kind("faulty", model) if asked[1] == "faulty" else kind_of(*asked),
         )
         return {"kind": "faulty"}
 

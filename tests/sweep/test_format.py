@@ -1,6 +1,8 @@
 """Results and weights that a release stored must open whole in every later one. Never regenerate these samples."""
 
+import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -81,3 +83,58 @@ def test_format_2_ids_still_name_the_same_instances(stored):
     for row in sweep.rows().itertuples():
         trial = gcs_ray.replay(sweep.out, row.trial_id)
         assert trial.replayed["true_residual"] == pytest.approx(row.true_residual, rel=1e-9)
+
+
+@pytest.fixture
+def project(stored, monkeypatch):
+    """Its ids hold the digests of whole files, of the launcher and of a file that was opened. It has tuning trials, and
+    a replaced version of its solver. `live` is the output of notebook.py, which also uses a plugin."""
+    sweep = stored("format-2-project")
+    monkeypatch.chdir(sweep.folder)
+    monkeypatch.syspath_prepend(sweep.folder)
+    yield sweep
+    sys.modules.pop("lab_solver", None)
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_format_2_with_own_code_resumes_and_extends_without_computing_anything_again(project):
+    before, said = project.rows(), project.run()
+    assert "Computed 0;" in said and "Cannot tell" not in said
+    pd.testing.assert_frame_equal(project.rows(everything=True)[before.columns], before)
+    assert project.rows().trial_id.tolist() == sorted(gcs_analysis.load(project.out).trial_id) and len(before) == 36
+
+    edit(project.folder / "mine.py", "def differences", "def unused():\n    return 1\n\n\ndef differences")
+    edit(project.spec, "trials = 4", "trials = 5")
+    assert "Computed 3;" in project.run()
+    edit(project.spec, "0.01, 0.05", "0.001, 0.01, 0.05")
+    assert "Computed 6;" in project.run()
+    tuned_on = gcs_analysis.load(project.out, tuning=True)
+    assert tuned_on.groupby("solver_step").solver_function.unique().map(tuple).nunique() == 1
+    row = project.rows().iloc[0]
+    assert gcs_ray.replay(project.out, row.trial_id).replayed["true_residual"] == pytest.approx(row.true_residual)
+
+    edit(project.folder / "mine.py", "range(10)", "range(11)")
+    assert "mine.py:descend) changed" in project.run(status=2)
+
+
+def test_format_2_notices_a_file_that_changed_before_the_upgrade(project):
+    np.save("weights.npy", np.load("weights.npy")[::-1])
+    assert "no longer gives the results" in project.run(status=2)
+
+
+def test_format_2_with_live_objects_and_a_plugin_resumes_and_still_notices_an_edit(project):
+    def run(**changes):
+        return gcs_ray.run(runpy.run_path("notebook.py", run_name="__main__")["spec"] | changes, "live", local=True)
+
+    edit(notebook := project.folder / "notebook.py", "min=0.2", "max=0.2")
+    with pytest.raises(gcs_ray.InputError, match="solver 'clamped' no longer gives"):
+        run()
+    edit(notebook, "max=0.2", "min=0.2")
+    assert [run().computed, run(trials=3).computed] == [0, 2]
+    edit(notebook, "min=0.2", "min=0.2, max=100")
+    with pytest.raises(gcs_ray.InputError, match="another solver called 'clamped'"):
+        run()

@@ -1,9 +1,12 @@
 """Sweeps from Python: a dict that holds modules, arrays and functions."""
 
 import functools
+import pickle
+import random
 import subprocess
 import sys
 import threading
+import types
 
 import nbclient
 import nbformat
@@ -98,9 +101,29 @@ def defined(source, **names):
     return names["f"]
 
 
+def with_attribute(value):
+    function = defined("def f(): return f.step")
+    function.step = value
+    return function
+
+
+def wrapped_partial(factor):
+    return functools.update_wrapper(functools.partial(scaling, factor), scaling)
+
+
+def module(**members):
+    vars(made := types.ModuleType("my_settings")).update(members)
+    return made
+
+
 @pytest.mark.parametrize(
     ("first", "same", "other"),
     [
+        tuple(defined(f"def f(x): return x.clamp({name}=0)") for name in ("min", "min", "max")),
+        tuple(map(with_attribute, (1, 1, 2))),
+        tuple(map(wrapped_partial, (1, 1, 2))),
+        tuple(defined("def f(): return vars(config)", config=module(STEP=step)) for step in (1, 1, 2)),
+        tuple(defined("def f(): return c.STEP", c=module(STEP=s, other=o)) for s, o in ((1, 1), (1, 2), (2, 1))),
         (network(), network(), network(1)),
         (network(), network(), network(0, nn.Sigmoid)),
         (nn.LeakyReLU(0.1), nn.LeakyReLU(0.1), nn.LeakyReLU(0.2)),
@@ -120,6 +143,27 @@ def defined(source, **names):
 )
 def test_identity_is_content(first, same, other):
     assert Live(first).digest == Live(same).digest != Live(other).digest
+
+
+def test_the_state_of_a_global_generator_is_no_part_of_it():
+    function = defined("def f(): return a() + b()", a=random.random, b=np.random.rand)
+    before = Live(function).digest
+    function()
+    assert Live(function).digest == before
+
+
+def test_a_worker_runs_the_module_that_was_hashed_even_if_its_file_has_been_edited(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "late_helper.py").write_text("def step(): return 1")
+    function = defined("def f():\n from late_helper import step\n return step()")
+    before = Live(function).digest
+    (tmp_path / "late_helper.py").write_text("def step(): return 22")
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).load()())"
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(Live(function)), cwd=tmp_path)
+    assert (printed, Live(function).digest) == (b"1\n", before)
+    del sys.modules["late_helper"]
+    assert Live(function).digest != before
+    del sys.modules["late_helper"]
 
 
 @pytest.fixture

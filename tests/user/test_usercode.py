@@ -130,6 +130,69 @@ def test_digest_follows_what_is_imported_and_nothing_else(tmp_path):
     assert digest() != digest(b="N = 2\n")
 
 
+PROJECT = {
+    "m.py": """
+import math, lib.deep
+from os import sep
+from tools import solve, register
+from starred import *
+import settings
+LIMIT, UNUSED = 1, 2
+
+class Base:
+    SIZE = LIMIT
+
+@register
+def registered(): return 3
+
+def f(other):
+    from late import N
+    return Base(), math.sin(other), solve(settings), lib.deep.used(), STARRED, N
+
+def plain(function): return function
+
+@plain
+def other(): return 4
+f.step = 5
+if __name__ == "__main__":
+    print(f(6))
+""",
+    "tools.py": "def solve(s): return s.A + 7\ndef register(f): return f\ndef spare(): return 8",
+    "settings.py": "A = 9",
+    "starred.py": "STARRED = 10\nSPARE = 11",
+    "late.py": "N = 12\nM = 13",
+    "lib/__init__.py": "import sys\nsys.setswitchinterval(0.005)",
+    "lib/deep.py": "def used(): return 14\ndef unused(): return 15",
+}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_change"),
+    [
+        *((f" {number}", " 99", True) for number in (3, 5, 7, 9, 10, 12, 14)),
+        *((f" {number}", " 99", False) for number in (4, 8, 11, 13, 15)),
+        ("0.005", "0.006", True),
+        ("= 1, 2", "= 0, 2", True),
+        ("import math", "import cmath as math", True),
+        ("import math", "import json, math", False),
+        ("import sep", "import name", False),
+        ("f(6)", "f(0)", False),
+    ],
+)
+def test_digest_follows_what_a_function_can_reach(tmp_path, old, new, is_change):
+    edited = {name: text.replace(old, new) for name, text in PROJECT.items()}
+    before, after = (bundle("m.py:f", lay_out(tmp_path, files)).digest for files in (PROJECT, edited))
+    assert edited != PROJECT and (before != after) == is_change
+
+
+def test_code_finds_the_data_beside_its_file_and_reads_it_afresh(tmp_path):
+    source = "from pathlib import Path\nN = int(Path(__file__).with_name('n.txt').read_text())\nf = lambda: N"
+    code = bundle("m.py:f", lay_out(tmp_path / "here", {"m.py": source, "n.txt": "7"}))
+    assert code.load()() == 7
+    (tmp_path / "here/n.txt").write_text("8")
+    assert bundle(code.write(tmp_path / "job"), tmp_path / "job").load()() == 8
+
+
 def test_declared_encoding_survives_writing(tmp_path):
     code = bundle("m.py:f", lay_out(tmp_path, {"m.py": "# coding: latin-1\nf = 'é'.upper".encode("latin-1")}))
     assert bundle(code.write(tmp_path / "job"), tmp_path / "job").load()() == "É"

@@ -14,7 +14,7 @@ from gcs_ray.sweep.execute.schedule import Schedule
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.record import RunRecord
-from gcs_ray.sweep.store.repeating import Runs
+from gcs_ray.sweep.store.repeating import Companies
 from gcs_ray.sweep.store.results import Store
 from gcs_ray.sweep.store.rows import IncompleteRows, RowMaker
 
@@ -129,11 +129,13 @@ class Driver:
             self._run(pool, missing, missing, progress)
         self.flush()
 
-    def fill_in(self, pool: Pool, chosen: np.ndarray, progress: Progress, runs: Runs, metrics: bool) -> None:
-        """Give the stored rows of the grid `chosen` their images, and the `metrics` if asked, a file at a time."""
+    def _fill_in(
+        self, pool: Pool, chosen: np.ndarray, progress: Progress, companies: Companies | None, metrics: bool
+    ) -> int:
+        """Rewrite the rows, a file at a time. Returns how many are `IncompleteRows.unrepeated`."""
         unrepeated = 0
         for name, table, places in self._store.rows_of(self._plan.cell_ids, chosen):
-            self._incomplete, before = IncompleteRows(self._plan, table, places, runs, metrics), self._store.names
+            self._incomplete, before = IncompleteRows(self._plan, table, places, companies, metrics), self._store.names
             missing = np.zeros_like(chosen)
             missing[places] = True
             self._run(pool, missing, missing, progress)
@@ -141,5 +143,12 @@ class Driver:
             self._store.remove_repeats({name} | (self._store.names - before))
             unrepeated += self._incomplete.unrepeated
         self._incomplete = None
-        if unrepeated:
+        return unrepeated
+
+    def fill_in(self, pool: Pool, chosen: np.ndarray, progress: Progress, metrics: bool) -> None:
+        """Give the stored rows of the grid `chosen` their images, and the `metrics` if asked."""
+        if not metrics:  # Few trials of a batch have images, so they are first tried without the others.
+            self._fill_in(pool, chosen, progress, None, metrics)
+            chosen = chosen & ~self._store.has_pictures(self._plan.cell_ids, chosen.shape[1])
+        if unrepeated := self._fill_in(pool, chosen, progress, Companies(self._plan, self._store), metrics):
             say(f"{unrepeated:,} trials came out differently this time, so they keep their results and get no images.")

@@ -37,10 +37,10 @@ def open_pool(plan: Plan, resources: Resources, most_workers: int) -> Iterator[P
     """Workers for the plan, in this process or on Ray, for the length of the block."""
     live = [found.value for found in plan.spec.inputs if isinstance(found.value, Live)]
     with contextlib.ExitStack() as stack:
+        # The user's own objects run in this process, at least to be checked. What they change in themselves is no edit.
+        for value in live:
+            stack.callback(value.note_own_changes)
         if resources.local:
-            # Here the user's own objects run, not copies. What they change in themselves is not an edit by the user.
-            for value in live:
-                stack.callback(value.note_own_changes)
             yield stack.enter_context(local_pool(plan.curves, resources.gpus))
             return
         shared_bytes = sum(found.size for found in plan.spec.inputs) + sum(len(value.packed) for value in live)

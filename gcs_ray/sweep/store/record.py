@@ -34,10 +34,6 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **found}
 
 
-def runs_by_name(output: Output) -> dict[str, dict[str, Any]]:
-    return {run["name"]: run for run in output.runs() if "name" in run}
-
-
 class RunRecord:
     """The file in runs/ for this start of the sweep. Creating one also sets aside any earlier one that is damaged."""
 

@@ -1,16 +1,15 @@
 """How to compute stored trials again, and whether they came out the same."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from gcs_ray.core.schema import complete
-from gcs_ray.sweep.spec.curve import Curve, listing
+from gcs_ray.sweep.spec.curve import listing
+from gcs_ray.sweep.spec.plan import Plan
+from gcs_ray.sweep.store.results import Store
 
-# An output's records of runs, by name.
-Runs = Mapping[str, Mapping[str, Any]]
 # Relative and absolute. One machine repeats a batch to the bit. Another rounds float32 differently, and may therefore
 # stop a solver an iteration sooner.
 ON_ONE_MACHINE, ON_ANY_MACHINE = (1e-6, 1e-9), (1e-3, 5e-6)
@@ -27,19 +26,36 @@ def differ(stored: np.ndarray, again: np.ndarray, tolerances: tuple[float, float
     return found
 
 
-def companies(curve: Curve, rows: pa.Table, runs: Runs) -> np.ndarray:
-    """The `Batch.company` in which each stored row was solved."""
-    found = complete(rows, ["batch", "run", "m", "trial"]).to_pylist()
-    return np.array([row["batch"] or _block(curve, row, runs.get(row["run"], {}).get("spec")) for row in found], object)
+class Companies:
+    """Finds the `Batch.company` in which stored rows of a plan were solved.
 
+    Format 2 did not record it. But it shared out a batch's time by iterations, so the rows of one batch are those with
+    the same seconds for each iteration.
+    """
 
-def _block(curve: Curve, row: Mapping[str, Any], spec: Mapping[str, Any] | None) -> str:
-    """Format 2 did not record batches. This is the one that its run formed, if that started from an empty output."""
-    if curve.ignores_batch or not spec or not isinstance(trials := spec.get("trials"), int):
-        return ""
-    ms = [row["m"]] if curve.measurement.fixed_m(curve.info) else spec["m"]
-    size = spec.get("batch_size") or curve.trials_at_once(ms[-1])
-    first = (ms.index(row["m"]) * trials + row["trial"]) // size * size
-    cells, block = np.divmod(np.arange(first, min(first + size, len(ms) * trials)), trials)
-    is_with_it = (np.take(ms, cells) == row["m"]) | curve.measurement.can_be_padded
-    return listing(np.take(ms, cells)[is_with_it], block[is_with_it])
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._plan, self._store = plan, store
+        self._of_format_2: dict[int, dict[tuple[int, int], str]] = {}
+
+    def _by_seconds(self, index: int) -> dict[tuple[int, int], str]:
+        """The company of each stored trial of one curve, by its m and number."""
+        grid = self._plan.cell_ids[self._plan.cells(index)], self._plan.trials
+        rates = self._store.values(*grid, "seconds") / (np.nan_to_num(self._store.values(*grid, "iterations")) + 1)
+        order = np.argsort(rates, axis=None)[: np.isfinite(rates).sum()]
+        gaps = np.flatnonzero(np.diff(rates.flat[order]) > 1e-12 * rates.flat[order[1:]]) + 1
+        found: dict[tuple[int, int], str] = {}
+        for batch in np.split(order, gaps):
+            cells, trials = np.divmod(np.sort(batch), self._plan.trials)
+            ms = np.take(self._plan.curves[index].ms, cells)
+            found |= dict.fromkeys(zip(ms.tolist(), trials.tolist(), strict=True), listing(ms, trials))
+        return found
+
+    def of(self, index: int, rows: pa.Table) -> np.ndarray:
+        """For each of these rows of the curve with this `index`; an empty string where the batch has no effect."""
+        found = [company or "" for company in rows["batch"].to_pylist()]
+        if not self._plan.curves[index].ignores_batch and not all(found):
+            if index not in self._of_format_2:
+                self._of_format_2[index] = self._by_seconds(index)
+            trials = zip(rows["m"].to_pylist(), rows["trial"].to_pylist(), strict=True)
+            found = [one or self._of_format_2[index].get(trial, "") for one, trial in zip(found, trials, strict=True)]
+        return np.array(found, object)

@@ -12,7 +12,7 @@ from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.schema import CELLS, HISTORY, LABELS, TUNING, complete, repeated
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
-from gcs_ray.sweep.store.repeating import ON_ANY_MACHINE, Runs, companies, differ, numbers
+from gcs_ray.sweep.store.repeating import ON_ANY_MACHINE, Companies, differ, numbers
 
 
 class RowMaker:
@@ -74,16 +74,22 @@ class RowMaker:
 class IncompleteRows:
     """Stored rows that lack their images or, with `needs_metrics`, a metric.
 
-    `places` are their cells and trials in the plan.
+    `places` are their cells and trials in the plan. Given `companies`, each is solved in the batch that it was
+    stored from. Without them it is solved alone, which is quicker, and mostly gives the same.
 
     Attributes:
-        unrepeated: How many of them were left without images, because they came out differently.
+        unrepeated: How many of them came out differently even in their old batch, and are left without images.
     """
 
     def __init__(
-        self, plan: Plan, table: pa.Table, places: tuple[np.ndarray, np.ndarray], runs: Runs, needs_metrics: bool
+        self,
+        plan: Plan,
+        table: pa.Table,
+        places: tuple[np.ndarray, np.ndarray],
+        companies: Companies | None,
+        needs_metrics: bool,
     ) -> None:
-        self._plan, self._table, self._runs, self.unrepeated = plan, table, runs, 0
+        self._plan, self._table, self._companies, self.unrepeated = plan, table, companies, 0
         self._metrics, (cells, trials) = plan.metrics if needs_metrics else {}, places
         self._keys, self._places = np.unique(cells << 32 | trials, return_index=True)
 
@@ -97,7 +103,7 @@ class IncompleteRows:
         curve, rows = self._plan.curves[batch.curve], self._table.take(self._positions(batch))
         lacks_history = curve.keeps_history and rows[HISTORY].null_count
         if rows["z"].null_count or lacks_history or not curve.solver.stays_in_range:
-            return replace(batch, company=companies(curve, rows, self._runs))
+            return replace(batch, company=self._companies.of(batch.curve, rows) if self._companies else None)
         return replace(batch, latents=pc.list_flatten(rows["z"]).to_numpy().reshape(len(batch), -1))
 
     def completed(self, batch: Batch, results: pa.RecordBatch) -> pa.Table:
@@ -113,12 +119,15 @@ class IncompleteRows:
                 "repeat here. Run this on the machine that computed it; or, to compute its curve anew, give the solver "
                 f"{self._plan.curves[batch.curve].solver.label!r} a `version` and run with --update"
             )
-        self.unrepeated += int(is_other.sum())
+        is_last_try = self._companies is not None
+        self.unrepeated += int(is_other.sum()) * is_last_try
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
         columns |= {name: results[name] for name in metrics if name in results.schema.names}
         for name in (name for name in ("shape", "x_true", "x_hat") if name in results.schema.names):
             # A shape without images marks a trial that is not to be tried again.
-            new = results[name].take(pa.array(np.arange(len(rows)), mask=is_other & (name != "shape")))
+            new = results[name].take(
+                pa.array(np.arange(len(rows)), mask=is_other & (name != "shape" or not is_last_try))
+            )
             columns[name] = pc.coalesce(rows[name], new.cast(rows[name].type))
         if metrics:
             before = rows["metrics"].combine_chunks()
