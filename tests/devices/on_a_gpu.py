@@ -24,6 +24,7 @@ from gcs_ray.sweep.spec.reading import parse_spec
 from gcs_ray.testing import _SURROUNDINGS
 
 from ..kinds.test_contract import KINDS
+from ..measurements.test_own import TABLES
 from . import stand_in
 from .census import census, figures
 
@@ -65,6 +66,15 @@ def test_every_kind_agrees_with_the_cpu(section, table, spec, capfd):
     table = table | {"max_iterations": 40} if table["kind"] in ("adam", "negation") else table
     assert_agree(_SURROUNDINGS | brief | spec | {f"{section}s": [table]})
     assert "fast path" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "table", [*TABLES.values(), {"kind": "subsampled", "sampling": "adapted", "design": "random", "mix": 0.1}]
+)
+def test_measurements_of_ones_own_agree_with_the_cpu(table):
+    networks = [SMALL["networks"][0] | {"name": "random"}]
+    solvers = [{"kind": "lm", "restarts": 1, "max_iterations": 4}]
+    assert_agree({"m": [8, 24], "networks": networks, "measurements": [table], "solvers": solvers})
 
 
 def test_stacked_networks_agree_with_the_cpu():

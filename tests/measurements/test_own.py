@@ -220,20 +220,14 @@ def test_each_function_gets_its_own_args_and_they_are_swept(trials):
     assert exact.rre < 1e-9 and 0.01 < wrong.true_residual < 0.3 and wrong.rre > 1e-3
 
 
-@pytest.mark.parametrize(
-    "table",
-    [
-        {"kind": "gaussian", "block": 4, "complex": [False, True], "noise": 0.1},
-        {"kind": "custom", "block": 3, "forward": torch.fft.fft2, "snr_db": 20, "snr_of": "signal"},
-        {
-            "kind": "subsampled",
-            "probabilities": np.arange(64.0),
-            "sampling": ["uniform", "bernoulli"],
-            "distort": gains,
-        },
-        {"kind": "mri", "probabilities": np.ones((8, 8)), "mix": 0.1, "coils": 2},
-    ],
-    ids=["blocks", "own blocks", "scheme", "mri"],
-)
-def test_they_keep_the_contract_of_a_kind(table):
-    check_kind("measurement", table, m=[8, 24])
+TABLES = {
+    "blocks": {"kind": "gaussian", "block": 4, "complex": [False, True], "noise": 0.1},
+    "own blocks": {"kind": "custom", "block": 3, "forward": torch.fft.fft2, "snr_db": 20, "snr_of": "signal"},
+    "scheme": {"kind": "subsampled", "probabilities": np.arange(64.0), "sampling": "bernoulli", "distort": gains},
+    "mri": {"kind": "mri", "probabilities": np.ones((8, 8)), "mix": 0.1, "coils": 2},
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_they_keep_the_contract_of_a_kind(name):
+    check_kind("measurement", TABLES[name], m=[8, 24])

@@ -42,6 +42,15 @@ def test_adapted_sampling_beats_uniform(manual, trials):
     assert errors["dft-2d-adapted-distinct"] < errors["dft-2d"]
 
 
+def test_a_calibration_error_in_blocks_sets_the_error(manual, trials):
+    (_, name, code), (_, _, spec), _ = manual("how-to/own-measurements.md").fences()
+    Path(name).write_text(code)
+    rows = trials(**tomllib.loads(spec) | {"m": [128], "trials": 4})
+    small, large = rows.groupby("config")[["true_residual", "rre"]].median().sort_values("rre").itertuples()
+    # The gains' error is a mean of 128 weighted squares, so it lies well within a factor of 2 of its size.
+    assert 0.005 < small.true_residual < 0.02 and 0.05 < large.true_residual < 0.2 and large.rre > 3 * small.rre
+
+
 def test_the_recover_commands(manual):
     page, rng = manual("how-to/recover.md"), np.random.default_rng(0)
     x = gcs_ray.pretrained("mnist-sigmoid").double()(torch.tensor(rng.normal(size=(1, 20)))).numpy().reshape(28, 28)
