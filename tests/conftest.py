@@ -129,6 +129,15 @@ def no_figures(monkeypatch):
 
 
 @pytest.fixture
+def large(monkeypatch, tmp_path):
+    """Makes a few hundred numbers count as a large data set, which is read in blocks and item by item."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.setattr("gcs_ray.data.sets.MOST_HELD", 50)
+    monkeypatch.setattr("gcs_ray.data.sets._BLOCK", 300)
+    monkeypatch.setattr("gcs_ray.data.places._SETTLED_SECONDS", 0.02)
+
+
+@pytest.fixture
 def new_sweep(tmp_path, no_figures):
     return lambda name="a": Sweep(tmp_path / name)
 
@@ -146,7 +155,7 @@ def trials(tmp_path):
         plan = make_plan(parse_spec({k: v for k, v in (TINY | changes).items() if v is not None}, tmp_path))
         labels = {section: {e.key: e.label for e in plan.spec.entries(section)} for section in plan.spec.families}
         worker, rows, frames = Worker(plan.curves, "cpu"), RowMaker(plan, labels, "test"), []
-        schedule = Schedule(plan, np.ones((len(plan.cell_ids), plan.spec.settings.trials), bool))
+        schedule = Schedule(plan, np.ones((len(plan.cell_ids), plan.trials), bool))
         while batch := schedule.next_for(0, False, 1):
             results = worker.run(batch)
             schedule.learn(batch, len(results), 0)

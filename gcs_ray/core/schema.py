@@ -81,9 +81,10 @@ ROW_COLUMNS = [
     Column(
         "psnr",
         _NUMBER,
-        "10 log10(peak² / `mse`), in dB. The peak is 1 for phantoms and for 8-bit pixels. For other data it is the "
-        "largest value in the data set minus the least, and for a generated signal its own largest minus least. A "
-        "`range` multiplies the peak by its width.",
+        "10 log10(peak² / `mse`), in dB. For complex images it takes the error of the moduli in place of `mse`. The "
+        "peak is 1 for phantoms and for 8-bit pixels, and for scans the largest value of the volume. For other data it "
+        "is the largest value in the data set minus the least, and for a generated signal its own largest minus least. "
+        "A `range` multiplies the peak by its width.",
     ),
     Column(
         "residual",

@@ -132,11 +132,12 @@ def signals_of(
     shape: Shape | None = None,
     is_complex: bool = False,
     may_differ: bool = False,
+    is_free: bool = False,
 ) -> Signals:
     """A data set's signals in this `shape`, or else in their own.
 
     If they are to be complex, an axis of 2 may hold their parts. With `may_differ`, the files of a folder that has
-    several sizes each keep their own height and width.
+    several sizes each keep their own height and width. With `is_free`, any that do not suit the shape do.
     """
     has_pairs, is_folder = is_complex and not data.is_complex, len(data.parts) > 1
     has_colour = data.parts[0].is_picture and any(len(part.shape) == 3 for part in data.parts)
@@ -162,7 +163,7 @@ def signals_of(
     try:
         signals = with_shapes(lambda _: shape)
     except InputError:
-        if not (may_differ and len({own(form).shape[-2:] for form in names}) > 1):
+        if not (is_free or (may_differ and len({own(form).shape[-2:] for form in names}) > 1)):
             raise
         signals = with_shapes(lambda form: (*shape[:-2], *own(form).shape[-2:]))
     if (at := signals.first_in_colour()) is not None:

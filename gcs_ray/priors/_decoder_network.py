@@ -41,7 +41,8 @@ def dense_info(architecture: Architecture, is_double: bool = True) -> PriorInfo:
 def as_trained(info: PriorInfo, header: Header) -> PriorInfo:
     """`info`, with what the header of a file from `gcs-ray train` says about the network's training."""
     trained_on: Literal["mnist", "other"] = "mnist" if header.is_mnist else "other"
-    return replace(info, is_inverted=header.architecture.inverted, has_unit_scale=True, trained_on=trained_on)
+    info = replace(info, is_inverted=header.architecture.inverted, has_unit_scale=True, trained_on=trained_on)
+    return replace(info, training_digest=header.training.get("data_sha256", ""))
 
 
 class DecoderNetwork(Network):

@@ -30,7 +30,15 @@ if TYPE_CHECKING:
 
 DEFAULT_COMPONENTS, DEFAULT_RANK = 32, 48
 SHIPPED_MIXTURE = SHIPPED / "mnist-mixture.safetensors"
-_SHIPPED_INFO = PriorInfo((28, 28), 0, is_inverted=True, trained_on="mnist", role="mixture", value_range=(0.0, 1.0))
+_SHIPPED_INFO = PriorInfo(
+    (28, 28),
+    0,
+    is_inverted=True,
+    trained_on="mnist",
+    role="mixture",
+    value_range=(0.0, 1.0),
+    training_digest=MNIST_DIGESTS[0],
+)
 # Unless `components` is given, each has at least this many signals on average.
 _SIGNALS_PER_COMPONENT = 200
 

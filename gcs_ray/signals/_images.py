@@ -45,8 +45,8 @@ class ImagesSignal(ItemsSignal, WithAxes):
     images. It must be given for a trained network that is not known to be MNIST's."""
 
     def listed(self, info: PriorInfo) -> Signals:
-        may_differ = info.role in ("none", "denoiser")
-        return cached_signals(self.data.value, self.axes, info.shape, info.is_complex, may_differ)
+        is_free = info.role == "none" and not getattr(self, "shape", None)
+        return cached_signals(self.data.value, self.axes, info.shape, info.is_complex, info.role == "denoiser", is_free)
 
     def shapes(self, info: PriorInfo) -> list[tuple[int, ...]]:
         return self.listed(info).shapes

@@ -21,6 +21,7 @@ from gcs_ray.core.output import JOBS, MANIFEST, RESULTS, Output
 from gcs_ray.core.parse import parse
 from gcs_ray.core.progress import say
 from gcs_ray.core.schema import FORMAT
+from gcs_ray.solvers._verdict import sweep_warnings
 from gcs_ray.sweep.execute.estimate import Cost, estimate_cost
 from gcs_ray.sweep.execute.pool import Pool, results_of
 from gcs_ray.sweep.execute.ray_session import usable_cpus
@@ -189,11 +190,8 @@ def _sweep(plan: Plan, output: Output, resources: Resources, update: bool, asked
         workers.close()
         total, failed = int(wanted.sum()), int(store.has(start.plan.cell_ids, plan.trials, errors=True).sum())
         say(f"Computed {driver.computed:,}; {total - failed:,} of {total:,} trials are in {output.where(RESULTS)}.")
-        if nans := driver.statuses["nan"]:
-            say(
-                f"{nans:,} of those computed ended in NaN, and count as failures: "
-                "the solver diverged, or the signal was zero."
-            )
+        for line in sweep_warnings(driver.statuses):
+            say(line)
         if request.is_latest():
             figures = _draw(output)
         if request.is_latest():  # Drawing takes a while.
@@ -298,9 +296,10 @@ def dry_run(spec: SpecSource, out: str | None, update: bool, **options: Any) -> 
             say(start.changes)
         done = store.has(start.plan.cell_ids, plan.trials, scored=True)
         # An adaptive sweep is costed at its most. Where tuning has no winner yet, the middle candidate stands for it.
-        wanted = start.wanted.copy() if plan.spec.tune else np.full(len(done), plan.trials)
+        wanted = start.wanted.copy() if plan.spec.tune else plan.most_trials
         for group in undecided(start.plan, wanted):
-            wanted[group.reported_cells[len(group.reported_cells) // 2]] = plan.trials
+            middle = group.reported_cells[len(group.reported_cells) // 2]
+            wanted[middle] = plan.most_trials[middle]
         unwanted = np.arange(plan.trials) >= wanted[:, None]
         stored = int((done & ~unwanted).sum())
         if not start.missing.any():

@@ -110,4 +110,4 @@ def test_every_preset_is_printed_and_plans(sweep, name):
     sweep.spec.write_text(sweep.command("init", name).stdout, "utf-8")
     plan = make_plan(read_spec(sweep.spec))
     assert plan.cell_ids == make_plan(read_spec(presets()[name])).cell_ids
-    assert name != "berk-fig1" or len(plan.cell_ids) * plan.spec.settings.trials == 8820
+    assert name != "berk-fig1" or len(plan.cell_ids) * plan.trials == 8820

@@ -54,7 +54,7 @@ def test_the_choice_is_made_on_the_first_signals_and_only_the_winner_meets_the_s
     sweep = study(tune={"options": ["gain"], "signal": "dim", "trials": 4})
     assert "left    28 trials" in sweep.run("--dry-run")
     sweep.run()
-    assert len(sweep.rows()) == 4 * len(GAINS) + 6 + 6
+    assert len(sweep.rows(everything=True)) == 4 * len(GAINS) + 6 + 6
     frame = gcs_analysis.load(sweep.out)
     assert set(frame.signal) == {"bright"} and frame.current.all()
     # On the reported images a gain of 1 would have been best.
@@ -105,8 +105,8 @@ def test_tuning_a_finished_sweep_fills_in_the_pictures_of_its_first_reported_tri
     before = sweep.rows()
     said = study(signals=signals, tune={"options": ["gain"], "trials": 2}).run()
     assert "Filling in images for 2 stored trials" in said and "Computed 0;" in said
-    assert sweep.rows().rre.tolist() == before.rre.tolist()
-    assert gcs_analysis.load(sweep.out, images=True).query("current").dropna(subset="x_hat").trial.tolist() == [2, 2]
+    assert sweep.rows(everything=True).rre.tolist() == before.rre.tolist()
+    assert gcs_analysis.load(sweep.out, images=True).dropna(subset="x_hat").trial.tolist() == [2, 2]
 
 
 def test_a_sweep_that_is_still_tuning_says_so_and_shows_no_tuning_trial(study, monkeypatch):

@@ -15,6 +15,7 @@ from gcs_ray.measurements._linear import require_one_snr
 from gcs_ray.measurements._schemes import SchemeMeasurement
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.sweep.spec.checks import about
+from gcs_ray.sweep.spec.items import domains_without_network
 from gcs_ray.sweep.spec.reading import Spec
 
 
@@ -113,6 +114,6 @@ def combinations_of(
     for measurement, signal in () if infos else itertools.product(measurements, signals):
         for entry in (entry for entry in (measurement, signal) if entry.uses_network):
             raise InputError(f"{entry.section} {entry.label!r} needs a network, but networks is missing")
-        with about(signal):
-            absent = absent_for(signal.own_domain())
-        yield from ((absent, measurement, signal, solver) for solver in solvers if solver in solvers_of[measurement])
+        for domain, solver in itertools.product(domains_without_network(spec, signal), solvers):
+            if solver in solvers_of[measurement]:
+                yield absent_for(domain), measurement, signal, solver

@@ -25,9 +25,12 @@ from gcs_ray.core.scores import SCORES, Score
 from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Solver
 from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.signals._items import ItemsSignal
 from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.checks import about, check_columns, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve
+from gcs_ray.sweep.spec.items import networks_by_shape, split_for_tuning, trials_of
+from gcs_ray.sweep.spec.overlap import require_unseen_signals
 from gcs_ray.sweep.spec.pairing import combinations_of, with_designs
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.sweep.spec.tuning import TuningGroup, tuned_curves, tuning_groups
@@ -51,10 +54,15 @@ class Plan:
     curves: tuple[Curve, ...]
     metric_ids: Mapping[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
+    def most_trials(self) -> np.ndarray:
+        """The most trials that each cell may have."""
+        return np.repeat([curve.trials for curve in self.curves], np.diff(self.first_cells))
+
+    @cached_property
     def trials(self) -> int:
         """The most trials that any cell may have, which is the width of a grid (cell, trial)."""
-        return self.spec.settings.trials
+        return max(curve.trials for curve in self.curves)
 
     @cached_property
     def first_cells(self) -> tuple[int, ...]:
@@ -81,8 +89,15 @@ class Plan:
         tune, counts = self.spec.tune, np.zeros(len(self.cell_ids), np.int64)
         for index, curve in enumerate(self.curves):
             if tune and tune.signal in (None, curve.signal.label):
-                counts[self.cells(index)] = tune.trials or self.spec.settings.trials
+                counts[self.cells(index)] = tune.trials or curve.trials
         return counts
+
+    @cached_property
+    def groupings(self) -> list[str]:
+        """A digest of the groups of each signal that has any. They are in no id, but the statistics depend on them."""
+        curves = {curve.signal: curve for curve in self.curves}.values()
+        found = (curve.signal.grouping(curve.info) for curve in curves if isinstance(curve.signal, ItemsSignal))
+        return list(filter(None, found))
 
     @cached_property
     def metrics(self) -> dict[str, dict[str, str]]:
@@ -127,7 +142,7 @@ def _with_stand_ins(spec: Spec, used: Iterable[Network]) -> Spec:
 def make_plan(spec: Spec) -> Plan:
     """Check each combination of the spec's entries, and give it an identity. Raises InputError before any work."""
     settings = spec.settings
-    check_size(math.prod(len(spec.entries(section)) or 1 for section in LABELS), settings.trials)
+    check_size(math.prod(len(spec.entries(section)) or 1 for section in LABELS), 1)
 
     @cache
     def info_of(network: Network) -> PriorInfo:
@@ -149,6 +164,12 @@ def make_plan(spec: Spec) -> Plan:
         with about(solver, network, measurement):
             solver.check(info_of(network), measurement, ms_of(network, measurement)[-1])
 
+    @cache
+    def sizes_of(network: Network, signal: Signal) -> dict[tuple[int, ...], tuple[Network, PriorInfo]]:
+        with about(signal, network):
+            networks = networks_by_shape(network, info_of(network), signal)
+        return {shape: (sized, info_of(sized)) for shape, sized in networks.items()}
+
     infos = {network: info_of(network) for network in spec.entries("network")}
     spec = with_designs(_with_default_solvers(spec, infos), infos)
     combinations, cells = list(dict.fromkeys(combinations_of(spec, infos))), 0
@@ -158,19 +179,29 @@ def make_plan(spec: Spec) -> Plan:
         for entry in (signal, *spec.metrics):
             check_with(network, entry)
         cells += len(ms_of(network, measurement))
-        check_size(cells, settings.trials)
-        check_solver(network, measurement, solver)
+        check_size(cells, 1)
+        for sized in (network, *(sized for sized, _ in sizes_of(network, signal).values())):
+            check_solver(sized, measurement, solver)
 
+    spec, split = split_for_tuning(spec, {signal: info_of(network) for network, _, signal, _ in combinations})
     curves = []
-    for entries in combinations:
-        info, ms = info_of(entries[0]), ms_of(*entries[:2])
-        revisions = {"draws": draws.REVISION, "scores": 1} | {entry.section: entry.revision for entry in entries}
-        revisions["solver"] = entries[3].revision_under(entries[1])
+    for network, measurement, signal, solver in combinations:
+        entries, info = (network, measurement, split.get(signal, signal), solver), info_of(network)
+        revisions = {"draws": draws.REVISION, "scores": 2 if info.is_complex else 1} | {
+            entry.section: entry.revision for entry in entries
+        }
+        revisions["solver"] = solver.revision_under(measurement)
         identity = Identity(settings.seed, {entry.section: entry.options for entry in entries}, revisions)
-        curve = Curve(*entries, spec.metrics, info, ms, settings.pictures, settings.timeout, identity)
-        curves.append(replace(curve, keeps_history=spec.keeps_history))
+        curve = Curve(
+            *entries, spec.metrics, info, ms_of(network, measurement), settings.pictures, settings.timeout, identity
+        )
+        trials, sizes = trials_of(spec, curve.signal, info), sizes_of(network, signal)
+        curves.append(replace(curve, keeps_history=spec.keeps_history, trials=trials, sizes=sizes))
+    check_size(cells, max(curve.trials for curve in curves))
     if spec.tune:
-        curves = tuned_curves(spec.tune, spec.families["solver"], settings.trials, curves)
+        curves = tuned_curves(spec.tune, spec.families["solver"], curves)
+    for curve in {(curve.network, curve.signal): curve for curve in curves}.values():
+        require_unseen_signals(curve)
     plan = Plan(spec, tuple(curves))
     _ = plan.tuning_groups  # This raises now if the tuning cannot work.
     return plan

@@ -24,6 +24,8 @@ from gcs_ray.sweep.spec.axes import Family, as_in_toml, axis_values, expand
 from gcs_ray.sweep.spec.metrics import read_metrics
 from gcs_ray.sweep.spec.tuning import Tune
 
+DEFAULT_TRIALS = 20
+
 
 class Settings(BaseModel):
     """The top level of a spec.

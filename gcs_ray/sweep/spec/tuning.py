@@ -1,5 +1,6 @@
 """The spec's `[tune]` table: solvers' options are chosen on some signals, and results are reported on others."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.identity import Options, argument_columns, digest_of
-from gcs_ray.signals._images import ImagesSignal
 from gcs_ray.sweep.spec.axes import Family
 from gcs_ray.sweep.spec.curve import Curve
+from gcs_ray.sweep.spec.overlap import require_other_signals, require_other_trials
 
 _TUNING_SIGNAL = "tuning"
 
@@ -25,7 +26,7 @@ class Tune(BaseModel):
     fewest failed trials, and among those the best mean of the score `on`. Only the winner is run on the trials that
     are reported. Give `signal`, `trials` or both.
 
-    A spec in which one image would be both tuned on and reported is refused. So is a spec that also has `[adaptive]`.
+    A spec is refused if one image, volume or patient would be both tuned on and reported, or if it has `[adaptive]`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
@@ -38,7 +39,8 @@ class Tune(BaseModel):
     trials of each cell."""
     trials: int | None = Field(default=None, ge=1)
     """With `signal`, how many trials that signal gets; left out, it gets the spec's `trials`. Without `signal`, how
-    many of each cell's first trials serve for tuning; the rest are reported."""
+    many of each cell's first trials serve for tuning; the rest are reported. Where items are in groups, these trials
+    take groups of their own."""
     on: str = "psnr"
     """The score that decides: a standard one, or the name of one of the spec's `metrics`."""
 
@@ -117,43 +119,29 @@ def tuning_groups(tune: Tune, solvers: Sequence[Family[Entry]], curves: Sequence
             yield TuningGroup(columns, np.array(tried), np.array(list(reported.values())))
 
 
-def _images_used(curve: Curve) -> set[bytes]:
-    if not isinstance(curve.signal, ImagesSignal):
-        return set()
-    images, index = curve.signal.listed(curve.info).stacked(), curve.signal.index
-    # Blank slices occur in any two sets of scans, and give nothing away.
-    return {image.tobytes() for image in (images if index is None else images[[index]]) if image.any()}
-
-
-def _require_separate_images(tune: Tune, trials: int, curves: Sequence[Curve]) -> None:
-    """Refuse a spec in which one image would be both tuned on and reported."""
-    one_for_each_signal = list({curve.signal.key: curve for curve in curves}.values())
+def _require_separate_signals(tune: Tune, curves: Sequence[Curve]) -> None:
+    """Refuse a spec in which what is tuned on would also be reported."""
+    distinct = list({(curve.network, curve.signal): curve for curve in curves}.values())
     if tune.signal is None:
-        for curve in one_for_each_signal:
-            if not isinstance(curve.signal, ImagesSignal):
-                continue
-            count = curve.signal.item_count(curve.info)
-            if count < trials:
+        for curve in distinct:
+            if (tune.trials or 0) >= curve.trials:
                 raise InputError(
-                    f"signal {curve.signal.label!r} has {count:,} image{'s' * (count > 1)} for {trials:,} trials, so "
-                    "those that were tuned on would also be reported. Give fewer trials, or tune on another `signal`"
+                    f"tune.trials = {tune.trials} must be fewer than the {curve.trials:,} trials of signal "
+                    f"{curve.signal.label!r}"
                 )
+            require_other_trials(curve, tune.trials or 0)
         return
-    tuned_on = [curve for curve in one_for_each_signal if curve.signal.label == tune.signal]
-    if len(tuned_on) > 1:
-        raise InputError(f"tune.signal = {tune.signal!r} has {len(tuned_on)} variants; give it no list of values")
-    if len(one_for_each_signal) == 1:
+    tuned_on = [curve for curve in distinct if curve.signal.label == tune.signal]
+    if (variants := len({curve.signal for curve in tuned_on})) > 1:
+        raise InputError(f"tune.signal = {tune.signal!r} has {variants} variants; give it no list of values")
+    if len(tuned_on) == len(distinct):
         raise InputError(f"tune.signal = {tune.signal!r} is the only signal; add another [[signals]] to report on")
-    used = _images_used(tuned_on[0])
-    for curve in (curve for curve in one_for_each_signal if curve is not tuned_on[0]):
-        if shared := len(used & _images_used(curve)):
-            raise InputError(
-                f"{shared:,} of the images in {tune.signal!r}, which are tuned on, are also in {curve.signal.label!r}, "
-                "which are reported. Keep each image in one of them"
-            )
+    for tuned, reported in itertools.product(tuned_on, distinct):
+        if reported.signal != tuned.signal and reported.network == tuned.network:
+            require_other_signals(tuned, reported)
 
 
-def tuned_curves(tune: Tune, solvers: Sequence[Family[Entry]], trials: int, curves: Sequence[Curve]) -> list[Curve]:
+def tuned_curves(tune: Tune, solvers: Sequence[Family[Entry]], curves: Sequence[Curve]) -> list[Curve]:
     """The curves that a tuned sweep needs. Raises InputError if nothing can be tuned, or an image would serve twice."""
     axes = {name.removeprefix("solver_") for family in solvers for name in _varying_columns(family)}
     if not axes:
@@ -162,10 +150,7 @@ def tuned_curves(tune: Tune, solvers: Sequence[Family[Entry]], trials: int, curv
         require_choice("tune.options", column.removeprefix("solver_"), axes)
     if tune.signal is not None:
         require_choice("tune.signal", tune.signal, {curve.signal.label for curve in curves})
-    if (tune.trials or 0) > trials - (tune.signal is None):
-        bound = "at most" if tune.signal else "fewer than"
-        raise InputError(f"tune.trials = {tune.trials} must be {bound} the spec's trials = {trials}")
-    _require_separate_images(tune, trials, curves)
+    _require_separate_signals(tune, curves)
     if tune.signal is None:
         return [replace(curve, first_picture=tune.trials or 0) for curve in curves]
     candidates = _candidates(tune, solvers)

@@ -49,7 +49,7 @@ def side_files_are_intact(output: Output, figures: Sequence[str] | None) -> bool
 def fingerprint(plan: Plan, wanted: np.ndarray) -> str:
     """A digest of all that the plan's file and the figures depend on. It is recorded once both have been written."""
     cells = sorted(zip(plan.cell_ids, wanted.tolist(), strict=True))
-    optional = plan.metrics, plan.spec.settings.style, plan.spec.settings.tune
+    optional = plan.metrics, plan.spec.settings.style, plan.spec.settings.tune, plan.groupings
     return digest_of([cells, plan.spec.document()["figures"], *filter(None, optional)])
 
 
