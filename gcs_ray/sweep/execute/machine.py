@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
+import re
 from functools import cache
+from importlib import metadata
 
 import numpy as np
 
+from gcs_ray.core.identity import digest_of
 from gcs_ray.core.lazy import torch
 from gcs_ray.sweep.store.record import processor
+from gcs_ray.usercode.files import bytes_digest
+
+# The variables that tell a numerical library which of the processor's instructions to use.
+_INSTRUCTIONS = re.compile(r"\w*(CPU_CAPABILITY|CPU_ISA|CPU_NAME|CPU_FEATURES|INSTRUCTIONS|CBWR|CORETYPE)")
 
 
 @cache
 def describe_machine(device: torch.device) -> str:
     """The text for the column `machine`.
 
-    Libraries choose their kernels by more than the processor's name, so it ends with a digest of some of their results.
+    It ends with a digest of what else decides rounding: other libraries, their settings, and some of their results.
     """
-    sample = np.sin(np.arange(1, 64 * 67 + 1)).reshape(64, 67)
-    rounding = hashlib.sha256((sample @ sample.T).tobytes() + os.environ.get("NUMBA_CPU_NAME", "").encode())
-    for values in (torch.tensor(sample), torch.tensor(sample).float()):
-        for result in (values @ values.T, values.exp().tanh().sum(1), torch.fft.rfft(values)):
-            rounding.update(result.numpy().tobytes())
+    sample = torch.tensor(np.sin(np.arange(16 * 16 * 17))).reshape(16, 16, 17)
+    results = [np.linalg.qr(sample.numpy()[0])[1]]
+    for values in (sample, sample.float()):
+        images = torch.nn.functional.conv2d(values.expand(2, -1, -1, -1), values[:, :, :9].reshape(16, 16, 3, 3))
+        results += [one.numpy() for one in (values @ values.mT, values.exp().tanh().sum(2), images)]
+    settings = {name: value for name, value in os.environ.items() if _INSTRUCTIONS.fullmatch(name)}
+    libraries = [metadata.version(name) for name in ("numba", "scipy")], torch.backends.cpu.get_cpu_capability()
+    rounding = digest_of([[bytes_digest(one.tobytes()) for one in results], settings, libraries])
     name = processor() if device.type == "cpu" else torch.cuda.get_device_name(device)
-    return f"{name}; torch {torch.__version__}, NumPy {np.__version__}; {rounding.hexdigest()[:8]}"
+    return f"{name}; torch {torch.__version__}, NumPy {np.__version__}; {rounding[:8]}"

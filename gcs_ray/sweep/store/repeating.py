@@ -11,8 +11,8 @@ from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.results import Store
 
 # Relative and absolute. One machine repeats a batch to the bit. Another rounds float32 differently, and may therefore
-# stop a solver an iteration sooner.
-ON_ONE_MACHINE, ON_ANY_MACHINE = (1e-6, 1e-9), (1e-3, 5e-6)
+# stop a solver an iteration sooner. A relative error of about 1e-6 or less is all rounding, on any machine.
+ON_ONE_MACHINE, ON_ANY_MACHINE = (1e-6, 1e-6), (1e-3, 5e-6)
 
 
 def numbers(rows: pa.Table | pa.RecordBatch, columns: Sequence[str]) -> np.ndarray:
