@@ -55,6 +55,16 @@ def test_no_solver_is_taken_at_its_word(trials, needs, factor, status):
     assert set(trials(solvers=[{"kind": "custom", **options}], m=[20], **spec).status) == {status}
 
 
+class Boastful(gcs_ray.Solver):
+    def solve(self, prior, problem, keys):
+        return gcs_ray.Estimate(torch.zeros(len(keys), prior.n), status=torch.ones_like(keys.trial))
+
+
+def test_nor_is_a_kind_of_ones_own(trials):
+    assert set(recover(PRIORS["decoder"](), A, X @ A.T, Boastful).status) == {"poor_fit"}
+    assert set(trials(solvers=[{"kind": Boastful}]).status) == {"poor_fit"}
+
+
 def test_heavy_noise_that_is_known_is_no_poor_fit(trials):
     rows = trials(measurements=[{"kind": "gaussian", "snr_db": -3}], m=[200], trials=20)
     assert rows.residual.min() > 0.6 and set(rows.status) <= {"converged", "stalled"}

@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.parse import parse
 from gcs_ray.core.precision import full_precision
 from gcs_ray.core.prior import Network, Prior
 from gcs_ray.core.problem import Fit
-from gcs_ray.core.registry import built_in, find_kind
+from gcs_ray.core.registry import Kind, built_in, find_kind, kind_of
 from gcs_ray.core.sizing import CPU_BYTES, working_bytes
 from gcs_ray.core.solver import STATUS_NAMES, Solver, checked_estimate
 from gcs_ray.priors._absent import absent_for
@@ -80,16 +79,15 @@ class Recovery(Generic[Array]):
         return "\n".join(describe(self.status, self.cause, {name: one.tolist() for name, one in measures.items()}))
 
 
-def _table(kind: str, options: dict[str, Any]) -> dict[str, Any]:
-    """An entry's table, from keyword arguments. Lists become tuples, since entries are frozen."""
-    return {"kind": kind} | {
-        name: tuple(value) if isinstance(value, list) else value for name, value in options.items()
-    }
+def _entry(kind: Kind, options: dict[str, Any], spell: Callable[[str], str] = option) -> Any:
+    """An entry, from keyword arguments. Lists become tuples, since entries are frozen."""
+    table = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
+    return kind.entry(table, spell=spell)
 
 
-def solver_of(kind: str, options: dict[str, Any]) -> Solver:
+def solver_of(kind: str | type[Solver], options: dict[str, Any]) -> Solver:
     """The solver of this kind, with its options checked."""
-    return cast(Solver, parse(find_kind("solver", kind, option("solver")), _table(kind, options), spell=str))
+    return cast(Solver, _entry(kind_of("solver", kind, option("solver")), options, spell=str))
 
 
 def default_solver(prior: Prior | None) -> str:
@@ -165,11 +163,11 @@ def joined(parts: Sequence[Mapping[str, np.ndarray]], like: Array, is_single: bo
 
 
 @torch.inference_mode(False)
-def load_prior(kind: str, *, device: str = "cpu", seed: int = 0, **options: Any) -> Prior:
+def load_prior(kind: str | type[Network], *, device: str = "cpu", seed: int = 0, **options: Any) -> Prior:
     """Build the prior that a spec's `[[networks]]` entry describes, for `recover` or for your own code.
 
     Args:
-        kind: A kind of network, such as "mixture" or "diffusion".
+        kind: A kind of network, such as "mixture" or "diffusion"; or your own, as a class or as "file.py:Class".
         device: Where it is to compute.
         seed: The seed of its random weights or of its fit, as in a sweep.
         **options: The entry's options, such as `id="google/ddpm-cifar10-32"`. Paths start from the working folder.
@@ -186,7 +184,7 @@ def load_prior(kind: str, *, device: str = "cpu", seed: int = 0, **options: Any)
         >>> prior.k, prior.shape
         (4, (8, 8))
     """
-    entry = cast(Network, parse(find_kind("network", kind, "kind"), _table(kind, options)))
+    entry = cast(Network, _entry(kind_of("network", kind, "kind"), options))
     entry.describe()
     return entry.build(Keys.of(seed, device=usable_device(device)).split("network"))
 
@@ -197,7 +195,7 @@ def recover(
     decoder: nn.Module | Prior | None,
     A: np.ndarray | Tensor | Operator | Callable[[Tensor], Tensor] | None,
     b: Array,
-    solver: str | None = None,
+    solver: str | type[Solver] | None = None,
     *,
     latent_shape: Sequence[int] | None = None,
     shape: Sequence[int] | None = None,

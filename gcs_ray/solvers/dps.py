@@ -65,18 +65,17 @@ class _Linearised:
         return cast("Tensor", self._state.grad)
 
 
-def _expected_phases(near: _Linearised, magnitudes: Tensor, noise: Tensor, probe: Tensor) -> Tensor:
+def _expected_phases(near: _Linearised, fit: Fit, probe: Tensor) -> Tensor:
     """The mean of each measurement's lost sign or phase, given its magnitude.
 
     The entries of A x are taken to be normal around A D, all with one variance, which a random `probe` estimates.
     """
     image = near.real.forward(probe)
-    # Rows that only pad a batch are zero.
-    rows = (image != 0).sum(2, keepdim=True).clamp(min=1)
+    rows = fit.m.clamp(min=1)[:, None, None] * (1 + near.image.is_complex())
     variance = near.level**2 * _dot(near.real.adjoint(image), near.back_propagated(probe)) / rows
-    variance = variance.maximum(_RIDGE * near.level**2 * _dot(image, image) / rows) + noise.square()
+    variance = variance.maximum(_RIDGE * near.level**2 * _dot(image, image) / rows) + part_noise(fit).square()
     # Given its magnitude, a phase has a von Mises distribution with this concentration.
-    concentration = (magnitudes * near.image.abs()).clamp(min=0) / variance
+    concentration = (fit.target[:, None] * near.image.abs()).clamp(min=0) / variance
     special = torch.special
     return near.image.sgn() * (
         special.i1e(concentration) / special.i0e(concentration) if near.image.is_complex() else concentration.tanh()
@@ -147,7 +146,7 @@ class DpsSolver(Sampler):
             """The second step, towards the measurements, on the way to the level `lower`."""
             level, phases = near.level, near.image.sgn() if fit.magnitude else 1
             if fit.magnitude and not has_fixed_step:
-                phases = _expected_phases(near, target, noise, chains.noise(len(levels) + step))
+                phases = _expected_phases(near, fit, chains.noise(len(levels) + step))
             residual = real_view(target * phases - near.image)
             if not has_fixed_step:
                 score = _likelihood_score(near, residual, noise, self.inner_steps or DEFAULT_INNER_STEPS)

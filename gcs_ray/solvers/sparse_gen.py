@@ -32,7 +32,7 @@ def _default_alpha(fit: Fit, residual: Tensor, gradient: Tensor) -> Tensor:
     Few measurements cannot tell which entries are wrong, so the multiple is then large, and v stays small. With many,
     only the noise should be left unexplained. The exponent that leads from one to the other was chosen on MNIST.
     """
-    measured_fraction = (real_view(residual) != 0).sum(1) / real_view(gradient).shape[1]
+    measured_fraction = fit.m * (1 + residual.is_complex()) / real_view(gradient).shape[1]
     noise = 0 if fit.noise is None else fit.noise / squared_norms(residual).sqrt().clamp(min=1e-30)
     multiple = 5 * (1 - measured_fraction.to(residual.real.dtype)).clamp(min=0) ** 12 + noise / 2 + 0.01
     return (multiple * (squared_norms(gradient) / gradient.shape[1]).sqrt())[:, None]

@@ -131,4 +131,6 @@ def objective_of(decoder: Decoder, problem: Problem, penalty: float) -> Objectiv
         if shared:
             decoder = decoder.remember(_folded, shared)
             problem = replace(problem, operator=own or Identity(decoder.info.domain))
+    if isinstance(problem, Fit):  # Slots select the problem at every step, and need nothing of this.
+        problem = replace(problem, noise_model=None)
     return Objective(decoder, problem.to(decoder.device, decoder.dtype), penalty)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gcs_ray.core import iterates
-from gcs_ray.core.problem import Fit, Problem, measurement_counts
+from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.sizing import whitened_at_once
 from gcs_ray.core.solver import Estimate
 from gcs_ray.priors.networks.decoder import Decoder
@@ -120,7 +120,7 @@ class _Search:
         if len(others := trials[~whitens]):
             self._enter(others, self._engine.descend(others, *self._blurred_start(others, number, plan)), plan.is_first)
         if len(trials := trials[whitens]):
-            m = int(measurement_counts(problem.target[trials]).max())
+            m = int(problem.m[trials].clamp(min=1).max())
             for group in trials.split(whitened_at_once(self._decoder.info, m, on_gpu=trials.device.type != "cpu")):
                 self._anneal_whitened(group, number, plan)
 

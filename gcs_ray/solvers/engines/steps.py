@@ -9,8 +9,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.problem import Fit, measurement_counts
+from gcs_ray.core.problem import Fit
 from gcs_ray.core.solver import NAN, RUNNING
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.engines import bfgs, rules
@@ -67,6 +66,11 @@ class _NegationSteps(NamedTuple):
         return new | {"candidate": rules.descent_step(z, gradient, self.rule.step)}
 
 
+def _real_measurements(problem: Fit) -> Tensor:
+    """How many real numbers each trial measures; 1 for a trial that happened to draw no rows."""
+    return (problem.m * (1 + problem.target.is_complex())).clamp(min=1)
+
+
 class _NoisySteps(NamedTuple):
     """All slots share the `noise`, which has a row for each iteration, but each gives it "signs" of its own."""
 
@@ -83,7 +87,7 @@ class _NoisySteps(NamedTuple):
         noisy = z + self.rule.noise * remaining * old["signs"] * self.noise[old["iteration"]]
         loss, gradient = objective.gradient(noisy)
         # The prior N(0, I), weighted by the misfit.
-        gradient = gradient + (loss / measurement_counts(real_view(objective.problem.target)))[:, None] * z
+        gradient = gradient + (loss / _real_measurements(objective.problem))[:, None] * z
         # Adam's step, with one second moment for all entries of the latent.
         mean = 0.8 * old["mean"] + 0.2 * gradient
         square = 0.95 * old["square"] + 0.05 * gradient.square().mean(1, keepdim=True)
@@ -134,7 +138,7 @@ def _cooled(objective: Objective, old: State, new: State, schedule: rules.Anneal
     iterations, and its "max_iterations" count from there.
     """
     assert isinstance(objective.problem, Fit)
-    count, iteration = measurement_counts(real_view(objective.problem.target)), old["iteration"]
+    count, iteration = _real_measurements(objective.problem), old["iteration"]
     misfit = new["loss"] / count
     level = torch.where(old["is_new"], schedule.reheating * misfit, old["level"])
     level, heat, goes_on = rules.cool(misfit, old["misfit"], level, old["heat"], old["loss_at_zero"] / count, schedule)

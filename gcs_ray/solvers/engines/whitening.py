@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.problem import Fit, measurement_counts
+from gcs_ray.core.problem import Fit
 from gcs_ray.operators.matrices import Dense, Identity, multiply
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
@@ -28,7 +28,7 @@ _FEWEST_WEIGHTS = 2**15
 def is_worthwhile(decoder: Decoder, problem: Fit, trials: Tensor) -> Tensor:
     """Whether whitening repays its cost, for each of these trials of the batch. Magnitudes cannot be mixed at all."""
     suits = decoder.info.weight_count >= _FEWEST_WEIGHTS and not problem.magnitude
-    m = measurement_counts(problem.target[trials])
+    m = problem.m[trials]
     is_cheap = m * m * (m + decoder.n) <= _MOST_JACOBIANS * decoder.k * decoder.info.weight_count
     return (m <= _MOST_MEASUREMENTS) & is_cheap & suits
 
@@ -80,7 +80,7 @@ def whitened(decoder: Decoder, problem: Fit, z: Tensor, noise: Tensor, scales: T
             decoder moves the measurements by less than the noise are not amplified.
         scales: The size of the entries of each trial's latent (B,).
     """
-    counts = measurement_counts(problem.target)
+    counts = problem.m.clamp(min=1)
     # The zeros that pad a batch are left out. They would take memory, and make the rounding depend on the batch.
     m = int(counts.max())
     responses = (_responses(decoder, problem.operator, z, m)[..., :m] * scales[:, None, None]).contiguous()
@@ -93,4 +93,4 @@ def whitened(decoder: Decoder, problem: Fit, z: Tensor, noise: Tensor, scales: T
     # Scale it so that the loss at zero stays what it was, and no number leaves float32's range.
     size = (squared_norms(problem.target[:, :m]) / squared_norms(target)).sqrt().nan_to_num(1, 1)[:, None]
     operator = _mixed(problem.operator, (mixing * size[..., None]).contiguous())
-    return replace(problem, operator=operator, target=target * size, noise=None)
+    return replace(problem, operator=operator, target=target * size, noise=None, noise_model=None)

@@ -23,8 +23,8 @@ class OperatorLayer(NamedTuple):
     """All trials' weights for that layer, as columns picked from a table, such as rows of a basis that they share.
 
     Trial t's weight from input i to output j is table[t * trial_stride + i * input_stride + columns[t, j]] times
-    scales[t, j]. `columns` and `scales` have one row if all trials share them. With 0 `inputs`, the operator is the
-    identity and there is no such layer.
+    scales[t, j]. `columns` and `scales` have one row if all trials share them. Only the first sizes[t] outputs are
+    measurements. With 0 `inputs`, the operator is the identity and there is no such layer.
     """
 
     table: ndarray
@@ -33,6 +33,7 @@ class OperatorLayer(NamedTuple):
     inputs: int
     columns: ndarray
     scales: ndarray
+    sizes: ndarray
 
 
 def _table(decoder: Decoder, operator: Operator, folded: bool) -> Tensor:
@@ -52,7 +53,7 @@ def operator_layer(decoder: Decoder, problem: Fit, folded: bool) -> OperatorLaye
     # Networks that differ from trial to trial are never folded, so any one of them can remember the table for all.
     decoder = decoder.representative
     if not (own or shared or problem.magnitude):
-        return OperatorLayer(np.empty(0), 0, 0, 0, np.empty((1, 0), np.intp), np.empty((1, 0)))
+        return OperatorLayer(np.empty(0), 0, 0, 0, np.empty((1, 0), np.intp), np.empty((1, 0)), np.empty(0, np.int64))
     if isinstance(own, Rows) and shared:
         table, picks, scales = decoder.remember(_table, shared, folded), own.rows.numpy(), own.scale.numpy()
     else:
@@ -66,9 +67,8 @@ def operator_layer(decoder: Decoder, problem: Fit, folded: bool) -> OperatorLaye
     trial_stride, input_stride, output_stride = (parts * stride for stride in table.stride())
     columns = ((output_stride * picks)[..., None] + np.arange(parts)).reshape(len(picks), -1)
     flat = real_view(table.as_strided([table.numel()], [1])).numpy()
-    return OperatorLayer(
-        flat, trial_stride * (len(table) > 1), input_stride, table.shape[1], columns, scales.repeat(parts, -1)
-    )
+    trial_stride, sizes = trial_stride * (len(table) > 1), parts * problem.m.numpy()
+    return OperatorLayer(flat, trial_stride, input_stride, table.shape[1], columns, scales.repeat(parts, -1), sizes)
 
 
 @inner
@@ -79,9 +79,7 @@ def load_layer(model: Model, layer: OperatorLayer, trial: int, is_first: bool) -
         return
     columns, scales = layer.columns[trial * has_own_columns], layer.scales[trial * has_own_columns]
     # The zero rows that pad a batch are left out. They would change the order of sums, and so the rounding.
-    size = len(columns)
-    while size and not scales[size - 1]:
-        size -= 1
+    size = layer.sizes[trial]
     width = _width_for(size)
     model.layers[-1, SIZE], model.layers[-1, WIDTH] = size, width
     for row in range(layer.inputs):
