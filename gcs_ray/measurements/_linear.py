@@ -54,7 +54,8 @@ class LinearMeasurement(Measurement):
     """The base of a kind of measurement of the form b = A x + e, which adds the noise e by itself.
 
     A subclass implements `operator` if all trials share A, or `draw_operator` if each trial has its own. Its fields
-    are its options, beside `noise`, `snr_db`, `snr_of` and `distort`.
+    are its options, beside `noise`, `snr_db`, `snr_of` and `distort`. One that overrides `measure` ends it with
+    `measure_by`, which applies those four.
 
     Examples:
         >>> import gcs_ray
@@ -222,9 +223,8 @@ class LinearMeasurement(Measurement):
         fit = Fit(operator, target, not self.is_linear, level, counts=_counts(weights, target))
         if self.noise_column != 0:
             noise = Noise((level[:, None] / math.sqrt(m) * weights).expand(target.shape))
-            fit = replace(
-                fit, target=noise.applied_to(target, keys.split("noise")), noise=noise.norm, noise_model=noise
-            )
+            noisy = noise.applied_to(target, keys.split("noise"))
+            fit = replace(fit, target=noisy, noise=noise.norm, noise_model=noise)
         if self.distort:
             fit = replace(fit, target=distorted(self._with_args(self.distort), fit, x, weights, keys.split("distort")))
         return fit
