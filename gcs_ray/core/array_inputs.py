@@ -57,7 +57,8 @@ def _data_input(reader: Reader, given: object, for_training: bool = False) -> In
     place = located(reader, file)
     data = read_set(data_files(place, for_training), key, whole=for_training)
     path = place if isinstance(place, Path) else None
-    return Input(f"{place}:{key}" if key else str(place), path, data.digest, data, stays=True)
+    reference = f"{place}{'/' * file.endswith('/')}:{key}" if key else str(place)
+    return Input(reference, path, data.digest, data, stays=True)
 
 
 def _training_input(reader: Reader, given: object) -> Input:

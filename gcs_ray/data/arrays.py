@@ -21,16 +21,18 @@ from gcs_ray.data.text import TEXT_SUFFIXES, read_text
 def split_key(text: str) -> tuple[str, str | None]:
     """Split `scan.mat:kspace` into the file and the name of an array in it, which is None if there is none.
 
-    The options of an S3 URI come last, and stay with the file.
+    `folder/:images` names that array in each file of a folder. The options of an S3 URI come last, and stay with the
+    file.
     """
     name, mark, query = text.partition("?") if text.startswith("s3://") else (text, "", "")
-    match = re.fullmatch(f"(.*(?:{'|'.join(map(re.escape, CONTAINERS))})):(.+)", name, re.IGNORECASE | re.DOTALL)
+    ends = "|".join(map(re.escape, [*CONTAINERS, "/"]))
+    match = re.fullmatch(f"(.*(?:{ends})):(.+)", name, re.IGNORECASE | re.DOTALL)
     return (match[1] + mark + query, match[2]) if match else (text, None)
 
 
 def _choose(names: list[str], key: str | None, path: Place) -> str:
     if key is None and len(names) != 1:
-        example = f"; choose one, as in {path.name}:{names[0]}" if names else ""
+        example = f"; choose one, as in {path.name}:{names[0]}, or FOLDER/:{names[0]} for all files" if names else ""
         raise InputError(f"{path} holds {len(names)} arrays ({', '.join(names[:20])}){example}")
     # The levels of a nested name may be separated by dots, as in Python and MATLAB, or by slashes, as in HDF5.
     found = [name for name in names if key is None or name.replace("/", ".") == key.strip("/").replace("/", ".")]

@@ -196,3 +196,13 @@ def test_dicom_files_give_rescaled_pixels_grouped_by_patient(tmp_path):
     np.testing.assert_array_equal(images(tmp_path), 2.0 * stored - 1024)
     assert [item.group for item in listed(tmp_path)] == list("AABBBB")
     np.testing.assert_array_equal(images(tmp_path / "IM02")[0], 2.0 * stored[1] - 1024)
+
+
+def test_one_array_of_each_file_in_a_folder(tmp_path):
+    for name, part in (("a", PIXELS[:2]), ("b", PIXELS[2:])):
+        np.savez(tmp_path / name, images=part, labels=[1])
+    with pytest.raises(ValueError, match="FOLDER/:images"):
+        listed(tmp_path)
+    again = DatasetSignal(kind="dataset", data=f"{tmp_path}/:images").data.reference
+    np.testing.assert_array_equal(images(again), FLOATS)
+    assert [item.group for item in listed(again)] == ["a.npz"] * 2 + ["b.npz"] * 4

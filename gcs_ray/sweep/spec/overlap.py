@@ -7,6 +7,7 @@ compared by their values.
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.items import Item
 from gcs_ray.data.places import remembered
+from gcs_ray.data.signals import Signals
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.signals._items import ItemsSignal
 from gcs_ray.signals.dataset import DatasetSignal
@@ -145,10 +147,11 @@ def require_other_trials(curve: Curve, tuning: int) -> None:
         )
 
 
-def _training_digest(blocks: Iterable[np.ndarray]) -> str:
+@lru_cache(maxsize=1)
+def _training_digest(signals: Signals) -> str:
     """The `array_digest` that `gcs-ray train` would record for these signals."""
     digest = hashlib.sha256()
-    for block in blocks:
+    for block in signals.blocks():
         digest.update(np.ascontiguousarray(block.real, np.float32).data)
     return digest.hexdigest()
 
@@ -164,6 +167,6 @@ def require_unseen_signals(curve: Curve) -> None:
                 f"network {network.label!r} is fitted to {count:,} of the images in {signal.label!r}, {advice}"
             )
     elif trained_on and isinstance(signal, DatasetSignal):
-        digest = _once("trained", [curve], lambda: _training_digest(signal.listed(curve.info).blocks()))
+        digest = _once("trained", [curve], lambda: _training_digest(signal.listed(curve.info)))
         if digest == trained_on:
             raise InputError(f"network {network.label!r} was trained on the images in {signal.label!r}, {advice}")
