@@ -135,11 +135,16 @@ def _codes(column: pd.Series) -> np.ndarray:
     return codes
 
 
-def _combinations(columns: Iterable[np.ndarray]) -> int:
+def joint_codes(*columns: np.ndarray) -> np.ndarray:
+    """The combinations of some columns of integers from -1 up, numbered from 0."""
     joint = np.zeros(1, np.int64)
     for codes in columns:
-        joint = pd.factorize(joint * (codes.max(initial=0) + 1) + codes)[0]
-    return int(joint.max(initial=-1)) + 1
+        joint = pd.factorize(joint * (int(codes.max(initial=0)) + 2) + codes)[0]
+    return joint
+
+
+def _combinations(columns: Iterable[np.ndarray]) -> int:
+    return int(joint_codes(*columns).max(initial=-1)) + 1
 
 
 def count_distinct(cells: pd.DataFrame, columns: Sequence[str]) -> int:

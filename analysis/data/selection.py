@@ -13,7 +13,8 @@ from gcs_ray.core.errors import InputError, require_choice, suggest
 def select(frame: pd.DataFrame, where: Mapping[str, object], *, baselines: bool = False) -> pd.DataFrame:
     """Keep the trials that have the given values, as the commands' `--where` does.
 
-    Unlike a pandas filter, it refuses a value that no trial has. A number may be rounded as the tables print it.
+    Unlike a pandas filter, it refuses a value that no trial has. A number may be rounded as the tables print it,
+    and "none" or None chooses the trials that have no value.
 
     Args:
         frame: Trials, as `load` returns them.
@@ -64,6 +65,8 @@ def _matching(column: pd.Series, wanted: object, aliases: Mapping[str, str]) -> 
 
 def _equal(column: pd.Series, value: Any) -> np.ndarray:
     """Which rows have this value. It may be given as text, as it is on the command line."""
+    if as_text(value) in ("none", "null") and column.isna().any():  # As tables show an option that a cell lacks.
+        return (column.isna() | (column.astype(object) == "none")).to_numpy()
     if column.dtype.kind == "b":
         return (column.map(as_text) == as_text(value).lower()).to_numpy(dtype=bool)
     if column.dtype.kind not in "iuf":

@@ -8,11 +8,11 @@ from difflib import get_close_matches
 
 import pandas as pd
 
-from gcs_analysis.data.axes import shown
+from gcs_analysis.data.axes import free_axes, shown
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import Labels, column_name
 from gcs_ray.core.progress import say
-from gcs_ray.core.scores import STATS_PREFIX
+from gcs_ray.core.schema import LABELS
 from gcs_ray.core.style import Style
 
 
@@ -23,12 +23,14 @@ def report_unknown_keys(trials: Trials, styles: Iterable[Style]) -> None:
         return
     values = {name: _values(column) for name, column in trials.cells.drop(columns="cell_id").items()}
     labels = {key: text for style in styles for key, text in style.labels.items()}
-    # A figure loads only the scores that it needs, so SSIM and solvers' statistics may be there unseen.
     known = {*values, *trials.scores, "success", "ssim"}.union(*values.values())
     for key in labels:
-        if key not in known and not key.startswith(STATS_PREFIX):
+        if key not in known:
             _report("labels", key, "column, value or score", known)
-    parts = _parts_of_names(values, {}) | _parts_of_names(values, labels)
+    # Only what varies tells lines apart. A lone line goes by its labels.
+    varying = {name: own for name, own in values.items() if len(own) > 1}
+    varying |= {} if free_axes(trials.cells, ["m"]) else {name: values[name] for name in LABELS if name in values}
+    parts = _parts_of_names(varying, {}) | _parts_of_names(varying, labels)
     for key in dict.fromkeys(key for style in styles if isinstance(style.colours, dict) for key in style.colours):
         if not _is_made_of(key, parts):
             _report("colours", key, "line", parts)
@@ -56,6 +58,7 @@ def _is_made_of(name: str, parts: Set[str]) -> bool:
 
 
 def _report(option: str, key: str, what: str, known: Set[str]) -> None:
-    nearest = get_close_matches(key, known, n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    by_lower_case = {name.lower(): name for name in sorted(known)}
+    nearest = get_close_matches(key.lower(), by_lower_case, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     say(f"The key {key!r} of {option} has no effect: no {what} in these results has that name.{hint}")

@@ -1,10 +1,9 @@
-"""Trials as a table of cells, and rows that are read a piece at a time.
+"""Trials as a table of cells, and rows that refer to it.
 
-A frame repeats each cell's description in every row. `Trials` holds it once, and statistics need only sums over the
-pieces, so figures of many rows take little memory.
+A frame repeats each cell's description in every row. `Trials` holds it once, and choosing among them copies no rows.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -17,7 +16,8 @@ from gcs_analysis.data.selection import select
 from gcs_ray.core.errors import require_choice
 from gcs_ray.core.scores import Score
 
-_ALWAYS = ("cell", "trial", "status", "rre")
+# Every statistic needs these: how a trial ended, and which other trials it depends on.
+BASIC_COLUMNS = ("trial", "status", "rre", "true_residual", "in_range", "item", "group")
 
 
 @dataclass(frozen=True)
@@ -27,38 +27,35 @@ class Trials:
     Attributes:
         cells: A row for each cell.
         scores: The scores by name.
-        read: Yields the rows in pieces, with those of the given columns that exist. A row's "cell" is a label in the
-            index of `cells`; or it is that of a cell which has been dropped, and then `pieces` skips the row.
+        frame: Holds the trials' own columns, and perhaps other trials too.
+        places: For each trial, the position of its row in `frame`.
+        cell: For each trial, the position of its cell in `cells`.
         notes: What a reader must know, such as which rows were left out.
     """
 
     cells: pd.DataFrame
     scores: Mapping[str, Score]
-    read: Callable[[list[str]], Iterator[pd.DataFrame]]
+    frame: pd.DataFrame
+    places: np.ndarray
+    cell: np.ndarray
     notes: Sequence[str] = ()
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
         """The trials in a frame from `load`."""
-        cells, cell = cells_of(frame), cell_of_each_row(frame)
+        notes = frame.attrs.get("notes", ())
+        return cls(cells_of(frame), scores_of(frame), frame, np.arange(len(frame)), cell_of_each_row(frame), notes)
 
-        def read(columns: list[str]) -> Iterator[pd.DataFrame]:
-            yield frame[[name for name in columns if name in frame and name != "cell"]].assign(cell=cell)
-
-        return cls(cells, scores_of(frame), read, frame.attrs.get("notes", ()))
-
-    def pieces(self, *columns: str) -> Iterator[pd.DataFrame]:
-        """The rows of its cells, with the `columns`, "trial", "status", "rre", and "cell" as a position in `cells`."""
-        position = pd.Series(np.arange(len(self.cells)), self.cells.index)
-        # The extra place at the end stands for all dropped cells with a higher label.
-        places = position.reindex(range(self.cells.index.max() + 2), fill_value=-1).to_numpy()
-        for piece in self.read(list(dict.fromkeys([*_ALWAYS, *columns]))):
-            piece = piece.assign(cell=places[piece["cell"].to_numpy().clip(max=len(places) - 1)])
-            yield piece if (kept := piece["cell"] >= 0).all() else piece[kept]
+    def rows(self, *columns: str) -> pd.DataFrame:
+        """A row for each trial, with "cell", and those of the `columns` and BASIC_COLUMNS that exist."""
+        names = [name for name in dict.fromkeys([*BASIC_COLUMNS, *columns]) if name in self.frame]
+        taken = {name: self.frame[name].array.take(self.places) for name in names}
+        return pd.DataFrame(taken | {"cell": self.cell}, copy=False)
 
     def in_cells(self, cells: pd.DataFrame) -> Self:
         """Only the trials in `cells`, which are some rows of `self.cells`."""
-        return replace(self, cells=cells)
+        cell = cells.index.get_indexer(self.cells.index)[self.cell]
+        return replace(self, cells=cells, places=self.places[cell >= 0], cell=cell[cell >= 0])
 
     def where(self, conditions: Mapping[str, Any]) -> Self:
         """The trials that `select` would choose from a frame. Choosing among networks keeps the baselines."""
@@ -67,28 +64,19 @@ class Trials:
         trials = self.in_cells(select(self.cells, of_cells, baselines=True))
         if not of_rows:
             return trials
-
-        def read(columns: list[str]) -> Iterator[pd.DataFrame]:
-            rows = pd.concat(self.read([*columns, *of_rows.keys() - set(columns)]), ignore_index=True)
-            for name in of_rows:
-                require_choice("where", name, {*rows.columns, *self.cells.columns})
-            yield select(rows, of_rows)
-
-        present = next(read(["cell"]))["cell"].unique()
-        return replace(trials, cells=trials.cells[trials.cells.index.isin(present)], read=read)
+        for name in of_rows:
+            require_choice("where", name, {*self.frame.columns, *self.cells.columns})
+        kept = select(trials.rows(*of_rows), of_rows).index
+        trials = replace(trials, places=trials.places[kept], cell=trials.cell[kept])
+        return trials.in_cells(trials.cells.iloc[np.unique(trials.cell)])
 
     def beside_each_network(self, pool: Sequence[str] = ()) -> Self:
         """The same trials, with each baseline as if it had been run once for each network that is not pooled."""
-        cells, copies = self.cells, copies_of_baselines(self.cells, pool)
+        cells = self.cells.reset_index(drop=True)
+        copies = copies_of_baselines(cells, pool)
         if copies.empty:
             return self
-        copies.index += cells.index.max() + 1
-        labels = pd.DataFrame({"cell": copies.pop("original"), "copy": copies.index})
-        is_copied = cells.index.isin(labels["cell"])
-
-        def read(columns: list[str]) -> Iterator[pd.DataFrame]:
-            for piece in self.read(columns):
-                yield piece[piece["cell"] < copies.index[0]]
-                yield piece.merge(labels).drop(columns="cell").rename(columns={"copy": "cell"})
-
-        return replace(self, cells=pd.concat([cells[~is_copied], copies]), read=read)
+        cells = pd.concat([cells.drop(copies["original"]).reset_index(names="original"), copies], ignore_index=True)
+        sources = pd.DataFrame({"original": cells.pop("original"), "cell": cells.index})
+        rows = pd.DataFrame({"original": self.cell, "place": self.places}).merge(sources)
+        return replace(self, cells=cells, places=rows["place"].to_numpy(), cell=rows["cell"].to_numpy())

@@ -12,6 +12,7 @@ from gcs_analysis.data.axes import amount_axis, shown
 from gcs_ray.core.schema import TUNED_PREFIX
 
 _SOLVER = "solver_"
+_CURVE = ("network", "measurement", "solver")
 
 
 def keep_tuning_or_reported(
@@ -29,7 +30,7 @@ def keep_tuning_or_reported(
             done += served.sum()
     if tuning:
         return cells.assign(planned=planned), ["These are the trials on which options were tuned."]
-    notes = _notes(cells)
+    notes = _notes(cells, done >= planned.sum())
     if done < planned.sum():
         notes.append(f"Unfinished: {planned.sum() - done:,} trials for tuning to go.")
     return _as_reported(cells), notes
@@ -48,12 +49,16 @@ def _is_chosen(cells: pd.DataFrame, column: str) -> pd.Series:
     return _is_tuned(cells, column) & (cells["planned"] > cells["tuning"])
 
 
-def _notes(cells: pd.DataFrame) -> list[str]:
+def _notes(cells: pd.DataFrame, is_done: bool) -> list[str]:
     """What was tuned, and where a better value may lie beyond those that were tried."""
     if not (columns := _tuned_columns(cells)):
         return []
     names = [column.removeprefix(_SOLVER) for column in columns]
     notes = [f"Tuned on other signals, for each curve and m: {', '.join(names)}."]
+    tuned = cells[cells["tuned"] != ""]
+    has_winner = (tuned["planned"] > tuned["tuning"]).groupby([tuned[name] for name in (*_CURVE, "m")], observed=True)
+    if is_done and (count := (~has_winner.any()).sum()):
+        notes.append(f"Nothing is reported at {count:,} points, where no trial for tuning had a finite score.")
     for column, name in zip(columns, names, strict=True):
         if cells[column].dtype.kind not in "iuf":
             continue

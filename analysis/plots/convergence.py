@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from gcs_analysis.data.axes import Groups, group_cells, levels
+from gcs_analysis.data.axes import group_cells, levels
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import column_name, score_name
 from gcs_analysis.plots.captions import lines_clause
@@ -16,6 +16,7 @@ from gcs_analysis.plots.text import literal
 from gcs_analysis.stats import intervals
 from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import floor_of
+from gcs_analysis.stats.units import Units
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.schema import HISTORY
@@ -34,11 +35,12 @@ def _path(history: np.ndarray, clock: str, score: str, has_restarted: bool) -> n
     return points[:, :2].T
 
 
-def _mean_path(paths: list[np.ndarray], clock: str, score: str) -> pd.DataFrame:
+def _mean_path(rows: pd.DataFrame, cells: pd.DataFrame, clock: str, score: str) -> pd.DataFrame:
     """The mean of some trials' scores, from when all have begun until the last has ended.
 
     Between its iterates, and after its last, a trial keeps the score that it had.
     """
+    paths = [_path(history, clock, score, starts > 1) for history, starts in rows[[HISTORY, "starts"]].to_numpy()]
     times = np.unique(np.concatenate([own for own, _ in paths]))
     times = times[times >= max(own[0] for own, _ in paths)]
     times = times[times > 0] if clock == "seconds" and times[-1] > 0 else times
@@ -48,37 +50,32 @@ def _mean_path(paths: list[np.ndarray], clock: str, score: str) -> pd.DataFrame:
     values = np.array([scores[np.searchsorted(own, times, "right") - 1] for own, scores in paths])
     is_linear = SCORES[score].scale == "linear"
     values = values if is_linear else np.log(np.maximum(values, floor_of(score)))
-    count, mean, sd = intervals.moments(values.ravel(), np.tile(np.arange(len(times)), len(paths)), len(times))
-    numbers, name = [mean, *intervals.student(count, mean, sd)], "mean" if is_linear else "gmean"
+    trial, point = np.nonzero(np.isfinite(values))
+    units, values = Units(rows.iloc[trial], cells, point, len(times)), values[trial, point]
+    mean, name = units.mean(values), "mean" if is_linear else "gmean"
+    numbers = [mean, *intervals.student(units.size, mean, units.error_of_mean(values))]
     with np.errstate(over="ignore"):
         columns = dict(
             zip((name, f"{name}_low", f"{name}_high"), numbers if is_linear else np.exp(numbers), strict=True)
         )
-    return pd.DataFrame({clock: times, "trials": count, **columns})
+    return pd.DataFrame({clock: times, **units.counts(), **columns})
 
 
-def _paths(trials: Trials, groups: Groups, clock: str, score: str) -> tuple[dict[int, list[np.ndarray]], bool]:
-    """The paths of each group's trials, and whether any trial was restarted."""
-    paths: dict[int, list[np.ndarray]] = {}
-    has_restarts = False
-    for rows in trials.pieces(HISTORY, "starts"):
-        if HISTORY not in rows:
-            raise InputError("the frame has no histories: read it with gcs_analysis.load(out, history=True)")
-        rows = rows[rows[HISTORY].notna() & (rows["status"] != "nan")]
-        restarted = rows["starts"] > 1
-        has_restarts |= bool(restarted.any())
-        for group, history, has_restarted in zip(groups.of_cell[rows["cell"]], rows[HISTORY], restarted, strict=True):
-            paths.setdefault(group, []).append(_path(history, clock, score, has_restarted))
-    if not paths:
+def _with_histories(trials: Trials) -> pd.DataFrame:
+    rows = trials.rows(HISTORY, "starts")
+    if HISTORY not in rows:
+        raise InputError("the frame has no histories: read it with gcs_analysis.load(out, history=True)")
+    rows = rows[rows[HISTORY].notna() & (rows["status"] != "nan")]
+    if rows.empty:
         raise InputError("no trial kept its iterates: add history = true to the spec, and run it again")
-    return paths, has_restarts
+    return rows
 
 
 def convergence(layout: Layout, figure: Figure) -> Content:
     clock, score = figure.x or "iterations", figure.score
-    groups = group_cells(layout.trials.cells, layout.columns, figure.pool)
-    paths, has_restarts = _paths(layout.trials, groups, clock, score)
-    means = [_mean_path(paths[group], clock, score).assign(group=group) for group in sorted(paths)]
+    groups, rows = group_cells(layout.trials.cells, layout.columns, figure.pool), _with_histories(layout.trials)
+    by_group = rows.groupby(groups.of_cell[rows["cell"]])
+    means = [_mean_path(own, groups.cells, clock, score).assign(group=group) for group, own in by_group]
     numbers = pd.concat(means, ignore_index=True)
     numbers = pd.concat([groups.keys.iloc[numbers.pop("group")].reset_index(drop=True), numbers], axis=1)
     is_linear = SCORES[score].scale == "linear"
@@ -104,13 +101,13 @@ def convergence(layout: Layout, figure: Figure) -> Content:
         ax.set_xlabel(literal(column_name(clock, {"seconds": "seconds for one trial", **figure.labels})))
         ax.set_ylabel(literal(name))
 
-    counts = trial_counts([len(own) for own in paths.values()])
+    counts = trial_counts(numbers)
     caption = (
         f"The {name} on the way to the result, against {clock}{lines_clause(layout, figure)}. Each is the "
         f"{'mean' if is_linear else 'geometric mean'} of {counts}, with a 95% band. A marker shows where the slowest "
         "trial ended, and a thin line carries that result on. A solver that reports no iterates starts at its marker."
     )
-    if has_restarts:
+    if (rows["starts"] > 1).any():
         caption += " A trial with restarts counts with its best fit to the measurements so far."
     if clock == "seconds":
         caption += " A batch's time is shared among its trials, and leaves out the scoring."

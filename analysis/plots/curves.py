@@ -24,7 +24,7 @@ from gcs_analysis.stats import laws
 from gcs_analysis.stats.estimates import score_columns, success_columns
 from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import Criterion, values_of
-from gcs_analysis.stats.slopes import slope_columns
+from gcs_analysis.stats.slopes import WHAT_IS_FITTED, slope_columns
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.schema import NO_NETWORK
@@ -96,18 +96,11 @@ def _score_points(
 
 def _dots(trials: Trials, groups: Groups, score: str, most: int) -> tuple[pd.DataFrame, bool]:
     """The values of the first `most` trials at each point, and whether there are more."""
-    firsts, total = [], 0
-
-    def first_of(dots: pd.DataFrame) -> pd.DataFrame:
-        return dots.iloc[np.lexsort((dots["cell"], dots["trial"]))].groupby("point").head(most)
-
-    for rows in trials.pieces(score):
-        values = values_of(rows, score, trials.scores[score])
-        dots = rows[["cell", "trial"]].assign(point=groups.of_cell[rows["cell"]], value=values).dropna()
-        firsts.append(first_of(dots))
-        total += len(dots)
-    dots = first_of(pd.concat(firsts, ignore_index=True))
-    return dots, len(dots) < total
+    rows = trials.rows(score)
+    values = values_of(rows, score, trials.scores[score])
+    dots = rows[["cell", "trial"]].assign(point=groups.of_cell[rows["cell"]], value=values).dropna()
+    firsts = dots.iloc[np.lexsort((dots["cell"], dots["trial"]))].groupby("point").head(most)
+    return firsts, len(firsts) < len(dots)
 
 
 def _without_outliers(points: _Points) -> _Points:
@@ -152,7 +145,7 @@ def _name_slopes(ax: Axes, slopes: pd.Series, styles: list[dict[str, Any]]) -> N
 
 
 def _description(layout: Layout, figure: Figure, points: _Points) -> str:
-    counts = trial_counts(list(points.numbers["trials"]))
+    counts = trial_counts(points.numbers)
     text = f"The {points.name} against {column_name(layout.x, figure.labels)}{lines_clause(layout, figure)}."
     if figure.score == "success":
         text += f" Each point is of {counts}, with its 95% interval."
@@ -161,7 +154,7 @@ def _description(layout: Layout, figure: Figure, points: _Points) -> str:
     else:
         text += f" Each point is the geometric mean of {counts}, within one geometric SD; dots are single trials."
     if figure.slope:
-        text += " Each slope is of the logarithms, by least squares over the whole line."
+        text += f" Each slope is of the logarithms, by least squares. {WHAT_IS_FITTED}"
     if "floor" in points.numbers:
         text += " The representation error is that of the nearest signal in the network's range, given the whole image."
     if figure.law:

@@ -22,7 +22,7 @@ from gcs_analysis.plots.settings import points
 from gcs_analysis.plots.text import literal, shortened, wrapped
 from gcs_analysis.plots.tiles import Grid, difference_scale, grid_for
 from gcs_analysis.stats.notes import caveats
-from gcs_analysis.stats.study import IMAGE_SCORES, has_real_signals, study_of
+from gcs_analysis.stats.study import IMAGE_SCORES, is_real, study_of
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 
@@ -32,15 +32,12 @@ _SCORE_FORMATS = {"rre": "{:.1e}", "psnr": "{:.1f} dB", "ssim": "{:.3f}"}
 
 def pictured(trials: Trials) -> pd.DataFrame | None:
     """The rows that kept images with a height and a width; None if the frame was loaded without images."""
-    found = []
-    for rows in trials.pieces("item", *IMAGE_SCORES, *PICTURES):
-        if "x_hat" not in rows:
-            return None
-        rows = rows[rows["x_hat"].notna() & rows["shape"].notna()]
-        found.append(
-            rows.loc[np.array([len(shape) in (2, 3) for shape in rows["shape"]], bool)].astype({"status": str})
-        )
-    return pd.concat(found, ignore_index=True).sort_values(["cell", "trial"])
+    rows = trials.rows("item_name", *IMAGE_SCORES, *PICTURES)
+    if "x_hat" not in rows:
+        return None
+    rows = rows[rows["x_hat"].notna() & rows["shape"].notna()]
+    rows = rows.loc[np.array([len(shape) in (2, 3) for shape in rows["shape"]], bool)]
+    return rows.astype({"status": str}).sort_values(["cell", "trial"])
 
 
 def _one_trial_each(rows: pd.DataFrame, point: np.ndarray) -> pd.DataFrame:
@@ -105,7 +102,7 @@ def images(layout: Layout, figure: Figure) -> Content:
             "or the trials that keep images have not run yet"
         )
     groups = group_cells(layout.trials.cells, layout.columns, figure.pool)
-    rows = rows.assign(is_real=has_real_signals(groups.cells)[rows["cell"]])
+    rows = rows.assign(is_real=is_real(rows))
     chosen, quality = _one_trial_each(rows, groups.of_cell[rows["cell"]]), study_of(layout.counted).quality
     scores, has_differences = quality or ("rre",), bool(quality) if figure.differences is None else figure.differences
     ids = groups.cells["cell_id"].iloc[chosen["cell"]].astype(str).to_numpy() + "-" + chosen["trial"].astype(str)

@@ -78,6 +78,6 @@ def phase(layout: Layout, figure: Figure) -> Content:
     notes = caveats(layout.counted, [figure.on], figure.pool)
     description = (
         f"The share of trials with {criterion}, against {subjects([layout.x, *layout.y], figure)}. White is all of "
-        f"a cell's {trial_counts(list(counts['trials']))}, and black is none."
+        f"a cell's {trial_counts(counts)}, and black is none."
     )
     return Content(numbers, paint, notes, description, legend, colour_bar, inches=(3.4, 3.1))

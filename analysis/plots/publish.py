@@ -93,10 +93,19 @@ def draw_all(
 
 def _columns_for(figures: Sequence[Figure]) -> set[str]:
     """The columns of the trials that these figures need."""
-    columns = {"rre", "true_residual", "representation_rre"}
+    columns = {"representation_rre"}
     for figure in figures:
-        own = {"images": ("item", *IMAGE_SCORES, *PICTURES), "convergence": (HISTORY, "starts")}.get(figure.kind, ())
-        columns |= {figure.on, figure.score, *figure.where, *own}
+        own = {"images": ("item_name", *IMAGE_SCORES, *PICTURES), "convergence": (HISTORY, "starts")}.get(
+            figure.kind, ()
+        )
+        columns |= {
+            figure.on,
+            figure.score,
+            *figure.where,
+            *figure.labels,
+            *own,
+            *["batch"] * (figure.score == "seconds"),
+        }
     return columns
 
 

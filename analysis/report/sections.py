@@ -20,7 +20,7 @@ from gcs_analysis.data.wording import Labels
 from gcs_analysis.stats.diagnosis import diagnose
 from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
-from gcs_analysis.stats.scoring import Criterion, outcomes
+from gcs_analysis.stats.scoring import Criterion, outcomes, values_of
 from gcs_analysis.stats.study import Study
 from gcs_analysis.stats.summary import summarise, transitions
 from gcs_ray.core.errors import InputError
@@ -71,7 +71,15 @@ def _comparison(frame: pd.DataFrame, success: dict[str, Any], study: Study) -> p
     judged = frame[outcomes(frame, Criterion.of(scores_of(frame), **success)).judged]
     solvers, tables = list(judged["solver"].unique()), []
     if study.quality and 2 < len(solvers) <= _MOST_COMPARED:
-        medians = judged.groupby("solver", observed=True)[study.quality[0]].median()
+        score = study.quality[0]
+        values = judged.assign(value=values_of(judged, score, scores_of(frame)[score]))
+        item = values["item"].fillna(-1 - values["trial"])  # An item counts once, however many trials it has.
+        medians = (
+            values.groupby(["solver", "cell_id", item], observed=True)["value"]
+            .mean()
+            .groupby("solver", observed=True)
+            .median()
+        )
         solvers.sort(key=lambda solver: solver != medians.idxmax())
     elif len(solvers) != 2:
         return None

@@ -5,11 +5,14 @@ from stored outcomes, and neither an interruption nor the number of workers chan
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from gcs_analysis.stats.transition import ADAPTIVE_WIDENING, crossing
+from gcs_analysis.stats.units import Units
 from gcs_ray.core.adaptive import Adaptive
 
 __all__ = ["Adaptive", "adaptive_trials"]
@@ -26,7 +29,14 @@ _EVEN_SHARE = 0.15
 _ENOUGH_FOR_A_JUMP = 60
 
 
-def adaptive_trials(rule: Adaptive, ms: Sequence[int], outcomes: Sequence[np.ndarray], cap: int) -> np.ndarray:
+def adaptive_trials(
+    rule: Adaptive,
+    ms: Sequence[int],
+    outcomes: Sequence[np.ndarray],
+    cap: int,
+    items: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+) -> np.ndarray:
     """Decide how many trials each cell of one curve should have, as an adaptive sweep does between its rounds.
 
     Args:
@@ -34,6 +44,9 @@ def adaptive_trials(rule: Adaptive, ms: Sequence[int], outcomes: Sequence[np.nda
         ms: The curve's M distinct values of m.
         outcomes: M boolean arrays. `outcomes[i][t]` says whether trial t at `ms[i]` succeeded.
         cap: The most trials that any cell may have.
+        items: For signals from a data set, each trial's item, with shape (M, cap). Items then weigh equally, and the
+            cells stop growing once they have had every item.
+        groups: The group of each of those items, if they have groups. The interval counts those.
 
     Returns:
         The total number of trials wanted in each cell, with shape (M,). The curve is finished when every cell has at
@@ -49,27 +62,34 @@ def adaptive_trials(rule: Adaptive, ms: Sequence[int], outcomes: Sequence[np.nda
     grid = np.asarray(ms, dtype=float)
     stored = np.array([len(cell) for cell in outcomes])
     counts = np.full(len(grid), min(rule.start, cap))
+    columns = {name: values for name, values in (("item", items), ("group", groups)) if values is not None}
     while (counts <= stored).all():
-        wins = np.array([np.count_nonzero(cell[:n]) for cell, n in zip(outcomes, counts, strict=True)])
-        following = _next_round(rule, grid, wins, counts, cap)
+        cell, trial = np.nonzero(np.arange(counts.max()) < counts[:, None])
+        rows = pd.DataFrame({"cell": cell, "trial": trial} | {name: columns[name][cell, trial] for name in columns})
+        units = Units(rows, pd.DataFrame({"m": grid}), cell, len(grid))
+        won = np.concatenate([own[:count] for own, count in zip(outcomes, counts, strict=True)])
+        has_repeats = (units.items > 0) & (units.items < counts)
+        following = _next_round(rule, grid, units, won, int(units.items.max()) if has_repeats.any() else cap)
         if (following == counts).all():
             break
         counts = following
     return counts
 
 
-def _next_round(rule: Adaptive, grid: np.ndarray, wins: np.ndarray, counts: np.ndarray, cap: int) -> np.ndarray:
-    """Each cell's trials after one more round; `counts` again if the curve is finished."""
-    wide = crossing(grid, wins, counts, rule.level, _STEERING_CONFIDENCE)
+def _next_round(rule: Adaptive, grid: np.ndarray, units: Units, won: np.ndarray, cap: int) -> np.ndarray:
+    """Each cell's trials after one more round; as many as it has if the curve is finished."""
+    counts, wins = units.trials, (units.mean(won) * units.size).round(6)
+    located = partial(crossing, grid, wins, units.size, rule.level, shared=bool(units.items.any()))
+    wide = located(_STEERING_CONFIDENCE)
     if wide.high <= grid.min() or wide.low >= grid.max():
         return counts
     # How many times too wide the 95% interval is, judging by the wider one.
     excess = wide.precision * ADAPTIVE_WIDENING * ndtri(0.975) / ndtri(0.5 + _STEERING_CONFIDENCE / 2) / rule.precision
-    if excess <= 1 and crossing(grid, wins, counts, rule.level, adaptive=True).precision <= rule.precision:
+    if excess <= 1 and located(adaptive=True).precision <= rule.precision:
         return counts
     weights = _weights(grid, max(wide.low, grid.min()), min(wide.high, grid.max()))
-    alike = (weights > 0) & ((wins == 0) | (wins == counts))
-    if (weights > 0).sum() == 2 and (counts[alike] >= _ENOUGH_FOR_A_JUMP).any():
+    alike = (weights > 0) & ((wins == 0) | (wins == units.size))
+    if (weights > 0).sum() == 2 and (units.size[alike] >= _ENOUGH_FOR_A_JUMP).any():
         return counts
     deciding = (weights > 0) & (counts < cap)
     if not deciding.any():

@@ -13,6 +13,7 @@ from gcs_analysis.data.axes import cell_of_each_row, group_cells, is_baseline, w
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes
+from gcs_analysis.stats.study import is_real
 from gcs_ray.core.scores import RELATIVE_ERRORS, SUCCESS_THRESHOLD
 
 VERDICTS = {
@@ -41,20 +42,21 @@ def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
     # For a real image the standard is the nearest signal in the range, whose residual may be far above its error.
     standard = frame["representation_residual"].fillna(unavoidable)
     # A solver that also weighs a penalty, or has no latent, does not aim at the best fit.
-    has_other_aim = (frame.get("solver_penalty", 0) > 0) | (frame.get("solver_kind") == "lasso") | is_baseline(frame)
+    has_no_latent = is_baseline(frame) | ~is_real(frame) & frame["latent_rre"].isna()
+    has_other_aim = (frame.get("solver_penalty", 0) > 0) | has_no_latent
     # Without a projection, nothing says what fit a real image allows.
-    has_no_standard = (frame.get("signal_kind") == "dataset") & frame["representation_residual"].isna()
+    has_no_standard = is_real(frame) & frame["representation_residual"].isna()
     fits = frame["residual"] <= np.maximum(_RESIDUAL_SLACK * standard, _FITS)
-    fits |= has_other_aim & (frame["status"] == "converged")
+    fits = (fits & (frame["status"] != "poor_fit")) | has_other_aim & (frame["status"] == "converged")
     far = frame["rre"] > np.maximum(_AMPLIFICATION * unavoidable, _FAR)
     # The first test that a row passes decides.
     tests = {
         "errors": state.error,
-        "nans": state.nan,
+        "nans": state.nan | (frame["status"] == "diverged"),
         "recovered": state.success,
         "too_few": fits & far & ~(has_no_standard & frame["representation_rre"].isna()),
         "noise_limited": fits & (unavoidable > threshold / _AMPLIFICATION),
-        "unknown": has_no_standard & state.done,
+        "unknown": has_no_standard & state.done & (frame["status"] != "poor_fit"),
         "stalled": state.done,
     }
     return np.select(list(tests.values()), [list(VERDICTS).index(name) for name in tests], -1)

@@ -1,6 +1,6 @@
 """Confidence intervals, over arrays with one entry per group. A group that is too small gets NaN.
 
-Counts need not be whole numbers, since pooled trials that share their draws count for less.
+Counts need not be whole numbers, since trials that depend on each other count for less.
 """
 
 from typing import NamedTuple
@@ -15,21 +15,25 @@ class Sample(NamedTuple):
     """What the intervals of a mean and an SD need to know about each group's values.
 
     Attributes:
-        size: The effective number of values.
         mean: Their mean.
-        sd: Their standard deviation.
-        skewness: Their skewness.
+        error: Its standard error.
+        units: The effective number of independent units behind that.
+        skewness: The skewness of the units' means.
+        sd: The standard deviation of the values.
+        size: How many independent values they are worth.
         kurtosis: Their kurtosis, which is 3 for a normal distribution.
-        failures: The effective number of them that are in the mode of failures.
+        failed: The share of them that are in the mode of failures.
         gap: The failures' mean less that of the recovered trials; NaN unless there are both.
     """
 
-    size: np.ndarray
     mean: np.ndarray
-    sd: np.ndarray
+    error: np.ndarray
+    units: np.ndarray
     skewness: np.ndarray
+    sd: np.ndarray
+    size: np.ndarray
     kurtosis: np.ndarray
-    failures: np.ndarray
+    failed: np.ndarray
     gap: np.ndarray
 
 
@@ -51,27 +55,17 @@ def wilson(successes: np.ndarray, trials: np.ndarray, confidence: float = 0.95) 
     return lower_end(successes), 1 - lower_end((n - successes).clip(min=0))
 
 
-def moments(values: np.ndarray, group: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Count, mean and sample SD of the finite values in each of `size` groups."""
-    finite = np.isfinite(values)
-    values, group = values[finite], group[finite]
-    count = np.bincount(group, minlength=size)
-    mean = np.bincount(group, values, size) / np.where(count > 0, count, np.nan)
-    squares = np.bincount(group, (values - mean[group]) ** 2, size)
-    return count, mean, np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
-
-
-def student(count: np.ndarray, mean: np.ndarray, sd: np.ndarray, confidence: float = 0.95) -> Interval:
-    """Student's interval for a mean."""
-    half = stdtrit(np.maximum(count - 1, 1), 0.5 + confidence / 2) * sd / np.sqrt(np.maximum(count, 1))
+def student(units: np.ndarray, mean: np.ndarray, error: np.ndarray, confidence: float = 0.95) -> Interval:
+    """Student's interval for a mean with this standard error."""
+    half = stdtrit(np.maximum(units - 1, 1), 0.5 + confidence / 2) * error
     return mean - half, mean + half
 
 
-def student_p_value(count: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+def student_p_value(units: np.ndarray, mean: np.ndarray, error: np.ndarray) -> np.ndarray:
     """The two-sided p-value for a mean of zero. Values that are all zero have 1."""
     with np.errstate(all="ignore"):
-        t = np.where((mean == 0) & (sd == 0), 0, abs(mean) / sd * np.sqrt(count))
-    p_value: np.ndarray = 2 * stdtr(np.maximum(count - 1, 1), -t)
+        t = np.where((mean == 0) & (error == 0), 0, abs(mean) / error)
+    p_value: np.ndarray = 2 * stdtr(np.maximum(units - 1, 1), -t)
     return p_value
 
 
@@ -80,9 +74,9 @@ def _failure_shares(sample: Sample, confidence: float) -> tuple[np.ndarray, np.n
 
     This is used only where both modes were seen. One trial of each is then certain, so it is not counted as evidence.
     """
-    n, failures, tail = sample.size, sample.failures, (1 - confidence) / 2
+    n, failures, tail = sample.size, sample.failed * sample.size, (1 - confidence) / 2
     return (
-        failures / n,
+        sample.failed,
         _exact_lower_end(failures - 1, n - 1, tail),
         1 - _exact_lower_end(n - failures - 1, n - 1, tail),
     )
@@ -90,16 +84,16 @@ def _failure_shares(sample: Sample, confidence: float) -> tuple[np.ndarray, np.n
 
 def mean_interval(sample: Sample, confidence: float = 0.95) -> Interval:
     """Student's interval, longer on the side of a long tail, and wide enough for any plausible share of failures."""
-    count, mean, sd, skewness, _, _, gap = sample
-    half = student(count, mean, sd, confidence)[1] - mean
+    mean, sd, gap = sample.mean, sample.sd, sample.gap
+    half = student(sample.units, mean, sample.error, confidence)[1] - mean
     # The first term of the Cornish-Fisher expansion, doubled because small samples understate their skewness.
     z = ndtri(0.5 + confidence / 2)
-    lean = half * 2 * skewness * (2 * z**2 + 1) / (6 * z * np.sqrt(count))
+    lean = half * 2 * sample.skewness * (2 * z**2 + 1) / (6 * z * np.sqrt(sample.units))
     share, least, most = _failure_shares(sample, confidence)
     # With two modes, the margins for the spread within them and for their shares add as squares (Zou and Donner).
     within = half * np.sqrt((1 - share * (1 - share) * gap**2 / sd**2).clip(min=0))
     below, above = np.sort([gap * (least - share), gap * (most - share)], axis=0)
-    has_both = np.isfinite(gap)
+    has_both = np.isfinite(gap) & np.isfinite(half)
     down = np.where(has_both, np.fmax(half, np.hypot(within, below)), half - np.minimum(lean, 0))
     up = np.where(has_both, np.fmax(half, np.hypot(within, above)), half + np.maximum(lean, 0))
     return mean - down, mean + up

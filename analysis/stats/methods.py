@@ -19,12 +19,14 @@ from gcs_ray.core.style import Style
 _MOST_COLUMNS = 200
 
 
-def _is_best(means: pd.Series, contest: np.ndarray, better: str) -> np.ndarray:
-    """Which means are the best among those of the same `contest`. One that has no rival is not marked."""
-    rivals = means.groupby(contest)
-    best: np.ndarray = (
-        (means == rivals.transform("min" if better == "lower" else "max")) & (rivals.transform("count") > 1)
-    ).to_numpy()
+def _is_best(means: pd.Series, broken: pd.Series, contest: np.ndarray, better: str) -> np.ndarray:
+    """Which means are the best among those of the same `contest`. One that has no rival is not marked.
+
+    A mean leaves out the share of trials that are `broken`, often the hardest. So only those with the least compete.
+    """
+    sound = means.where(broken == broken.where(means.notna()).groupby(contest).transform("min"))
+    is_first = sound == sound.groupby(contest).transform("min" if better == "lower" else "max")
+    best: np.ndarray = (is_first & (means.groupby(contest).transform("count") > 1)).to_numpy()
     return best
 
 
@@ -111,11 +113,12 @@ def methods_table(
     names = row_names(rows[methods], labels) if methods else [value_name(solver, labels) for solver in solvers]
     described = {**_sections(rows[settings], labels), "method": names}
 
-    parts, notes = [], []
+    parts, notes, counts = [], [], success_columns(trials, groups, criterion)
+    broken = ((counts["errors"] + counts["nans"]) / counts["trials"]).fillna(0)
     for score in scores:
         means = mean_columns(trials, groups, score, criterion, confidence)
         notes += means.attrs["notes"]
-        means["_best"] = _is_best(means[""], contest, trials.scores[score].better)
+        means["_best"] = _is_best(means[""], broken, contest, trials.scores[score].better)
         entries: dict[str, pd.Series] = {}
         for place, heading in enumerate(headings):
             own = means[column == place].set_axis(row[column == place]).reindex(rows.index)
@@ -123,7 +126,7 @@ def methods_table(
         parts.append(pd.DataFrame({"score": score_name(score, labels), **described, **entries}))
     table = pd.concat(parts, ignore_index=True)
 
-    mean = f"the mean of {trial_counts(list(success_columns(trials, groups, criterion)['trials']))}"
+    mean = f"the mean of {trial_counts(counts)}"
     if any(trials.scores[score].scale == "log" for score in scores):
         mean += ", geometric for errors"
     short = [f"{value_name(value, labels)}\N{MULTIPLICATION SIGN}" for value in values[by]]

@@ -11,9 +11,9 @@ import pandas as pd
 
 from gcs_analysis.data.axes import (
     as_text,
-    cell_of_each_row,
     cells_of,
     group_cells,
+    joint_codes,
     levels,
     require_axes,
     scores_of,
@@ -23,13 +23,15 @@ from gcs_analysis.data.pairing import beside_each_network, pairing
 from gcs_analysis.data.selection import select
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats import intervals
-from gcs_analysis.stats.dependence import Clusters, draw_sets
+from gcs_analysis.stats.estimates import ONE_BATCH
 from gcs_analysis.stats.modes import may_hide_a_mode
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes, require_fraction, require_judged, values_of
 from gcs_analysis.stats.study import study_of
+from gcs_analysis.stats.units import Units
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.figure import Scalar
+from gcs_ray.core.scores import Score
 
 _NO_INTERVAL = (
     "Where trials can be recovered exactly, the comparison of {score} has no interval: "
@@ -56,6 +58,8 @@ def compare(
     paired with every network. Solvers that have no network in common are compared across their networks, and two
     sampling patterns are compared at equal acceleration, even if their m differ a little.
 
+    Items weigh equally. Intervals and tests count groups of items, or else items, and not their repeated trials.
+
     Args:
         frame: Trials, as `load` returns them.
         column: The column in which the two sides differ, such as "solver" or "network_depth".
@@ -75,6 +79,7 @@ def compare(
         - The other axes that vary, and `m` or the acceleration. An axis that each side has for itself appears twice,
           ending in `_a` and `_b`.
         - `pairs`: The number of pairs.
+        - `items`, `groups`: The numbers of those, where items are repeated or grouped.
         - `success_a`, `success_b`: The two success rates.
         - `only_a`, `only_b`: The numbers of pairs in which only that side succeeded.
         - `difference`, `difference_low`, `difference_high`: a's success rate less b's, and its interval.
@@ -124,8 +129,11 @@ def compare(
         if pairs.empty:
             raise InputError(f"{column} = {as_text(a)} and {as_text(b)} have no seed, m and trial in common")
         keys, row = levels(pairs, shown)
-        of_score = _score_statistics(pairs, row, scores[name].scale == "linear", confidence)
-        return pairs, keys.assign(**_success_statistics(pairs, row, confidence), **of_score)
+        sides_cells, pairs = cells_of(first), pairs.assign(row=row)
+        of_success = _success_statistics(pairs, _units(pairs, sides_cells, len(keys)), confidence)
+        scored = pairs.dropna(subset=["value_a", "value_b"])
+        units = _units(scored, sides_cells, len(keys), ["batch_a", "batch_b"] if name == "seconds" else [])
+        return pairs, keys.assign(**of_success, **_score_statistics(scored, units, scores[name], confidence))
 
     pairs, table = paired(score)
     hidden: list[str] = []
@@ -144,68 +152,67 @@ def compare(
     notes.append(f"Intervals are {100 * confidence:g}%.")
     if (pairs["has_modes_a"] | pairs["has_modes_b"]).any():
         notes.append(_NO_INTERVAL.format(score=score))
+    if score == "seconds" and table["score_p_value"].isna().any():
+        notes.append(ONE_BATCH)
     table.attrs = {"hidden": hidden, "notes": notes + caveats(Trials.of(counted), [on, score], pool)}
     return table
 
 
 def _side(frame: pd.DataFrame, axes: list[str], criterion: Criterion, name: str, confidence: float) -> pd.DataFrame:
     """What the statistics need of one side's trials. "value" is the score `name`, or its logarithm."""
-    trials, cell, state = Trials.of(frame), cell_of_each_row(frame), outcomes(frame, criterion)
-    require_judged(criterion, state.finished.sum(), (state.finished & state.judged).sum())
-    groups, values = group_cells(trials.cells), values_of(frame, name, trials.scores[name])
-    return frame[[*axes, "trial"]].assign(
+    trials = Trials.of(frame)
+    rows, groups = trials.rows(name, criterion.on, "batch", *axes), group_cells(trials.cells)
+    state, values = outcomes(rows, criterion), values_of(rows, name, trials.scores[name])
+    require_judged(criterion, state)
+    return rows.assign(
         won=state.success,
         value=values if trials.scores[name].scale == "linear" else np.log(values),
-        draw_set=draw_sets(trials.cells)[cell],
-        has_modes=may_hide_a_mode(trials, groups, criterion, confidence).mean[groups.of_cell[cell]],
-        cell=cell,
+        has_modes=may_hide_a_mode(rows, groups, criterion, confidence).mean[groups.of_cell[rows["cell"]]],
     )[state.judged]
 
 
-def _efficiency(pairs: pd.DataFrame, row: np.ndarray, differences: np.ndarray, confidence: float) -> np.ndarray:
-    """For each row of the table, its effective number of pairs divided by its actual one."""
-    cells, cell = levels(pairs.assign(row=row), ["row", "draw_set_a", "cell_a", "cell_b"])
-    lengths = pairs["trial"].groupby(cell).max().to_numpy() + 1
-    clusters = Clusters(cells["row"].to_numpy(), cells["draw_set_a"].to_numpy(), lengths)
-    _, means, _ = intervals.moments(differences, row, row.max() + 1)
-    clusters.add(cell, pairs["trial"].to_numpy(), differences - means[row])
-    return clusters.efficiency(confidence)
+def _units(pairs: pd.DataFrame, cells: pd.DataFrame, count: int, batches: Sequence[str] = ()) -> Units:
+    """The pairs as the units of the table's `count` rows. `cells` are those of the first side."""
+    cell = joint_codes(pairs["cell_a"].to_numpy(), pairs["cell_b"].to_numpy())
+    rows = pairs.assign(cell=cell, rre=pairs["rre_a"] + pairs["rre_b"])
+    for name in ("item", "group"):
+        if f"{name}_a" in pairs:  # A trial that raised an exception has neither.
+            rows[name] = pairs[f"{name}_a"].astype(object).fillna(pairs[f"{name}_b"].astype(object))
+    described = cells.iloc[pairs["cell_a"].groupby(cell).first()]
+    return Units(rows, described, pairs["row"].to_numpy(), count, batches)
 
 
-def _success_statistics(pairs: pd.DataFrame, row: np.ndarray, confidence: float) -> dict[str, np.ndarray]:
-    """The columns that compare the success rates. `row` has each pair's row in the table."""
+def _success_statistics(pairs: pd.DataFrame, units: Units, confidence: float) -> dict[str, np.ndarray]:
+    """The columns that compare the success rates."""
     a, b = pairs["won_a"].to_numpy(), pairs["won_b"].to_numpy()
-    count = np.bincount(row)
-    wins_a, wins_b, only_a, only_b = (np.bincount(row[mask], minlength=len(count)) for mask in (a, b, a & ~b, b & ~a))
-    efficiency = _efficiency(pairs, row, a.astype(float) - b, confidence)
-    low, high = intervals.paired_difference(efficiency * only_a, efficiency * only_b, efficiency * count, confidence)
+    counts, worth = units.counts(), units.worth(a.astype(float) - b, confidence)
+    only_a, only_b = units.mean(a & ~b), units.mean(b & ~a)
+    low, high = intervals.paired_difference(worth * only_a, worth * only_b, worth, confidence)
     return {
-        "pairs": count,
-        "success_a": wins_a / count,
-        "success_b": wins_b / count,
-        "only_a": only_a,
-        "only_b": only_b,
-        "difference": (only_a - only_b) / count,
+        "pairs": counts.pop("trials"),
+        **counts,
+        "success_a": units.mean(a),
+        "success_b": units.mean(b),
+        "only_a": units.total(a & ~b).astype(int),
+        "only_b": units.total(b & ~a).astype(int),
+        "difference": only_a - only_b,
         "difference_low": low,
         "difference_high": high,
-        "p_value": intervals.mcnemar(efficiency * only_a, efficiency * only_b),
+        "p_value": intervals.mcnemar(worth * only_a, worth * only_b),
     }
 
 
-def _score_statistics(
-    pairs: pd.DataFrame, row: np.ndarray, is_linear: bool, confidence: float
-) -> dict[str, np.ndarray]:
-    """The columns that compare the scores. `row` has each pair's row in the table."""
+def _score_statistics(pairs: pd.DataFrame, units: Units, score: Score, confidence: float) -> dict[str, np.ndarray]:
+    """The columns that compare the scores, from the pairs in which both sides have one."""
     differences = (pairs["value_a"] - pairs["value_b"]).to_numpy()
-    count, mean, sd = intervals.moments(differences, row, row.max() + 1)
-    efficiency = _efficiency(pairs, row, differences, confidence)
-    has_modes = np.bincount(row, pairs["has_modes_a"] | pairs["has_modes_b"]) > 0
-    low, high = np.where(has_modes, np.nan, intervals.student(efficiency * count, mean, sd, confidence))
-    # The sign test is McNemar's, on the pairs in which each side has the higher score.
-    sign_test = intervals.mcnemar(*(efficiency * np.bincount(row, side) for side in (differences > 0, differences < 0)))
-    p_value = np.where(has_modes, sign_test, intervals.student_p_value(efficiency * count, mean, sd))
-    if not is_linear:
+    mean, error = units.mean(differences), units.error_of_mean(differences)
+    has_modes = units.total((pairs["has_modes_a"] | pairs["has_modes_b"]).to_numpy()) > 0
+    low, high = np.where(has_modes, np.nan, intervals.student(units.size, mean, error, confidence))
+    # The sign test is McNemar's, on the units in which each side has the higher score.
+    sign_test = intervals.mcnemar(*units.signs(differences))
+    p_value = np.where(has_modes, sign_test, intervals.student_p_value(units.size, mean, error))
+    if score.scale == "log":
         with np.errstate(over="ignore"):
             mean, low, high = np.exp([mean, low, high])
-    name = "mean_difference" if is_linear else "ratio"
+    name = "mean_difference" if score.scale == "linear" else "ratio"
     return {name: mean, f"{name}_low": low, f"{name}_high": high, "score_p_value": p_value}

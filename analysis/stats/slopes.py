@@ -4,43 +4,62 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from gcs_analysis.data.axes import Groups, group_cells, levels
 from gcs_analysis.data.trials import Trials
+from gcs_analysis.stats import intervals
+from gcs_analysis.stats.estimates import units_of
+from gcs_analysis.stats.modes import is_within_noise
 from gcs_analysis.stats.notes import caveats
-from gcs_analysis.stats.scoring import require_fraction, values_of
+from gcs_analysis.stats.scoring import Criterion, outcomes, require_fraction, values_of
+from gcs_analysis.stats.study import is_real, says_recovery_is_possible
+from gcs_analysis.stats.units import Units
 from gcs_ray.core.errors import InputError, require_choice
+
+WHAT_IS_FITTED = "A curve that reaches recovery is fitted only past its transition, and there only to the trials that were recovered."
+
+
+def _past_the_transition(rows: pd.DataFrame, groups: Groups, curve: np.ndarray, criterion: Criterion) -> np.ndarray:
+    """Which rows a power law can hold for: the recovered ones, at points where most are. Failures obey no such law.
+
+    With fewer than 2k measurements the transition of a generated signal has not ended, whatever its error. A curve on
+    which nothing is recovered has no transition, and keeps all its rows.
+    """
+    won, units = outcomes(rows, criterion).success | is_within_noise(rows), units_of(rows, groups)
+    has_enough = (groups.cells["m"] >= 2 * groups.cells.get("k", 0)).to_numpy()[rows["cell"]] | is_real(rows)
+    has_transition = np.bincount(curve, units.total(won & says_recovery_is_possible(rows, groups.cells))) > 0
+    kept: np.ndarray = ~has_transition[curve[units.point]] | won & has_enough & (units.mean(won) > 0.5)[units.point]
+    return kept
 
 
 def slope_columns(
     trials: Trials, groups: Groups, curve: np.ndarray, along: str, score: str, confidence: float = 0.95
 ) -> pd.DataFrame:
-    """For each curve: `trials`, `slope`, `slope_low` and `slope_high`. `curve` has the number of each group's curve.
+    """For each curve: `trials`, `from`, `to`, and `slope` with `_low` and `_high`. `curve` numbers each group's curve.
 
-    Each trial number that has the score at every point gives one least-squares slope of log score against log `along`.
-    The mean of those is the slope of the geometric means. They are independent of each other even where one image
-    recurs at every m, which the points of the curve are not.
+    The slope is that of the geometric means, by least squares. Its error adds up each unit's effect on it over the
+    whole curve, since one image may recur at every m.
     """
     if trials.scores[score].scale != "log":
         raise InputError(f"a slope is fitted to a score on a logarithmic scale, such as rre or mse, not to {score}")
     if groups.keys[along].dtype.kind not in "iuf" or not (groups.keys[along] > 0).all():
         raise InputError(f"a slope is fitted along a column of positive numbers, which {along} is not")
-    logs = pd.concat(
-        pd.DataFrame({"point": groups.of_cell[rows["cell"]], "trial": rows["trial"]}).assign(
-            value=np.log(values_of(rows, score, trials.scores[score]))
-        )
-        for rows in trials.pieces(score)
-    )
-    fits = np.full((curve.max() + 1, 4), [0, np.nan, np.nan, np.nan])
-    for index, own in logs.groupby(curve[logs["point"]]):
-        table = own.groupby(["trial", "point"])["value"].mean().unstack().dropna(axis=1, how="all").dropna()
-        x = np.log(groups.keys[along].to_numpy(dtype=float)[table.columns])
-        if len(np.unique(x)) > 1 and len(table):
-            each = pd.Series(np.polyfit(x, table.to_numpy().T, 1)[0])
-            half = stdtrit(len(each) - 1, 0.5 + confidence / 2) * each.sem()
-            fits[index] = len(each), each.mean(), each.mean() - half, each.mean() + half
-    return pd.DataFrame(fits, columns=["trials", "slope", "slope_low", "slope_high"]).astype({"trials": int})
+    rows, batches = trials.rows(score, "batch"), ["batch"] if score == "seconds" else []
+    rows = rows.assign(log=np.log(values_of(rows, score, trials.scores[score]))).dropna(subset="log")
+    if score != "seconds":
+        rows = rows[_past_the_transition(rows, groups, curve, Criterion.of(trials.scores))]
+    points, logs = units_of(rows, groups), rows["log"].to_numpy()
+    at, means = groups.keys[along].where(points.trials > 0), points.mean(logs)
+    centred = np.log(at) - np.log(at).groupby(curve).transform("mean")
+    # The slope is the sum of the points' means, each times its factor.
+    factors = centred / (centred**2).groupby(curve).transform("sum")
+    slope = (factors * means).groupby(curve).sum(min_count=2).to_numpy()
+    units = Units(rows, groups.cells, curve[points.point], len(slope), batches, across_m=True)
+    error = units.error(factors.to_numpy()[points.point] * points.share * (logs - means[points.point]))
+    low, high = intervals.student(units.size, slope, error, confidence)
+    fewest = pd.Series(points.trials).where(at.notna()).groupby(curve).min().fillna(0).astype(int)
+    ends = {"from": at.groupby(curve).min(), "to": at.groupby(curve).max()}
+    return pd.DataFrame({"trials": fewest, **ends, "slope": slope, "slope_low": low, "slope_high": high})
 
 
 def slopes(
@@ -48,8 +67,9 @@ def slopes(
 ) -> pd.DataFrame:
     """Fit a power law to each curve, and tabulate its exponent. This is `gcs-ray table --slopes`.
 
-    The exponent is the least-squares slope of log `score` against log `along`. The fit takes every point of the
-    curve, so first `select` those that lie past the transition to recovery.
+    The exponent is the least-squares slope of log `score` against log `along`. Failed trials obey no power law.
+    So where a curve reaches recovery, the fit takes only the recovered trials, at the points where they are the
+    majority and m is at least 2k. A trial is recovered if it succeeds, or its `rre` is under ten times its noise.
 
     Args:
         frame: Trials, as `load` returns them.
@@ -62,8 +82,9 @@ def slopes(
         A row for each curve. These are its columns.
 
         - The other axes that vary.
-        - `trials`: How many trial numbers have the score at every point of the curve. Only those are fitted.
-        - `slope`, `slope_low`, `slope_high`: The exponent, and the ends of its interval.
+        - `trials`: The fewest trials that were fitted at any point.
+        - `from`, `to`: The first and the last value of `along` that was fitted.
+        - `slope`, `slope_low`, `slope_high`: The exponent, and the ends of its interval; NaN without two such points.
 
     Raises:
         InputError: If `score` is on a linear scale, `along` does not hold positive numbers, or either is unknown.
@@ -82,7 +103,8 @@ def slopes(
     keys, curve = levels(groups.keys, list(groups.keys.columns.drop(along)))
     table = pd.concat([keys, slope_columns(trials, groups, curve, along, score, confidence)], axis=1)
     table.attrs["notes"] = [
-        f"The slope of log {score} against log {along}, by least squares over all points of each curve.",
+        f"The slope of log {score} against log {along}, by least squares.",
+        WHAT_IS_FITTED,
         f"Intervals are {100 * confidence:g}%.",
         *caveats(trials, [score], pool),
     ]

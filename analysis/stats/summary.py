@@ -8,7 +8,7 @@ import pandas as pd
 from gcs_analysis.data.axes import Groups, group_cells, levels, with_context
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import listed
-from gcs_analysis.stats.estimates import mean_columns, score_columns, success_columns
+from gcs_analysis.stats.estimates import mean_columns, score_columns, success_columns, units_of
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, require_fraction
 from gcs_analysis.stats.study import study_of
@@ -43,9 +43,11 @@ def summarise(
         - The axes that vary; and `coherence`, `m` and any `tuned_NAME`, where each row has a single value of them.
         - `psnr`, `ssim`: Their means, if they were added.
         - `trials`: The number of trials that count towards the success rate.
+        - `items`, `groups`: The numbers of those, where items are repeated or grouped. Items weigh equally in every
+          rate and mean, and the intervals count groups, or else items.
         - `pending`: The number of planned trials that have not run.
         - `errors`, `nans`: The numbers that raised an exception, and that ended in NaN. Both count as failures.
-        - `successes`, `success`: The number of trials that succeeded, and their share of `trials`.
+        - `successes`, `success`: The number of trials that succeeded, and the success rate.
         - `zeros`: The number of trials whose `score` is exactly zero.
         - `gmean`, `gsd`: The geometric mean and geometric standard deviation of `score`. A score on a linear scale,
           such as `psnr`, has `mean` and `sd` in their place.
@@ -135,16 +137,19 @@ def transitions(
     if groups.keys[along].dtype.kind not in "iuf":
         raise InputError(f"along = {along!r} must be a column of numbers")
     counts = success_columns(trials, groups, criterion, confidence)
-    counts = counts.assign(at=groups.keys[along], efficiency=np.array(counts.attrs.pop("efficiency")))
+    counts = counts.assign(at=groups.keys[along], worth=np.array(counts.attrs.pop("worth")))
     keys, curve = levels(groups.keys, list(groups.keys.columns.drop(along)))
-    keys = with_context(Groups(keys, groups.cells, curve[groups.of_cell]), ["coherence"])
-    adaptive = groups.cells["adaptive"].groupby(curve[groups.of_cell]).any()
+    lines = Groups(keys, groups.cells, curve[groups.of_cell])
+    keys, adaptive = with_context(lines, ["coherence"]), groups.cells["adaptive"].groupby(lines.of_cell).any()
+    # Points share their units if they have the same items, or the same m and so the same draws.
+    every = trials.rows()
+    is_shared = units_of(every, lines).number < np.bincount(curve, units_of(every, groups).number)
     rows = []
     for index, cells in counts.groupby(curve):
         cells = cells[cells["at"].notna()]
-        wins, count = cells["efficiency"] * cells["successes"], cells["efficiency"] * cells["trials"]
+        wins = cells["success"] * cells["worth"]
         for rate in rates:
-            found = crossing(cells["at"], wins, count, rate, confidence, adaptive[index])
+            found = crossing(cells["at"], wins, cells["worth"], rate, confidence, adaptive[index], is_shared[index])
             rows.append((cells["trials"].sum(), rate, found.estimate, found.low, found.high))
     numbers = pd.DataFrame(rows, columns=["trials", "rate", along, f"{along}_low", f"{along}_high"])
     table = pd.concat([keys.loc[keys.index.repeat(len(rates))].reset_index(drop=True), numbers], axis=1)

@@ -7,14 +7,18 @@ from earlier outcomes, so adaptive sweeps need only an allowance for when they s
 
 Next to a cell that never succeeds, or always does, the curve may jump, as it does at m = k. The data
 then say nothing of its shape, and the interval takes in the whole gap between the two grid points.
+
+Cells that have the same items are not independent evidence, so their likelihoods may not be multiplied. The interval is
+then the stretch of m over which a single cell's interval would hold the level, which is valid under any dependence.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit, ndtri, xlog1py, xlogy
+from scipy.special import expit, logit, ndtr, ndtri, xlog1py, xlogy
 
+from gcs_analysis.stats.intervals import wilson
 from gcs_ray.core.lazy import optimize
 
 # The rise in log-odds from one grid point to the next is searched from flat to a step.
@@ -46,11 +50,13 @@ def crossing(
     level: float = 0.5,
     confidence: float = 0.95,
     adaptive: bool = False,
+    shared: bool = False,
 ) -> Crossing:
     """The m at which one curve's success rate reaches `level`.
 
     `ms`, `successes` and `trials` have an entry for each cell. The `ms` are distinct, in any order, and cells without
-    trials are ignored. With `adaptive`, the interval allows for a sweep that stopped once it was narrow.
+    trials are ignored. With `adaptive`, the interval allows for a sweep that stopped once it was narrow. With
+    `shared`, the cells' trials are of the same units.
     """
     cells = np.array([ms, successes, trials], dtype=float)
     cells = cells[:, cells[2] > 0]
@@ -72,7 +78,13 @@ def crossing(
             return beyond
         return float(inside if margin(inside) <= 0 else optimize.brentq(margin, inside, edge, xtol=1e-6 * np.ptp(grid)))
 
-    low, high = end(first, grid[0], -np.inf), end(last, grid[-1], np.inf)
+    if shared:
+        least, most = wilson(rates * counts, counts, 2 * ndtr(z) - 1)
+        low = _estimate(grid, np.maximum.accumulate(most), level)[0]
+        high = _estimate(grid, np.minimum.accumulate(least[::-1])[::-1], level)[0]
+        low, high = min(low, first), max(high, last)
+    else:
+        low, high = end(first, grid[0], -np.inf), end(last, grid[-1], np.inf)
     # Where the curve may jump, an end moves out to the next grid point.
     for gap in np.flatnonzero((rates[:-1] == 0) | (rates[1:] == 1)):
         low = float(grid[gap]) if grid[gap] < low < grid[gap + 1] else low

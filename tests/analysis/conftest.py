@@ -32,7 +32,12 @@ class Sweep:
             if error is None:
                 row["error"] = "RuntimeError: <b>boom</b>"
             else:
-                row |= {"rre": error, "latent_rre": 2 * error, "residual": error, "true_residual": 0.0}
+                row |= {
+                    "rre": error,
+                    "latent_rre": None if described["signal"] == "dataset" else 2 * error,
+                    "residual": error,
+                    "true_residual": 0.0,
+                }
                 row |= {"iterations": 10, "starts": 1, "seconds": 0.01, "z": [1.0, 2.0]}
                 row |= {k: v[trial] if isinstance(v, list) else v for k, v in columns.items()}
             self.rows.append(row)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from gcs_analysis import compare, summarise
+from gcs_analysis import compare, summarise, transitions
 
 REPEATS = 2000
 LEAST = 0.92
@@ -85,3 +85,54 @@ def test_a_paired_comparison(failing, true_residual, trials):
     table = compare(frame, "solver_restarts", 0, 9, threshold=0.05)
     assert_covers(table, "difference", failing[1] - failing[0])
     assert_covers(table, "ratio", np.exp((failing[0] - failing[1]) * (-0.7 - exact)))
+
+
+def frame_of_items(logs, items, groups=None, **axis):
+    """`items` has the item of each trial, and `groups` the group of each item."""
+    frame = frame_of(logs, 0.01, **axis).assign(in_range=False)
+    item = np.asarray(items)[frame["trial"]]
+    return frame.assign(item=item, group=None if groups is None else np.asarray(groups)[item])
+
+
+DESIGNS = {
+    "copies": (np.arange(110) % 11, np.arange(11)),
+    "some twice": (np.arange(20) % 11, np.arange(11)),
+    "five items": (np.arange(40) % 5, np.arange(5)),
+    "equal groups": (np.arange(48), np.arange(48) // 6),
+    "unequal groups": (np.arange(60), np.repeat(np.arange(8), [1, 2, 2, 4, 6, 10, 15, 20])),
+    "repeats in groups": (np.arange(70) % 30, np.arange(30) // 5),
+}
+
+
+def normals_of(rng, design, of_group, of_trial, cells=1):
+    """Standard normal values (repeat, cell, trial), with these shares of their variance. The rest is the item's."""
+    items, groups = DESIGNS[design]
+    parts = {"group": groups[items], "item": items, "trial": np.arange(len(items))}
+    shares = of_group, 1 - of_group - of_trial, of_trial
+    draws = (rng.normal(size=(REPEATS // 2, cells, part.max() + 1))[..., part] for part in parts.values())
+    return sum(share**0.5 * draw for share, draw in zip(shares, draws, strict=True))
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("shares", [(0, 0), (0.5, 0.25), (1, 0), (0, 1)], ids=["item", "mixed", "group", "trial"])
+def test_repeated_and_grouped_items(design, shares):
+    rng = np.random.default_rng(0)
+    frame = frame_of_items(normals_of(rng, design, *shares, cells=2) - 3, *DESIGNS[design], solver_restarts=[0, 9])
+    table = summarise(frame[frame["solver_restarts"] == 0], threshold=np.exp(-2.5))
+    assert_covers(table, "gmean", np.exp(-3))
+    assert_covers(table, "gsd", np.e)
+    assert_covers(table, "success", stats.norm.cdf(0.5))
+    paired = compare(frame, "solver_restarts", 0, 9, threshold=np.exp(-2.5))
+    assert_covers(paired, "ratio", 1)
+    assert_covers(paired, "difference", 0)
+    assert ((paired[["p_value", "score_p_value"]] < 0.05).mean() <= 1 - LEAST).all()
+
+
+@pytest.mark.parametrize("items", [10, 40])
+@pytest.mark.parametrize("rate", [0.5, 0.9])
+def test_the_transition_of_items_that_recur_at_every_m(items, rate):
+    """Each item is recovered from an m of its own on, so a finer grid adds no evidence."""
+    ms, needed = np.arange(20, 180, 5), np.random.default_rng(0).normal(100, 20, (300, 1, items))
+    frame = frame_of_items(np.where(ms[:, None] >= needed, -30, -1), np.arange(items), solver_restarts=ms)
+    frame = frame.rename(columns={"m": "network_draw", "solver_restarts": "m"})
+    assert_covers(transitions(frame, rates=[rate]), "m", stats.norm.ppf(rate, 100, 20))

@@ -55,3 +55,11 @@ def test_a_failed_trial_does_not_flatten_a_figure_of_slopes(sweep):
     assert plain.canvas.axes[0].get_ylim()[1] > 0.5 and fitted.canvas.axes[0].get_ylim()[1] < 1e-3
     assert list(fitted.numbers.gmean) == list(plain.numbers.gmean)
     assert [note.partition(",")[0] for note in fitted.notes] == ["Not shown: 1 of 60 dots"]
+
+
+def test_a_slope_is_fitted_past_the_transition_to_the_trials_that_were_recovered(sweep):
+    for m, failures in ((12, 10), (16, 2), (24, 6), (40, 2), (80, 0), (160, 1), (320, 0)):
+        magnified = 3 if m < 20 else 1
+        sweep.cell(m, [0.7] * failures + [magnified * 0.01 * m**-0.5] * (10 - failures), true_residual=0.001)
+    row = slopes(load(sweep.write())).squeeze()
+    assert row[["trials", "from", "to", "slope"]].tolist() == pytest.approx([8, 40, 320, -0.5])

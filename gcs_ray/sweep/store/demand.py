@@ -1,26 +1,35 @@
 """How many trials each cell is to have: the spec's number, or what tuning or an adaptive rule asks for so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from gcs_ray.core.adaptive import Adaptive
 from gcs_ray.core.scores import Score
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.spec.tuning import Tune, TuningGroup
 from gcs_ray.sweep.store.results import Store
 
-# Takes the rule, a curve's values of m, each cell's successes so far and the most trials that a cell may have. Returns
-# the trials wanted in each cell. It is passed in because it belongs to the analysis, which this layer may not import.
-Allocate = Callable[[Adaptive, Sequence[int], Sequence[np.ndarray], int], np.ndarray]
+# Takes the arguments of `gcs_analysis.adaptive_trials`, and returns the trials wanted in each cell of one curve. It is
+# passed in because it belongs to the analysis, which this layer may not import.
+Allocate = Callable[..., np.ndarray]
 
 
-def _best(values: np.ndarray, score: Score) -> int:
-    """Given scores (candidate, trial), the candidate with the fewest failures, then the best mean, then the first."""
+def _best(values: np.ndarray, items: np.ndarray, score: Score) -> int | None:
+    """Given scores (candidate, trial), the candidate with the fewest failures, then the best mean over the items.
+
+    The means are of the trials in which all those candidates have a finite score. It is None if every trial failed.
+    """
     with np.errstate(all="ignore"):
         losses = (np.log(values) if score.scale == "log" else values) * (1 if score.better == "lower" else -1)
-        failed = np.isnan(losses) | np.isposinf(losses)
-        return int(np.lexsort((np.where(failed, 0, losses).sum(1), failed.sum(1)))[0])
+    failures = (np.isnan(losses) | np.isposinf(losses)).sum(1)
+    if failures.min() == values.shape[1]:
+        return None
+    is_out = failures > failures.min()
+    common = np.isfinite(losses[~is_out]).all(0)
+    _, item, repeats = np.unique(items[common], return_inverse=True, return_counts=True, equal_nan=False)
+    means = np.nan_to_num(losses[:, common], posinf=0, neginf=0) @ (1 / repeats[item])
+    # Perfect scores only break a tie.
+    return int(np.lexsort((-np.isneginf(losses).sum(1), means, is_out))[0])
 
 
 def _tuned_demand(plan: Plan, store: Store, done: np.ndarray, tune: Tune) -> np.ndarray:
@@ -28,11 +37,15 @@ def _tuned_demand(plan: Plan, store: Store, done: np.ndarray, tune: Tune) -> np.
     tuning, cap = plan.tuning_trials, plan.spec.settings.trials
     count = tuning.max()
     wanted = np.where(tuning > 0, tuning, cap) if tune.signal else np.full(len(tuning), cap)
-    values, score = store.values(plan.cell_ids, count, tune.on), plan.scores[tune.on]
+    values, rre, items = (store.values(plan.cell_ids, count, name) for name in (tune.on, "rre", "item"))
+    # As in the tables, a trial without a finite error has no score. A blank image is one.
+    values[~np.isfinite(rre)] = np.nan
     for group in plan.tuning_groups:
         wanted[group.reported_cells] = tuning[group.reported_cells]
         if done[group.tuning_cells, :count].all():
-            wanted[group.reported_cells[_best(values[group.tuning_cells], score)]] = cap
+            best = _best(values[group.tuning_cells], np.fmax.reduce(items[group.tuning_cells]), plan.scores[tune.on])
+            if best is not None:
+                wanted[group.reported_cells[best]] = cap
     return wanted
 
 
@@ -50,8 +63,11 @@ def demand(plan: Plan, store: Store, done: np.ndarray, allocate: Allocate) -> tu
         successes = plan.scores[rule.on].passes(store.values(plan.cell_ids, cap, rule.on), rule.threshold)
         # The rule sees each cell's trials up to the first gap, so the order in which they finished has no effect.
         known = np.where(done.all(1), cap, done.argmin(1))
+        items, groups = (store.values(plan.cell_ids, cap, name) for name in ("item", "group"))
         for index, curve in enumerate(plan.curves):
             cells = plan.cells(index)
             outcomes = [row[:count] for row, count in zip(successes[cells], known[cells], strict=True)]
-            wanted[cells] = allocate(rule, curve.ms, outcomes, cap)
+            # A signal with draws of its own is one item that the spec names, so its trials are the units.
+            units = () if curve.signal.own_draws else (items[cells], groups[cells])
+            wanted[cells] = allocate(rule, curve.ms, outcomes, cap, *units)
     return wanted, (np.arange(cap) < wanted[:, None]) & ~done
