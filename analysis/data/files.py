@@ -25,6 +25,8 @@ from gcs_ray.core.scores import SCORES, SSIM, STATS_PREFIX, Score
 _ALWAYS_READ = {"trial_id", "trial", "status", "coherence", "metrics", *DESCRIPTION}
 # These are dropped from a file in which they are all null, to save memory.
 _OPTIONAL = set(ROWS.names) - _ALWAYS_READ
+# The memory that working on the rows takes, as a multiple of their size in Arrow.
+_MEMORY_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -138,9 +140,7 @@ def _pending_rows(cells: pd.DataFrame, pieces: list[pa.Table]) -> pa.Table:
     return pa.table(columns | {"status": repeated("pending", len(unstarted))})
 
 
-def _read_files(
-    outputs: list[Output], wanted: Callable[[str], bool], memory_factor: float
-) -> tuple[list[_File], dict[str, Score]]:
+def _read_files(outputs: list[Output], wanted: Callable[[str], bool]) -> tuple[list[_File], dict[str, Score]]:
     """Every result file, with the `wanted` columns; and the scores by name."""
     latest: dict[str, dict[str, Any]] = {}
     for output in reversed(outputs):
@@ -159,7 +159,7 @@ def _read_files(
             rows = table.select([name for name in table.column_names if is_kept(name) and name not in empty])
             rows = rows.append_column("trial", table["trial"].cast(pa.int32()))
             files.append(_File(number, *_cells_in(table, number), rows))
-            if (free_bytes := free_bytes - memory_factor * rows.nbytes) < 0:
+            if (free_bytes := free_bytes - _MEMORY_FACTOR * rows.nbytes) < 0:
                 raise InputError(
                     f"{output.where()} has more rows than fit in this machine's memory. "
                     "`gcs-ray plot` needs the least memory; for tables and the report, use a larger machine"
@@ -190,9 +190,7 @@ def _pieces(files: list[_File], cells: pd.DataFrame, plans: list[pd.DataFrame]) 
     return results + errors
 
 
-def read_rows(
-    outputs: list[Output], wanted: Callable[[str], bool], *, pending: bool, tuning: bool, memory_factor: float
-) -> StoredRows:
+def read_rows(outputs: list[Output], wanted: Callable[[str], bool], *, pending: bool, tuning: bool) -> StoredRows:
     """Read each trial of the outputs once.
 
     Args:
@@ -200,13 +198,12 @@ def read_rows(
         wanted: Says whether to keep a column. "trial" and "status" are always kept.
         pending: Add a row for each planned cell that has none.
         tuning: Keep the trials that served for tuning, in place of all others.
-        memory_factor: The memory that the caller will need, as a multiple of the size of the rows.
 
     Raises:
-        InputError: If that much memory is not free.
+        InputError: If the rows would not fit in memory.
     """
     plans = [plan_of(output) for output in outputs]
-    files, scores = _read_files(outputs, wanted, memory_factor)
+    files, scores = _read_files(outputs, wanted)
     no_cells = _cells_in(complete(pa.table({})), 0)[0]  # It gives the columns, even if there is no file.
     stored = pa.concat_tables([no_cells, *(file.cells for file in files)]).to_pandas()
     cells, notes, aliases = describe_cells(outputs, plans, stored.drop(columns="coherence"))

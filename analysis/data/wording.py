@@ -1,10 +1,11 @@
 """What columns, scores and methods are called in figures, captions and tables. `labels` are the user's own names."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 
 import pandas as pd
 
-from gcs_analysis.data.axes import section_of, shown
+from gcs_analysis.data.axes import ACCELERATION, count_distinct, section_of, shown
 from gcs_ray.core.schema import LABELS, NO_NETWORK
 
 Labels = Mapping[str, str]
@@ -21,6 +22,9 @@ _SCORES = {
 _FILES = ("network_id", "network_weights", "signal_data")
 # These options keep their section in their name: "network seed" is clear, and "seed" is not.
 _VAGUE = ("", "kind", "id", "index", "seed", "weights", "norm", "revision", "version", "data", "files", "args")
+_OF_METHODS = ("solver", "network", "measurement")
+# These say how hard the problem is, and not how it is approached.
+_CONDITIONS = ("n", "noise", ACCELERATION, "measurement_snr_db", "measurement_outliers", "measurement_bits")
 
 
 def score_name(score: str, labels: Labels) -> str:
@@ -68,6 +72,23 @@ def listed(words: Sequence[str]) -> str:
 
 
 def method_axes(axes: Sequence[str]) -> list[str]:
-    """Those of the axes that describe a method, which is a solver with its network. Labels come before options."""
-    own = [axis for section in ("solver", "network") for axis in axes if section_of(axis) == section and axis != "n"]
-    return sorted(own, key=lambda axis: axis not in LABELS)
+    """Those of the axes that describe a method: its solver, network and way of sampling. Labels come before options."""
+    own = [axis for section in _OF_METHODS for axis in axes if section_of(axis) == section and axis not in _CONDITIONS]
+    return sorted(own, key=lambda axis: (section_of(axis) == "measurement", axis not in LABELS))
+
+
+def compared_axes(keys: pd.DataFrame, amount: Sequence[str], only_methods: bool = False) -> list[str]:
+    """Which columns of `keys` tell apart what is compared. The others, with the `amount` measured, are the setting.
+
+    Solvers and networks are compared. If that leaves each without a rival in its setting, ways of sampling are too;
+    and failing that whatever else varies, unless `only_methods` are wanted.
+    """
+    axes = list(keys.columns.drop(amount))
+    methods = method_axes(axes)
+    choices = [[axis for axis in methods if section_of(axis) != "measurement"], methods]
+    if not only_methods:
+        choices.append([*methods, *(axis for axis in axes if axis not in methods and axis != "n")])
+    has_rivals = (
+        count_distinct(keys, [a for a in axes if a not in own]) < count_distinct(keys, axes) for own in choices
+    )
+    return next(compress(choices, has_rivals), choices[-1])

@@ -11,6 +11,7 @@ from gcs_analysis.plots.captions import lines_clause
 from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.panels import Content
 from gcs_analysis.plots.scales import tidy_log_axis
+from gcs_analysis.plots.spread import Spread
 from gcs_analysis.plots.style import legend_of, series_styles
 from gcs_analysis.plots.text import literal
 from gcs_analysis.stats import intervals
@@ -22,8 +23,8 @@ from gcs_ray.core.figure import Figure
 from gcs_ray.core.schema import HISTORY
 from gcs_ray.core.scores import SCORES
 
-# The most points that a line has.
-_POINTS = 80
+# The most points that a line has, and the most bars.
+_POINTS, _BARS = 80, 8
 
 
 def _path(history: np.ndarray, clock: str, score: str, has_restarted: bool) -> np.ndarray:
@@ -52,12 +53,12 @@ def _mean_path(rows: pd.DataFrame, cells: pd.DataFrame, clock: str, score: str) 
     values = values if is_linear else np.log(np.maximum(values, floor_of(score)))
     trial, point = np.nonzero(np.isfinite(values))
     units, values = Units(rows.iloc[trial], cells, point, len(times)), values[trial, point]
-    mean, name = units.mean(values), "mean" if is_linear else "gmean"
-    numbers = [mean, *intervals.student(units.size, mean, units.error_of_mean(values))]
-    with np.errstate(over="ignore"):
-        columns = dict(
-            zip((name, f"{name}_low", f"{name}_high"), numbers if is_linear else np.exp(numbers), strict=True)
-        )
+    mean, error = units.mean(values), units.error_of_mean(values)
+    low, high = intervals.student(units.size, mean, error)
+    columns = {"mean": mean, "mean_low": low, "mean_high": high, "sd": units.sd(values)}
+    if not is_linear:
+        with np.errstate(over="ignore"):
+            columns = {f"g{name}": np.exp(column) for name, column in columns.items()}
     return pd.DataFrame({clock: times, **units.counts(), **columns})
 
 
@@ -80,7 +81,8 @@ def convergence(layout: Layout, figure: Figure) -> Content:
     numbers = pd.concat([groups.keys.iloc[numbers.pop("group")].reset_index(drop=True), numbers], axis=1)
     is_linear = SCORES[score].scale == "linear"
     mean = "mean" if is_linear else "gmean"
-    x, line, low, high = (numbers[name].to_numpy() for name in (clock, mean, f"{mean}_low", f"{mean}_high"))
+    spread = Spread.of(layout, figure, "interval")
+    x, line, (low, high) = numbers[clock].to_numpy(), numbers[mean].to_numpy(), spread.ends(numbers, mean)
     hues, hue = levels(numbers, layout.hue)
     styles = series_styles(hues, figure)
     name = score_name(score, figure.labels)
@@ -93,7 +95,8 @@ def convergence(layout: Layout, figure: Figure) -> Content:
             ax.xaxis.set_major_formatter("{x:g}")
         for index in np.unique(hue[in_panel]):
             at, style = np.flatnonzero(in_panel & (hue == index)), styles[index]
-            ax.fill_between(x[at], low[at], high[at], color=style["color"], alpha=0.16, linewidth=0)
+            shown = at[np.unique(np.linspace(0, len(at) - 1, _BARS).astype(int))] if spread.as_bars else at
+            spread.paint(ax, x[shown], low[shown], high[shown], style["color"], is_joined=True)
             ax.plot(x[at], line[at], **style, markevery=[len(at) - 1], zorder=3)
             ax.plot([x[at[-1]], x.max()], line[at[[-1, -1]]], color=style["color"], linewidth=0.6, alpha=0.6)
         if not is_linear:
@@ -104,8 +107,9 @@ def convergence(layout: Layout, figure: Figure) -> Content:
     counts = trial_counts(numbers)
     caption = (
         f"The {name} on the way to the result, against {clock}{lines_clause(layout, figure)}. Each is the "
-        f"{'mean' if is_linear else 'geometric mean'} of {counts}, with a 95% band. A marker shows where the slowest "
-        "trial ended, and a thin line carries that result on. A solver that reports no iterates starts at its marker."
+        f"{'mean' if is_linear else 'geometric mean'} of {counts}{spread.clause(mean)}. A marker shows where the "
+        "slowest trial ended, and a thin line carries that result on. A solver that reports no iterates starts at its "
+        "marker."
     )
     if (rows["starts"] > 1).any():
         caption += " A trial with restarts counts with its best fit to the measurements so far."

@@ -18,6 +18,7 @@ from gcs_analysis.plots.floor import floor_values
 from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.panels import Content
 from gcs_analysis.plots.scales import Scale, scale_of, tidy_log_axis
+from gcs_analysis.plots.spread import Spread
 from gcs_analysis.plots.style import legend_of, series_styles
 from gcs_analysis.plots.text import literal, shortened
 from gcs_analysis.stats import laws
@@ -42,9 +43,8 @@ class _Points:
 
     Attributes:
         numbers: A row for each point.
-        line: The height of the line at each point.
-        low: The lower edge of the band around it.
-        high: The upper edge.
+        line: The column that has the height of the line: "success", "mean" or "gmean".
+        spread: What is drawn around it.
         name: What the height is, for the caption.
         y_label: The same, for the axis.
         notes: What a reader must know about these.
@@ -52,46 +52,47 @@ class _Points:
     """
 
     numbers: pd.DataFrame
-    line: pd.Series
-    low: pd.Series
-    high: pd.Series
+    line: str
+    spread: Spread
     name: str
     y_label: str
     notes: list[str] = field(default_factory=list)
     dots: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"point": np.empty(0, int), "value": np.empty(0)}))
 
 
-def _success_points(counts: pd.DataFrame, figure: Figure, criterion: Criterion) -> _Points:
-    line, low, high = counts["success"], counts["success_low"], counts["success_high"]
+def _success_points(counts: pd.DataFrame, layout: Layout, figure: Figure, criterion: Criterion) -> _Points:
     y_label = figure.labels.get("success", f"success ({criterion})")
-    return _Points(counts, line, low, high, f"share of trials with {criterion}", y_label)
+    return _Points(
+        counts, "success", Spread.of(layout, figure, "interval"), f"share of trials with {criterion}", y_label
+    )
 
 
 def _score_points(
-    counts: pd.DataFrame, figure: Figure, criterion: Criterion, trials: Trials, groups: Groups
+    counts: pd.DataFrame, layout: Layout, figure: Figure, criterion: Criterion, groups: Groups
 ) -> _Points:
-    score, name = figure.score, score_name(figure.score, figure.labels)
+    trials, score, name = layout.trials, figure.score, score_name(figure.score, figure.labels)
     is_linear = trials.scores[score].scale == "linear"
     arithmetic = is_linear or figure.law == "noise"
     means = score_columns(trials, groups, score, arithmetic, criterion)
-    numbers = pd.concat([counts, means], axis=1)
-    if arithmetic:
-        line, low, high = means["mean"], means["mean_low"], means["mean_high"]
-        statistic, notes = "mean, 95% band", list(means.attrs["notes"])
-    else:
-        line, low, high = means["gmean"], means["gmean"] / means["gsd"], means["gmean"] * means["gsd"]
-        statistic, notes = "geometric mean and SD", []
-    # On a logarithmic axis, a reader could not otherwise tell which mean it is.
-    y_label = figure.labels.get(score, name if is_linear else f"{name}\n({statistic})")
-    most = max(min(_DOTS_PER_POINT, _DOTS // len(numbers)), 1)
-    dots, has_more = _dots(trials, groups, score, most)
-    if dots.empty and (counts["trials"] > counts["errors"] + counts["nans"]).any():
+    numbers, line = pd.concat([counts, means], axis=1), "mean" if arithmetic else "gmean"
+    if numbers[line].isna().all() and (counts["trials"] > counts["errors"] + counts["nans"]).any():
         raise InputError(f"no trial has a value of {score}")
-    if has_more:
-        notes.append(f"Dots are the first {most} trials at each point.")
+    spread = Spread.of(layout, figure, "interval" if arithmetic else "sd")
+    notes = list(means.attrs["notes"]) if spread.band == "interval" else []
+    # On a logarithmic axis, a reader could not otherwise tell which mean it is.
+    statistic = (
+        "geometric " * (not arithmetic)
+        + {"sd": "mean and SD", "interval": "mean, 95% interval", "none": "mean"}[spread.band]
+    )
+    y_label = figure.labels.get(score, name if is_linear else f"{name}\n({statistic})")
+    points = _Points(numbers, line, spread, name, y_label, notes)
     if figure.floor and np.isfinite(floors := floor_values(trials, groups, score, arithmetic)).any():
         numbers["floor"] = floors
-    return _Points(numbers, line, low, high, name, y_label, notes, dots)
+    if not spread.dots:
+        return points
+    most = max(min(_DOTS_PER_POINT, _DOTS // len(numbers)), 1)
+    dots, has_more = _dots(trials, groups, score, most)
+    return replace(points, dots=dots, notes=notes + [f"Dots are the first {most} trials at each point."] * has_more)
 
 
 def _dots(trials: Trials, groups: Groups, score: str, most: int) -> tuple[pd.DataFrame, bool]:
@@ -105,8 +106,8 @@ def _dots(trials: Trials, groups: Groups, score: str, most: int) -> tuple[pd.Dat
 
 def _without_outliers(points: _Points) -> _Points:
     """Leave out the dots that lie far beyond all the bands. A few failed trials would flatten a figure of slopes."""
-    values = points.dots["value"]
-    is_far = (values < points.low.min() / _OUTLIER_FACTOR) | (values > points.high.max() * _OUTLIER_FACTOR)
+    values, edges = points.dots["value"], pd.Series(np.ravel(points.spread.ends(points.numbers, points.line)))
+    is_far = (values < edges.min() / _OUTLIER_FACTOR) | (values > edges.max() * _OUTLIER_FACTOR)
     if not is_far.any():
         return points
     note = f"Not shown: {is_far.sum():,} of {len(values):,} dots, which lie far beyond the bands. The lines count them."
@@ -147,12 +148,9 @@ def _name_slopes(ax: Axes, slopes: pd.Series, styles: list[dict[str, Any]]) -> N
 def _description(layout: Layout, figure: Figure, points: _Points) -> str:
     counts = trial_counts(points.numbers)
     text = f"The {points.name} against {column_name(layout.x, figure.labels)}{lines_clause(layout, figure)}."
-    if figure.score == "success":
-        text += f" Each point is of {counts}, with its 95% interval."
-    elif "mean" in points.numbers:
-        text += f" Each point is the mean of {counts}, with its 95% interval; dots are single trials."
-    else:
-        text += f" Each point is the geometric mean of {counts}, within one geometric SD; dots are single trials."
+    what = {"success": "", "mean": "the mean ", "gmean": "the geometric mean "}[points.line]
+    text += f" Each point is {what}of {counts}{points.spread.clause(points.line)}"
+    text += "." if points.dots.empty else "; dots are single trials."
     if figure.slope:
         text += f" Each slope is of the logarithms, by least squares. {WHAT_IS_FITTED}"
     if "floor" in points.numbers:
@@ -170,9 +168,9 @@ def _points(layout: Layout, figure: Figure) -> _Points:
     criterion = Criterion.of(trials.scores, figure.threshold, figure.on)
     counts = pd.concat([groups.keys, success_columns(trials, groups, criterion)], axis=1)
     if figure.score == "success":
-        points = _success_points(counts, figure, criterion)
+        points = _success_points(counts, layout, figure, criterion)
     else:
-        points = _score_points(counts, figure, criterion, trials, groups)
+        points = _score_points(counts, layout, figure, criterion, groups)
     if figure.law:
         predicted = pd.Series(laws.predict(figure.law, groups.cells)).groupby(groups.of_cell).mean()
         points = replace(points, numbers=points.numbers.assign(law=predicted.to_numpy()))
@@ -186,7 +184,8 @@ def _points(layout: Layout, figure: Figure) -> _Points:
 
 def curves(layout: Layout, figure: Figure) -> Content:
     points, score = _points(layout, figure), figure.score
-    numbers, line, low, high, dots = points.numbers, points.line, points.low, points.high, points.dots
+    numbers, line, dots = points.numbers, points.numbers[points.line], points.dots
+    low, high = points.spread.ends(numbers, points.line)
     scale, column = scale_of(numbers, layout.x, figure.labels)
     if figure.slope:
         scale = replace(scale, logarithmic=True)
@@ -203,10 +202,7 @@ def curves(layout: Layout, figure: Figure) -> Content:
 
     def paint_line(ax: Axes, at: np.ndarray, style: dict[str, Any]) -> None:
         tint: dict[str, Any] = {"color": style["color"], "linewidth": 0}
-        if scale.numeric and len(at) > 1:
-            ax.fill_between(x[at], low[at], high[at], alpha=0.16 if len(hues) <= 8 else 0.05, **tint)
-        else:
-            ax.vlines(x[at], low[at], high[at], color=style["color"], linewidth=6, alpha=0.25)
+        points.spread.paint(ax, x[at], low[at], high[at], style["color"], scale.numeric and len(at) > 1)
         own = dots[dots["point"].isin(at)]
         ax.plot(x[own["point"]], own["value"], marker=style["marker"], ms=2.5, mew=0, alpha=0.35, **tint)
         ax.plot(x[at], line[at], zorder=3, **(style if scale.numeric else style | {"linestyle": "none"}))

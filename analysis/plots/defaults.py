@@ -6,7 +6,7 @@ from typing import Any
 from gcs_analysis.data.spec import spec_of
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.plots.images import pictured
-from gcs_analysis.plots.layout import numeric_axes, readable_axes
+from gcs_analysis.plots.layout import many_repeats, numeric_axes, readable_axes
 from gcs_analysis.stats.scoring import Criterion, outcomes
 from gcs_analysis.stats.study import study_of
 from gcs_ray.core.figure import Figure
@@ -58,7 +58,7 @@ def default_figures(trials: Trials, success: Mapping[str, Any]) -> list[Figure]:
     if _has_histories(trials):
         score = "psnr" if study.quality else "rre"
         figures += [Figure(name=clock, kind="convergence", x=clock, y=score) for clock in HISTORY_CLOCKS]
-    return figures
+    return [figure.model_copy(update={"pool": many_repeats(trials.cells)}) for figure in figures]
 
 
 def tuning_figures(trials: Trials, outputs: list[Output]) -> list[Figure]:

@@ -40,7 +40,7 @@ class Drawing:
         numbers: What it shows, with a row for each point or image. The first columns are the axes that have a role.
             Curves and phase portraits go on with the counts, rates and means of `summarise`, and any `floor`, `law`
             and `slope`. A figure of convergence has `iterations` or `seconds`, `trials` and the mean with its
-            interval. A figure of images has `trial_id`, `item`, `status` and the scores.
+            interval and SD. A figure of images has `trial_id`, `item`, `item_name`, `status` and the scores.
         notes: What a reader must know, such as the number of unfinished trials. They are printed under the figure.
         caption: What it shows, in full sentences, followed by the notes.
         settings: The matplotlib settings under which it was drawn, and under which `encode` saves it.

@@ -21,6 +21,7 @@ from gcs_analysis.plots.panels import Content
 from gcs_analysis.plots.settings import points
 from gcs_analysis.plots.text import literal, shortened, wrapped
 from gcs_analysis.plots.tiles import Grid, difference_scale, grid_for
+from gcs_analysis.stats.items import item_names
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.study import IMAGE_SCORES, is_real, study_of
 from gcs_ray.core.errors import InputError
@@ -82,14 +83,16 @@ def _label_block(ax: Axes, grid: Grid, headings: list[str], names: list[str], si
 
 
 def _description(layout: Layout, figure: Figure, chosen: pd.DataFrame, grid: Grid) -> str:
-    items = chosen["item"].dropna().unique()
-    source = f"image {items[0]:.0f} of the signals" if len(items) == 1 else f"trial {chosen['trial'].iloc[0]}"
+    items = item_names(chosen).dropna().unique()
+    source = f"image {items[0]}" if len(items) == 1 else f"trial {chosen['trial'].iloc[0]}"
     text = f"Recoveries of {source}, with a column for each {column_name(layout.x, figure.labels)}"
     if layout.y:
         text += f" and a row for each {subjects(layout.y, figure)}"
     text += f". The true signal is {'above each' if grid.signal_above else 'on the left'}."
     if grid.tiles > 1:
         text += " Beside each is its absolute error, on one scale for the whole figure."
+    if figure.zoom:
+        text += " An inset enlarges the part that is outlined."
     return text
 
 
@@ -106,8 +109,8 @@ def images(layout: Layout, figure: Figure) -> Content:
     chosen, quality = _one_trial_each(rows, groups.of_cell[rows["cell"]]), study_of(layout.counted).quality
     scores, has_differences = quality or ("rre",), bool(quality) if figure.differences is None else figure.differences
     ids = groups.cells["cell_id"].iloc[chosen["cell"]].astype(str).to_numpy() + "-" + chosen["trial"].astype(str)
-    listed_columns = ["trial_id", "item", "status", *dict.fromkeys(["rre", "psnr", *scores])]
-    numbers = groups.keys.join(chosen.assign(trial_id=ids)[listed_columns])
+    listed_columns = ["trial_id", "item", "item_name", "status", *dict.fromkeys(["rre", "psnr", *scores])]
+    numbers = groups.keys.join(chosen.assign(trial_id=ids, item_name=item_names(chosen))[listed_columns])
     most_columns = _MOST_COLUMNS_OF_PAIRS if has_differences else _MOST_COLUMNS
     numbers, of_columns = _thinned(numbers, [layout.x], most_columns, figure)
     numbers, of_rows = _thinned(numbers, layout.y, _MOST_ROWS, figure)
@@ -116,7 +119,7 @@ def images(layout: Layout, figure: Figure) -> Content:
     signals = chosen["x_true"].reindex(numbers.index).groupby(levels(numbers, layout.row + layout.col + layout.y)[1])
     signal_above = not all(_all_close(list(of_row.dropna())) for _, of_row in signals)
     tiles, text_lines = (2, 1) if has_differences else (1, len(scores))
-    grid = grid_for(chosen, len(across), tiles, text_lines, signal_above)
+    grid = grid_for(chosen, len(across), tiles, text_lines, signal_above, figure.zoom)
     size = grid.left(len(across) - 1) + grid.width + 2, grid.top(len(down), of_signal=True)
     scale = difference_scale(chosen) if has_differences else None
 

@@ -17,15 +17,19 @@ from gcs_analysis.data.axes import (
     shown,
 )
 from gcs_analysis.data.trials import Trials
-from gcs_analysis.data.wording import method_axes
+from gcs_analysis.data.wording import compared_axes, method_axes
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 
 # The most lines, methods, panels and blocks of images that a figure gets by default. More would be hard to read.
 _LINES, _METHODS, _PANELS, _BLOCKS = 8, 12, 12, 4
+# Lines along a single axis can be more, since their colours run in order.
+_ORDERED_LINES = 24
 # The most that it may have if the user asks for them.
 _MOST_LINES, _MOST_PANELS = 60, 64
-_MOST_PAGES = 20
+_MOST_PAGES = 2
+# These number repeats of one experiment. Where they are many, a default figure averages over them.
+_COUNTERS = ("seed", "signal_index", "network_draw")
 # The columns that have each of the roles "x", "y", "hue", "row" and "col".
 Roles = dict[str, list[str]]
 
@@ -105,13 +109,18 @@ def _choose_coordinates(cells: pd.DataFrame, roles: Roles, figure: Figure) -> No
 def _more_method_axes(cells: pd.DataFrame, roles: Roles, inner: str, figure: Figure) -> list[str]:
     """The further axes that the role `inner` needs, so that each method is one line or row.
 
-    There are some only where not every solver meets every network and option, as a baseline does not. As panels, those
-    axes would leave each panel with some lines missing.
+    There are some only where not every solver meets every network and option, as a baseline does not; or not every
+    way of sampling has every option. As panels, those axes would leave each panel with some lines missing.
     """
-    chosen, free = roles[inner], method_axes(_without_role(cells, roles, figure))
+    chosen, others = roles[inner], _without_role(cells, roles, figure)
+    compared = compared_axes(cells[[*chosen, *others]], [], only_methods=True)
     if chosen != method_axes(chosen):
         return []
-    of_solvers = [axis for axis in free if section_of(axis) == "solver"]
+    is_compared = set(chosen) <= set(compared)
+    free = [
+        a for a in method_axes(others) if (a in compared if is_compared else section_of(a) == section_of(chosen[0]))
+    ]
+    of_solvers = [axis for axis in free if section_of(axis) != "network"]
     # With hue = "solver", a solver that has several networks is wanted in a panel for each.
     has_several = chosen == ["solver"] and count_distinct(cells, ["solver", "network"]) > count_distinct(cells, chosen)
     networks_are_apart = has_several or _shows_networks(roles, roles.keys() - {inner})
@@ -143,8 +152,7 @@ def _role_for(axis: str, cells: pd.DataFrame, roles: Roles, inner: str | None, f
         return inner
     if count_distinct(cells, [*roles["row"], *roles["col"], axis]) <= _panels_on_a_page(figure):
         return _next_panel_role(roles)
-    # Many lines along a single axis can still be read, since their colours run in order.
-    return inner if lines <= (3 * _LINES if inner == "hue" and not roles["hue"] else _LINES) else None
+    return inner if lines <= (_ORDERED_LINES if inner == "hue" and not roles["hue"] else _LINES) else None
 
 
 def _next_panel_role(roles: Roles) -> str:
@@ -184,6 +192,12 @@ def arrange(trials: Trials, figure: Figure, one_panel: bool = False, overflow: b
     compares_methods = figure.kind == "convergence" or is_baseline(counted.cells).any()
     while axes := _without_role(cells, roles, figure):
         axis = (method_axes(axes) or axes)[0] if compares_methods else axes[0]
+        if open_inner == "hue" and not roles["hue"] and count_distinct(cells, axes) > _LINES * _PANELS:
+            # There is room for so many only if the axis with the most values gives the lines.
+            axis = max(axes, key=lambda a: count if (count := count_distinct(cells, [a])) <= _ORDERED_LINES else 0)
+            if count_distinct(cells, [axis]) <= _ORDERED_LINES:
+                roles["hue"].append(axis)
+                continue
         if one_panel:
             if not open_inner or count_distinct(cells, [*roles[open_inner], axis]) > _MOST_LINES:
                 raise InputError(f"{axis} varies, and one Axes has no room for it: fix it with where, or pool it")
@@ -204,18 +218,24 @@ def arrange(trials: Trials, figure: Figure, one_panel: bool = False, overflow: b
 
 
 def pages(trials: Trials, figure: Figure) -> list[Layout]:
-    """The figure with all its cells, spread over as many pages as its panels need."""
+    """The figure, spread over as many pages as its panels need, up to a limit."""
     whole = arrange(trials, figure, overflow=True)
     panels = whole.row + whole.col
     keys, panel = levels(whole.trials.cells, panels)
     if (count := math.ceil(len(keys) / _panels_on_a_page(figure))) == 1:
         return [whole]
     page, layouts = panel * count // len(keys), []
-    more = f" Only the first {_MOST_PAGES} are drawn; choose among the cells with where." if count > _MOST_PAGES else ""
-    for number in range(min(count, _MOST_PAGES)):
-        notes = [*whole.notes, f"Page {number + 1} of {count:,}.{more}"]
+    most = 1 if figure.kind == "images" else _MOST_PAGES
+    more = " The others are not drawn; choose among the cells with where, or pool them." if count > most else ""
+    for number in range(min(count, most)):
+        notes = [*whole.notes, f"Page {number + 1} of {count:,}.{more * (number + 1 == most)}"]
         layouts.append(replace(whole, row=[], col=panels, notes=notes).in_cells(whole.trials.cells[page == number]))
     return layouts
+
+
+def many_repeats(cells: pd.DataFrame) -> list[str]:
+    """The axes that only count repeats, and have more values than there is room for."""
+    return [axis for axis in _COUNTERS if axis in cells and cells[axis].nunique() > _PANELS]
 
 
 def readable_axes(cells: pd.DataFrame, given: list[str]) -> list[str]:
@@ -230,6 +250,6 @@ def readable_axes(cells: pd.DataFrame, given: list[str]) -> list[str]:
 
 def numeric_axes(cells: pd.DataFrame, axes: list[str]) -> list[str]:
     """The axes that can be a coordinate: m or the acceleration first, and then those with the most values."""
-    counters, amount = ("seed", "variant", "signal_index"), amount_axis(cells)
+    counters, amount = (*_COUNTERS, "variant"), amount_axis(cells)
     numbers = [a for a in axes if cells[a].dtype.kind in "iuf" and cells[a].notna().all() and a not in counters]
     return sorted(numbers, key=lambda axis: (axis not in ("m", amount), -cells[axis].nunique()))

@@ -21,7 +21,7 @@ from gcs_ray.core.schema import HISTORY
 from gcs_ray.core.style import Style
 
 # Any of these options asks for one new figure. The others change the figures that would be drawn anyway.
-_OF_ONE_FIGURE = {"name", "kind", "x", "y", "hue", "row", "col", "law", "slope", "title"}
+_OF_ONE_FIGURE = {"name", "kind", "x", "y", "hue", "row", "col", "law", "slope", "zoom", "title"}
 
 
 def draw_all(
@@ -41,8 +41,8 @@ def draw_all(
         *outs: The sweeps' outputs, each a folder or an S3 URI. Several are drawn together.
         formats: Any of "png", "pdf" and "svg".
         into: The folder or S3 URI to write into. Left out, it is `figures/` in the first output.
-        options: Options of `Figure`. If they include `name`, `kind`, `x`, `y`, `hue`, `row`, `col`, `law`, `slope` or
-            `title`, they describe the one figure to draw. Otherwise they apply to every figure.
+        options: Options of `Figure`. If they include `name`, `kind`, `x`, `y`, `hue`, `row`, `col`, `law`, `slope`,
+            `zoom` or `title`, they describe the one figure to draw. Otherwise they apply to every figure.
         everything: Also show the rows that the latest spec does not ask for.
         tuning: Show the trials on which options were tuned, in place of those that are reported.
 
@@ -59,7 +59,8 @@ def draw_all(
     """
     outputs, options = open_sweeps(*outs), dict(options or {})
     success, style = spec_success(outputs, options), spec_style(outputs)
-    asked = parse(Figure, {"name": "plot", **options, **success}).styled(style)
+    kind = {"kind": "images"} if "zoom" in options else {}
+    asked = parse(Figure, {"name": "plot", **kind, **options, **success}).styled(style)
     is_single = bool(_OF_ONE_FIGURE & set(options))
     figures = [asked] if is_single else [] if tuning else spec_figures(outputs)
     columns = _columns_for([asked, *figures])

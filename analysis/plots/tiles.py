@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from gcs_analysis.plots.settings import points
 from gcs_ray.core.pictures import as_picture
@@ -23,6 +23,9 @@ _WIDEST_INCHES = 11.0
 _DIFFERENCE_COLOURS = "magma"
 # A network that ends in a linear layer may generate values up to this, and still mean 1 to be white.
 _MOST_OVERSHOOT = 50.0
+# An inset takes this share of a side of its image.
+_INSET, _INSET_COLOUR = 0.45, "#F0E442"
+Zoom = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Grid:
         tiles: The number of tiles for each recovery, which is 2 if it has its difference beside it.
         signal_above: Whether each recovery has its signal above it. Otherwise a row's signal is on its left.
         per_inch: The number of pixels in an inch of the figure.
+        zoom: The part of each image that its inset shows, as a figure's option has it; or None.
     """
 
     tile: tuple[int, int]
@@ -44,6 +48,7 @@ class Grid:
     tiles: int
     signal_above: bool
     per_inch: float
+    zoom: Zoom | None
 
     @property
     def width(self) -> int:
@@ -61,26 +66,53 @@ class Grid:
     def paste(self, block: Image.Image, trial: pd.Series, row: int, column: int, scale: ScalarMappable | None) -> None:
         """Paste a trial's recovery and its signal; and given a colour `scale`, their difference."""
         x, y = self.left(column), self.top(row)
-        block.paste(_tile(_picture(trial, "x_hat"), self.tile), (x, y))
+        block.paste(self._tile(_picture(trial, "x_hat")), (x, y))
         signal_place = (x if self.signal_above else 0, self.top(row, of_signal=True))
-        block.paste(_tile(_picture(trial, "x_true"), self.tile), signal_place)
+        block.paste(self._tile(_picture(trial, "x_true")), signal_place)
         if scale:
             colours = scale.to_rgba(_difference(trial))[..., :3]
-            block.paste(_tile(colours, self.tile), (x + self.tile[0] + self.gap, y))
+            block.paste(self._tile(colours), (x + self.tile[0] + self.gap, y))
+
+    def _tile(self, values: np.ndarray) -> Image.Image:
+        """The picture as large as fits into a tile, and in its middle."""
+        picture = Image.fromarray((255 * values.clip(0, 1)).round().astype(np.uint8)).convert("RGBA")
+        method = Image.Resampling.NEAREST if picture.width <= self.tile[0] else Image.Resampling.BOX
+        fitted = ImageOps.contain(picture, self.tile, method)
+        if self.zoom:
+            _add_inset(fitted, picture, self.zoom)
+        # A frame shows the edge of an image that has a white background.
+        framed, tile = ImageOps.expand(fitted, 1, "gray"), Image.new("RGBA", (self.tile[0] + 2, self.tile[1] + 2))
+        tile.paste(framed, ((tile.width - framed.width) // 2, (tile.height - framed.height) // 2))
+        return tile
 
 
-def grid_for(trials: pd.DataFrame, columns: int, tiles: int, text_lines: int, signal_above: bool) -> Grid:
+def _add_inset(fitted: Image.Image, picture: Image.Image, zoom: Zoom) -> None:
+    """Outline the part on the `fitted` copy of the `picture`, and enlarge it in the corner that is farthest from it."""
+    corner, sides, size = np.array(zoom[:2]), np.array(zoom[2:]), np.array(fitted.size)
+    part = np.array([corner, corner + sides]).clip(max=1)
+    inset = np.maximum(size * sides * _INSET / sides.max(), 1).astype(int)
+    place = np.where(corner + sides / 2 > 0.5, 0, size - inset)
+    pen, width = ImageDraw.Draw(fitted), max(size.max() // 100, 1)
+    pen.rectangle((part * (size - 1)).ravel().tolist(), outline=_INSET_COLOUR, width=width)
+    box = tuple((part * picture.size).ravel().tolist())
+    fitted.paste(picture.resize(tuple(inset.tolist()), Image.Resampling.NEAREST, box), tuple(place.tolist()))
+    pen.rectangle([*place.tolist(), *(place + inset - 1).tolist()], outline=_INSET_COLOUR, width=width)
+
+
+def grid_for(
+    trials: pd.DataFrame, columns: int, tiles: int, text_lines: int, signal_above: bool, zoom: Zoom | None
+) -> Grid:
     """A grid that suits the trials' images. Larger images get the room to show their detail."""
-    height, width = max((_picture(trial, "x_true").shape[:2] for _, trial in trials.iterrows()), key=max)
+    height, width = np.max([_picture(trial, "x_true").shape[:2] for _, trial in trials.iterrows()], 0).tolist()
     side = max(height, width)
-    zoom = math.ceil(_LEAST_PIXELS / side) if side <= _MOST_PIXELS else _MOST_PIXELS / side
-    tile = max(round(width * zoom), _LEAST_PIXELS // 2), max(round(height * zoom), 1)
+    factor = math.ceil(_LEAST_PIXELS * (2 if zoom else 1) / side) if side <= _MOST_PIXELS else _MOST_PIXELS / side
+    tile = max(round(width * factor), _LEAST_PIXELS // 2), max(round(height * factor), 1)
     # A tile's width in inches: its share of the page, within limits.
     least, most = 0.62, 1.25 if side >= 64 else 0.9 if side >= 32 else 0.62
     inches = np.clip(_WIDEST_INCHES / (columns * tiles + 1), least, most)
     per_inch = max(tile[0], 0.8 * tile[1]) / inches
     text = round(per_inch * (text_lines * 1.2 + 0.7) * points("small") / 72)
-    return Grid(tile, max(round(0.025 * per_inch), 3), text, tiles, signal_above, per_inch)
+    return Grid(tile, max(round(0.025 * per_inch), 3), text, tiles, signal_above, per_inch, zoom)
 
 
 def _black_and_white(trial: pd.Series) -> tuple[float, float]:
@@ -110,10 +142,3 @@ def difference_scale(trials: pd.DataFrame) -> ScalarMappable:
     """The colours of all differences. They fit the typical recovery, so that the worst does not turn the rest black."""
     typical = np.median([np.quantile(_difference(trial), 0.995) for _, trial in trials.iterrows()])
     return ScalarMappable(Normalize(0, float(f"{typical:.1g}") or 1), colormaps[_DIFFERENCE_COLOURS])
-
-
-def _tile(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
-    picture = Image.fromarray((255 * values.clip(0, 1)).round().astype(np.uint8)).convert("RGBA")
-    method = Image.Resampling.NEAREST if picture.width <= size[0] else Image.Resampling.BOX
-    # A frame shows the edge of an image that has a white background.
-    return ImageOps.expand(ImageOps.pad(picture, size, method), 1, "gray")

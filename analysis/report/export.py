@@ -73,7 +73,7 @@ def for_reading(
 
     - "hidden": Columns to leave out.
     - "headings": Other names for columns.
-    - "decimals": The number of decimal places for each value of the column "score".
+    - "decimals": The number of decimal places for a column, or for each value of the column "score".
     """
 
     def spelt(value: Any, form: str | None = None) -> str:
@@ -86,11 +86,12 @@ def for_reading(
         return number(format(value, form or (".0f" if 100 <= abs(float(value)) < 1e5 else ".3g")))
 
     def entries(name: str) -> list[Entry]:
-        if f"{name}_low" not in table or f"{name}_high" not in table:
-            return [Entry(spelt(value, ".4g" if name == "coherence" else None)) for value in table[name]]
-        by_score = table.attrs.get("decimals", {})
-        decimals = [by_score.get(score, DECIMALS.get(name)) for score in table.get("score", [None] * len(table))]
+        by_score = DECIMALS | table.attrs.get("decimals", {})
+        decimals = [by_score.get(score, by_score.get(name)) for score in table.get("score", [None] * len(table))]
         forms = [None if count is None else f".{count}f" for count in decimals]
+        if f"{name}_low" not in table or f"{name}_high" not in table:
+            form = ".4g" if name == "coherence" else forms[0] if name in by_score and forms else None
+            return [Entry(spelt(value, form)) for value in table[name]]
         best = table.get(f"{name}_best", [False] * len(table))
         return [
             Entry(spelt(middle, form), "" if pd.isna(low) else f"({spelt(low, form)}, {spelt(high, form)})", is_best)

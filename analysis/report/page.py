@@ -12,7 +12,7 @@ import pandas as pd
 import tomli_w
 
 from gcs_analysis.data.axes import scores_of
-from gcs_analysis.data.loading import Location, load_shown, open_sweeps
+from gcs_analysis.data.loading import Location, load, open_sweeps
 from gcs_analysis.data.spec import adaptive_rule, spec_figures, spec_of, spec_style, spec_success
 from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
@@ -79,7 +79,7 @@ def write_report(
     outputs, options = open_sweeps(*outs), options or {}
     success = spec_success(outputs, options)
     has_histories = any(HISTORY in output.read_record(MANIFEST).get("metrics", {}) for output in outputs)
-    frame = load_shown(outs, everything, images=True, history=has_histories)
+    frame = load(*outs, all=everything, pending=True, images=True, history=has_histories)
     criterion, style = Criterion.of(scores_of(frame), **success), spec_style(outputs)
     state, study, warnings, figures, tables = outcomes(frame, criterion), Study((), True), [], [], {}
     if not frame.empty:
@@ -128,7 +128,7 @@ def _drawings(
 def _tuning_drawings(
     outs: Sequence[Location | Sequence[Location]], outputs: list[Output], style: Style
 ) -> Iterator[tuple[str, Drawing]]:
-    if any(spec_of(output).get("tune") for output in outputs) and len(tried := load_shown(outs, False, tuning=True)):
+    if any(spec_of(output).get("tune") for output in outputs) and len(tried := load(*outs, pending=True, tuning=True)):
         trials = Trials.of(tried)
         yield from draw_each(trials, tuning_figures(trials, outputs), _NO_NOTES, style, in_pages=True)
 

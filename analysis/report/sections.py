@@ -13,11 +13,13 @@ from gcs_analysis.data.axes import (
     free_axes,
     group_cells,
     scores_of,
+    shown,
     with_context,
 )
 from gcs_analysis.data.spec import adaptive_rule
-from gcs_analysis.data.wording import Labels
+from gcs_analysis.data.wording import Labels, column_name, method_axes
 from gcs_analysis.stats.diagnosis import diagnose
+from gcs_analysis.stats.items import items_table
 from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
 from gcs_analysis.stats.scoring import Criterion, outcomes, values_of
@@ -41,6 +43,8 @@ def tables_of(
     if study.quality:
         with contextlib.suppress(InputError):  # It has too many columns.
             tables["methods"] = methods_table(frame, labels=labels)
+    if frame["item_name"].notna().any():
+        tables["items"] = items_table(frame, groups=bool(frame["group"].notna().any()), labels=labels)
     if study.counts_success:
         tables["outcomes"] = diagnose(frame, pool=by_curve, **success)
         tables["outcomes-by-cell"] = diagnose(frame, **success)
@@ -64,35 +68,38 @@ def tables_of(
 
 
 def _comparison(frame: pd.DataFrame, success: dict[str, Any], study: Study) -> pd.DataFrame | None:
-    """The paired comparison of two solvers; None if there is none to make.
+    """The paired comparison of two solvers, or else of two other methods; None if there is none to make.
 
     In a study of image quality there may be more, and the best is compared with each of the others.
     """
     judged = frame[outcomes(frame, Criterion.of(scores_of(frame), **success)).judged]
-    solvers, tables = list(judged["solver"].unique()), []
-    if study.quality and 2 < len(solvers) <= _MOST_COMPARED:
+    column = next(iter(method_axes(free_axes(cells_of(frame)))), "solver")
+    methods, tables = list(judged[column].dropna().unique()), []
+    if study.quality and 2 < len(methods) <= _MOST_COMPARED:
         score = study.quality[0]
-        values = judged.assign(value=values_of(judged, score, scores_of(frame)[score]))
-        item = values["item"].fillna(-1 - values["trial"])  # An item counts once, however many trials it has.
-        medians = (
-            values.groupby(["solver", "cell_id", item], observed=True)["value"]
-            .mean()
-            .groupby("solver", observed=True)
-            .median()
-        )
-        solvers.sort(key=lambda solver: solver != medians.idxmax())
-    elif len(solvers) != 2:
+        values = pd.Series(values_of(judged, score, scores_of(frame)[score]), judged.index)
+        item = judged["item"].fillna(-1 - judged["trial"])  # An item counts once, however many trials it has.
+        of_items = values.groupby([judged[column], judged["cell_id"], item], observed=True).mean()
+        best = of_items.groupby(column, observed=True).median().idxmax()
+        methods.sort(key=lambda method: method != best)
+    elif len(methods) != 2:
         return None
-    for other in solvers[1:]:
+    for other in methods[1:]:
         with contextlib.suppress(InputError):  # They share no instances.
-            tables.append(compare(frame, "solver", solvers[0], other, **success).assign(a=solvers[0], b=other))
+            sides = {"a": shown(methods[0]), "b": shown(other)}
+            tables.append(compare(frame, column, sides["a"], sides["b"], **success).assign(**sides))
     if not tables:
         return None
     table = pd.concat(tables, ignore_index=True)
     # The comparisons may have different axes, which all go before the statistics.
     statistics = list(tables[0].columns[tables[0].columns.get_loc("pairs") : -2])
     table = table[["a", "b", *table.columns.drop(["a", "b", *statistics]), *statistics]]
-    chosen = [f"a is the solver with the best median {study.quality[0]}."] if len(solvers) > 2 else []
+    name = column_name(column, {})
+    chosen = [
+        f"a is the {name} with the best median {study.quality[0]}."
+        if len(methods) > 2
+        else f"a and b differ in their {name}."
+    ]
     # The first note of each says what a and b are, which the columns now do.
     notes = dict.fromkeys(note for one in tables for note in one.attrs["notes"][1:])
     table.attrs = {"hidden": tables[0].attrs["hidden"], "notes": [*chosen, *notes]}

@@ -53,8 +53,7 @@ def _sample(units: Units, values: np.ndarray, recovered: np.ndarray, confidence:
         error=error,
         units=units.size,
         skewness=units.skewness(values),
-        # The values lie nearer to their own mean than to the true one, by that mean's variance.
-        sd=np.sqrt(variance + np.where(units.trials > 1, np.nan_to_num(error**2), np.nan)),
+        sd=units.sd(values),
         size=units.worth(values, confidence),
         kurtosis=np.fmax(units.mean(squares**2) / variance**2, 1),
         failed=failed,

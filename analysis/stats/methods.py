@@ -8,7 +8,7 @@ import pandas as pd
 from gcs_analysis.data.axes import ACCELERATION, amount_axis, group_cells, levels
 from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
-from gcs_analysis.data.wording import Labels, column_name, method_axes, row_names, score_name, value_name
+from gcs_analysis.data.wording import Labels, column_name, compared_axes, row_names, score_name, value_name
 from gcs_analysis.stats.estimates import mean_columns, success_columns
 from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import Criterion, require_fraction
@@ -59,8 +59,9 @@ def methods_table(
 ) -> pd.DataFrame:
     """Tabulate each method's mean scores as a paper prints them. This is `gcs-ray table --methods`.
 
-    A method is a solver with its network and options. Each score, and each value of any other axis that varies,
-    gives a section of the table. Errors get geometric means, and scores on a linear scale arithmetic ones.
+    A method is a solver with its network and options. Where those leave nothing to compare, it is the way of sampling,
+    or whatever else varies. Each score, and each value of any other axis that varies, gives a section of the table.
+    Errors get geometric means, and scores on a linear scale arithmetic ones.
 
     Args:
         frame: Trials, as `load` returns them.
@@ -101,9 +102,8 @@ def methods_table(
     if by in pool:
         raise InputError(f"{by} gives the table's columns, so it cannot be pooled; choose other columns with by")
     groups, criterion = group_cells(trials.cells, [by], pool), Criterion.of(trials.scores)
-    others = list(groups.keys.columns.drop(by))
-    methods = method_axes(others)
-    settings = [axis for axis in others if axis not in methods]
+    methods = compared_axes(groups.keys, [by])
+    settings = list(groups.keys.columns.drop([by, *methods]))
     # Each group is one entry of the table, in some row and column.
     (rows, row), (values, column) = levels(groups.keys, [*settings, *methods]), levels(groups.keys, [by])
     if len(values) > _MOST_COLUMNS:

@@ -12,7 +12,9 @@ from gcs_analysis.stats.units import Units
 _UNUSABLE = {"diverged": "blew up", "poor_fit": "did not fit the measurements"}
 
 
-def caveats(trials: Trials, scores: Sequence[str] = ("rre",), pool: Sequence[str] = ()) -> list[str]:
+def caveats(
+    trials: Trials, scores: Sequence[str] = ("rre",), pool: Sequence[str] = (), has_intervals: bool = True
+) -> list[str]:
     """What a reader must know: which trials are missing, failed to give one of the `scores`, or were pooled."""
     rows = trials.rows(*scores)
     state = outcomes(rows, Criterion.of(trials.scores))
@@ -31,7 +33,8 @@ def caveats(trials: Trials, scores: Sequence[str] = ("rre",), pool: Sequence[str
             notes.append(f"Left out: {_trials(lacking)} without a finite {name}.")
         if trials.scores[name].scale == "log" and (zeros := (rows[name] == 0).sum()):
             notes.append(f"Exactly zero in {_trials(zeros)}: {name} is taken as {floor_of(name):g}.")
-    notes += _on_items(rows[state.finished], trials.cells)
+    if has_intervals:
+        notes += _on_items(rows[state.finished], trials.cells)
     if trials.cells["adaptive"].any():
         notes.append("Adaptive sweep: cells differ in their trials, and a single cell's interval is approximate.")
     if pool:

@@ -16,7 +16,7 @@ from gcs_analysis.stats.study import is_real, says_recovery_is_possible
 from gcs_analysis.stats.units import Units
 from gcs_ray.core.errors import InputError, require_choice
 
-WHAT_IS_FITTED = "A curve that reaches recovery is fitted only past its transition, and there only to the trials that were recovered."
+WHAT_IS_FITTED = "A curve that reaches recovery is fitted only past its transition, to the trials that were recovered."
 
 
 def _past_the_transition(rows: pd.DataFrame, groups: Groups, curve: np.ndarray, criterion: Criterion) -> np.ndarray:

@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from gcs_analysis.data.loading import Location, load_shown, open_sweeps
+from gcs_analysis.data.loading import Location, load, open_sweeps
 from gcs_analysis.data.selection import select
 from gcs_analysis.data.spec import spec_style, spec_success
 from gcs_analysis.stats.diagnosis import diagnose
+from gcs_analysis.stats.items import items_table
 from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
 from gcs_analysis.stats.slopes import slopes
@@ -20,6 +22,8 @@ _TABLES: dict[str, Callable[..., pd.DataFrame]] = {
     "summary": summarise,
     "transitions": transitions,
     "methods": methods_table,
+    "items": items_table,
+    "groups": partial(items_table, groups=True),
     "slopes": slopes,
     "compare": compare,
     "failures": diagnose,
@@ -38,11 +42,11 @@ def table_of(
     if "score" in accepted and "scores" in options:
         options["score"], *others = options.pop("scores")
         if others:
-            raise InputError("only the table of --methods takes more than one --score")
+            raise InputError("only --methods, --items and --groups take more than one --score")
     if unused := [name for name in options if name not in accepted]:
         raise InputError(f"the {kind} table has no use for {', '.join(unused)}")
     settings = {"labels": spec_style(outputs).labels, **options, **spec_success(outputs, options)}
-    frame = load_shown(outs, everything, tuning=tuning)
+    frame = load(*outs, all=everything, pending=True, tuning=tuning)
     if frame.empty and tuning:
         raise InputError("no options were tuned in this sweep")
     frame = select(frame, where, baselines=True)

@@ -142,6 +142,13 @@ class Units:
     def error_of_mean(self, values: np.ndarray) -> np.ndarray:
         return self.error(self._effects(values))
 
+    def sd(self, values: np.ndarray) -> np.ndarray:
+        """That of single rows. They lie nearer to their own mean than to the true one, by that mean's variance."""
+        variance = self.mean((values - self.mean(values)[self.point]) ** 2) + np.nan_to_num(
+            self.error_of_mean(values) ** 2
+        )
+        return np.sqrt(np.where(self.trials > 1, variance, np.nan))
+
     def skewness(self, values: np.ndarray) -> np.ndarray:
         """That of the units' means."""
         effects = np.bincount(self._unit, self._effects(values))

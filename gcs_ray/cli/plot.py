@@ -82,6 +82,12 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     help="Draw this prediction of theory beside the curves.",
 )
 @click.option("--slope", is_flag=True, default=None, help="Fit a power law to each curve, and print its exponent.")
+@click.option(
+    "--zoom",
+    type=(float, float, float, float),
+    metavar="LEFT TOP WIDTH HEIGHT",
+    help="For images, a part to enlarge in an inset, in shares of the image's sides.",
+)
 @click.option("--title", help="Text above the figure.")
 @click.option("--name", help="The name of the figure's files, without their endings.  [default: plot]")
 @where_option
@@ -97,6 +103,12 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     help="The type of the files. Repeat it for several types.",
 )
 @into_option
+@click.option("--dots/--no-dots", default=None, help="Whether to draw single trials.  [default: for up to three lines]")
+@click.option(
+    "--band",
+    type=click.Choice(["sd", "interval", "none"]),
+    help="What to shade around each line.  [default: by the number of lines]",
+)
 @click.option("--size", type=(float, float), metavar="WIDTH HEIGHT", help="The size of each figure, in inches.")
 @click.option("--font", help="A font family, such as serif.")
 @click.option("--font-size", type=float, help="The size of the axes' labels, in points.")

@@ -15,7 +15,7 @@ from gcs_ray.cli import plot
     "scores",
     metavar="COLUMN",
     multiple=True,
-    help="The score to average or compare. Repeat it for --methods.  "
+    help="The score to average or compare. Repeat it for --methods, --items and --groups.  "
     "[default: rre; psnr and ssim for real images or noise]",
 )
 @click.option("--methods", is_flag=True, help="Show each method's mean scores, with the best marked.")
@@ -23,6 +23,10 @@ from gcs_ray.cli import plot
     "--by",
     metavar="COLUMN",
     help="The axis that gives the columns of --methods.  [default: the acceleration, or else m]",
+)
+@click.option("--items", is_flag=True, help="Show each method's scores on each item of a data set, by name.")
+@click.option(
+    "--groups", is_flag=True, help="Show each method's mean scores on each group of items, such as a patient."
 )
 @click.option("--transitions", is_flag=True, help="Show the m at which success reaches each --rate.")
 @click.option(
@@ -63,10 +67,13 @@ def table(outs: tuple[str, ...], form: str, everything: bool, **options: Any) ->
     OUT is a sweep's folder or S3 URI, and several are read together. By default the table has each cell's success
     rate and error; for real images or noise, its PSNR and SSIM.
     """
-    asked = {kind: options.pop(kind) for kind in ("methods", "transitions", "slopes", "compare", "failures")}
+    asked = {
+        kind: options.pop(kind)
+        for kind in ("methods", "items", "groups", "transitions", "slopes", "compare", "failures")
+    }
     options, sides, chosen = plot.given(options), asked["compare"] or (), [kind for kind in asked if asked[kind]]
     if len(chosen) > 1:
-        raise click.UsageError("choose one of --methods, --transitions, --slopes, --compare and --failures")
+        raise click.UsageError(f"choose one of {', '.join(f'--{kind}' for kind in asked)}")
 
     from gcs_analysis.stats.tables import table_of
 

@@ -1,6 +1,6 @@
 """What a figure shows: a `[[figures]]` table of the spec."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,7 @@ from gcs_ray.core.scores import SuccessRule
 from gcs_ray.core.style import Style
 
 Scalar = bool | int | float | str
+Share = Annotated[float, Field(ge=0, le=1)]
 LAW_PREDICTS = {"noise": "mse", "one_bit": "rre", "unique_preimage": "success"}
 
 
@@ -75,6 +76,9 @@ class Figure(SuccessRule, Style):
     differences: bool | None = None
     """Whether each recovered image has its absolute error beside it. Left out, it has in a study of real images or
     noise, where recovery cannot be exact."""
+    zoom: tuple[Share, Share, Share, Share] | None = None
+    """For `images`: a part of each image to enlarge in an inset, as `[left, top, width, height]` in shares of the
+    image's sides. `[0.4, 0.4, 0.2, 0.2]` is the middle fifth. Left out, there is no inset."""
     law: Literal["noise", "one_bit", "unique_preimage"] | None = None
     """A prediction of theory to draw beside `curves`, which also sets their `y`. `noise` is the mean `mse` of least
     squares under Gaussian noise, `one_bit` the `rre` from one-bit measurements, and `unique_preimage` the chance that
@@ -108,6 +112,12 @@ class Figure(SuccessRule, Style):
     def _roles_suit_the_kind(self) -> Self:
         if self.slope and (self.kind != "curves" or self.score == "success"):
             raise ValueError("slope belongs to curves of an error, such as rre or mse")
+        if self.zoom:
+            left, top, width, height = self.zoom
+            if self.kind != "images":
+                raise ValueError("zoom belongs to kind = 'images'")
+            if min(width, height) == 0 or max(left + width, top + height) > 1 + 1e-9:
+                raise ValueError(f"zoom = {list(self.zoom)} must be [left, top, width, height] of a part of the image")
         if self.kind == "convergence":
             if self.law or self.x not in (None, *HISTORY_CLOCKS) or self.score not in HISTORY_SCORES:
                 clocks, scores = " or ".join(HISTORY_CLOCKS), ", ".join(HISTORY_SCORES)

@@ -1,6 +1,6 @@
 """How figures look: the spec's `[style]` table, whose fields each figure may set too."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
@@ -45,6 +45,14 @@ class Style(BaseModel):
     """The text to show in place of a label, any other value, a column or a score, such as `{ lm = "Ours",
     measurement_acceleration = "R" }`. It applies to figures and to the table of methods, and is shown as plain text,
     never as mathematics."""
+    dots: bool | None = None
+    """Whether curves of a score also show single trials, as dots. Left out, they do where no panel has more than three
+    lines."""
+    band: Literal["sd", "interval", "none"] | None = None
+    """What is shaded around each line: one standard deviation of the trials, the 95% interval of the line itself, or
+    nothing. A success rate has only its interval. Left out, up to three lines in a panel get a band, which is the SD
+    for curves of an error and otherwise the interval; up to eight get their intervals as thin bars; and more get
+    nothing."""
     size: tuple[Inches, Inches] | None = None
     """The width and height of a whole figure, in inches. Left out, the size follows from the number of panels. A figure
     of images takes its size from its images, unless that figure sets `size` itself."""

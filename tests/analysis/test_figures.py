@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from matplotlib.collections import QuadMesh
+from matplotlib.collections import LineCollection, PolyCollection, QuadMesh
 from matplotlib.contour import ContourSet
 from PIL import Image
 from scipy import stats
@@ -126,6 +126,43 @@ def test_a_recovery_stands_beside_its_own_signal(sweep, same_signal):
     block = ax.images[0].get_array()
     shades = [[block[int(y), int(x), 0] / 255 for x in ax.get_xticks()] for y in sorted(ax.get_yticks())]
     np.testing.assert_allclose(shades, [[0.8, 0.2, 0.4]] if same_signal else [[0.8, 0.6], [0.2, 0.4]])
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "has_dots", "spread", "clause"),
+    [
+        (3, {}, True, PolyCollection, "geometric SD; dots"),
+        (6, {}, False, LineCollection, "95% interval."),
+        (9, {}, False, None, "of 3 trials."),
+        (6, {"dots": True, "band": "sd"}, True, PolyCollection, "geometric SD; dots"),
+        (1, {"dots": False, "band": "none"}, False, None, "of 3 trials."),
+        (1, {"y": "success", "band": "sd"}, False, PolyCollection, "95% interval."),
+    ],
+)
+def test_the_more_lines_the_less_is_drawn_around_them(sweep, lines, options, has_dots, spread, clause):
+    for restarts in range(lines):
+        for m in (20, 40):
+            sweep.cell(m, [0.1, 0.2, 0.4], config={"solver_restarts": restarts})
+    drawing = draw(load(sweep.write()), Figure(**options), ax=(ax := one_axes()))
+    assert any(len(line.get_xdata()) == 6 for line in ax.lines) == has_dots and clause in drawing.caption
+    assert [isinstance(artist, spread) for artist in ax.collections] == ([True] * lines if spread else [])
+
+
+def test_an_inset_enlarges_its_part_of_images_of_any_size(sweep):
+    for index, shape in enumerate([(20, 20), (10, 40)]):
+        image = np.zeros(shape)
+        image[: shape[0] // 10, : shape[1] // 10] = 1
+        pixels = tuple(image.ravel())
+        sweep.cell(20, [LOST], shape=shape, x_true=pixels, x_hat=pixels, config={"signal_index": index})
+    frame, white = load(sweep.write(), images=True), []
+    for zoom in (None, (0, 0, 0.2, 0.2)):
+        draw(frame, Figure(kind="images", zoom=zoom), ax=(ax := one_axes()))
+        block = ax.images[0].get_array()
+        white.append((block.min(-1) == 255).sum() / (block[..., 3] == 255).sum())
+    # The white hundredth of each image is a quarter of its inset, whose sides are 0.45 of the image's.
+    assert white == pytest.approx([0.01, 0.01 + 0.45**2 / 4], rel=0.25)
+    with pytest.raises(ValueError, match="part of the image"):
+        Figure(kind="images", zoom=(0.9, 0, 0.2, 0.2))
 
 
 def test_labels_stay_text_in_matplotlib(sweep):

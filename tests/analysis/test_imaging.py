@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import shutil
 import subprocess
@@ -270,14 +271,47 @@ def test_one_network_under_two_labels_is_one_curve_and_noted(sweep, other):
     assert "One network has two labels in these outputs: 'vae' is shown as 'low'." in render(summarise(frame))
 
 
-def test_default_figures_show_every_cell(sweep):
-    for solver in ("lm", "adam"):
-        for index in range(30):
-            sweep.cell(20, [0.1], solver=solver, config={"signal_index": index})
-            sweep.cell(40, [0.1], solver=solver, config={"signal_index": index})
+def test_default_figures_go_on_to_a_second_page_and_no_further(sweep):
+    for solver, start, m in itertools.product(("lm", "adam"), range(30), (20, 40)):
+        sweep.cell(m, [0.1], solver=solver, config={"solver_start": f"s{start}"})
     layouts = pages(Trials.of(load(sweep.write())), Figure())
-    assert [len(layout.trials.cells) for layout in layouts] == [40] * 3
-    assert len({cell for layout in layouts for cell in layout.trials.cells.cell_id}) == 120
-    places = draw_all(sweep.path, options={"where": {"signal_index": list(range(13))}})
+    assert [len(layout.trials.cells) for layout in layouts] == [40] * 2 and "others are not" in layouts[1].notes[0]
+    places = draw_all(sweep.path, options={"where": {"solver_start": [f"s{start}" for start in range(13)]}})
     assert [Path(place).name for place in places] == ["rre.png", "rre.2.png"]
     assert sum(len(pd.read_csv(place.replace(".png", ".csv"))) for place in places) == 52
+
+
+def test_two_hundred_curves_fit_on_one_page(sweep, other):
+    for first, second, m in itertools.product(range(10), range(20), (20, 40)):
+        sweep.cell(m, [0.1], config={"solver_restarts": first, "solver_rate": second})
+        other.cell(m, [0.1], solver=f"s{first % 2}", config={"signal_index": first // 2 * 20 + second})
+    (layout,) = pages(Trials.of(load(sweep.write())), Figure())
+    assert (layout.hue, layout.col, len(layout.trials.cells)) == (["solver_rate"], ["solver_restarts"], 400)
+    (place,) = draw_all(other.write())
+    assert list(pd.read_csv(place.replace(".png", ".csv"))["trials"]) == [100] * 4
+
+
+def test_ways_of_sampling_are_compared_where_nothing_else_varies(sweep):
+    for psnr, (measurement, weighted) in enumerate((("uniform", None), ("adapted", True), ("adapted", False)), 20):
+        for r in (2, 4):
+            scan(sweep, "vae", "lm", r, [psnr] * 2, measurement=measurement, config={"measurement_weighted": weighted})
+    frame, names = load(sweep.write()), ["uniform", "adapted, weighted = true", "adapted, weighted = false"]
+    table = methods_table(frame, scores=["psnr"])
+    assert list(table.method) == names and list(table["acceleration = 4_best"]) == [False, False, True]
+    canvas = draw(frame, Figure(y="psnr", floor=False)).canvas
+    assert len(canvas.axes) == 1 and [text.get_text() for text in canvas.legends[0].get_texts()] == names
+
+
+def test_the_tables_by_item_and_by_group(sweep):
+    names = {"item": [2, 0, 1, 2], "item_name": ["b[0]", "a[0]", "a[1]", "b[0]"], "group": ["b", "a", "a", "b"]}
+    for solver, psnr in (("tv", [30.0, 20, 22, 32]), ("lasso", [10.0, np.inf, 12, 11])):
+        sweep.cell(20, [0.1] * 4, solver=solver, signal="dataset", psnr=psnr, **names)
+    out = sweep.write()
+    items, groups = (
+        pd.read_csv(io.StringIO(command("table", out, kind, "--format", "csv"))) for kind in ("--items", "--groups")
+    )
+    assert list(items) == ["m", "group", "item_name", "psnr: tv", "psnr: lasso"]
+    assert list(items.item_name) == ["a[0]", "a[1]", "b[0]"]
+    np.testing.assert_allclose(items[["psnr: tv", "psnr: lasso"]], [[20, np.nan], [22, 12], [31, 10.5]])
+    assert groups.values.tolist() == [[20, "a", 2, 21, 12], [20, "b", 1, 31, 10.5]]
+    assert " 10.50 |" in command("table", out, "--items")

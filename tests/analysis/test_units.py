@@ -138,7 +138,7 @@ def test_tuning_goes_by_the_finite_scores_of_items(psnr, items, best):
         ("plugin", {"latent_rre": None}, "unknown"),
         ("plugin", {}, "stalled"),
         ("latent", {"in_range": False}, "unknown"),
-        ("dataset", {"in_range": True}, "stalled"),
+        ("phantom", {"in_range": True, "status": "stalled"}, "stalled"),
     ],
 )
 def test_a_verdict_goes_by_what_the_row_says_and_not_by_its_kind(sweep, signal, said, verdict):

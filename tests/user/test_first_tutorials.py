@@ -40,7 +40,7 @@ def test_your_own_method_from_a_notebook(manual):
     _, _, figure, _, refusal, _ = run_as_notebook(manual("tutorials/own-method.md"))
     assert "image/png" in figure and "mine" in refusal and "update" in refusal
 
-    frame = gcs_analysis.load("runs/mine")
+    frame = gcs_analysis.load("runs/mine", all=True)
     first = frame[~frame.current | (frame.solver == "lm")].query("solver_corrections != 0")
     gain = gcs_analysis.compare(first, "solver", "mine", "lm", score="psnr").set_index("m")
     assert gain.mean_difference_low[400] > 2 and gain.mean_difference_low[100] < 0
