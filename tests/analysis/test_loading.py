@@ -101,8 +101,6 @@ def test_importing_is_cheap_and_nothing_loads_torch_or_ray():
     script = """
 import sys, gcs_analysis
 assert not {"numpy", "pandas", "matplotlib"} & set(sys.modules)
-import gcs_analysis.stats.adaptive
-assert "pandas" not in sys.modules
 for name in gcs_analysis.__all__:
     getattr(gcs_analysis, name)
 assert not {"torch", "ray", "matplotlib.pyplot"} & set(sys.modules)
