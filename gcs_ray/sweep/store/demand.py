@@ -34,18 +34,18 @@ def _best(values: np.ndarray, items: np.ndarray, score: Score) -> int | None:
 
 def _tuned_demand(plan: Plan, store: Store, done: np.ndarray, tune: Tune) -> np.ndarray:
     """The trials wanted in each cell. Only a group's winner gets reported trials, once all its tuning is done."""
-    tuning, cap = plan.tuning_trials, plan.spec.settings.trials
-    count = tuning.max()
-    wanted = np.where(tuning > 0, tuning, cap) if tune.signal else np.full(len(tuning), cap)
-    values, rre, items = (store.values(plan.cell_ids, count, name) for name in (tune.on, "rre", "item"))
+    tuning, most = plan.tuning_trials, plan.most_trials
+    wanted = np.where(tuning > 0, tuning, most) if tune.signal else most.copy()
+    values, rre, items = (store.values(plan.cell_ids, tuning.max(), name) for name in (tune.on, "rre", "item"))
     # As in the tables, a trial without a finite error has no score. A blank image is one.
     values[~np.isfinite(rre)] = np.nan
     for group in plan.tuning_groups:
         wanted[group.reported_cells] = tuning[group.reported_cells]
-        if done[group.tuning_cells, :count].all():
-            best = _best(values[group.tuning_cells], np.fmax.reduce(items[group.tuning_cells]), plan.scores[tune.on])
+        tried = np.s_[group.tuning_cells, : tuning[group.tuning_cells[0]]]
+        if done[tried].all():
+            best = _best(values[tried], np.fmax.reduce(items[tried]), plan.scores[tune.on])
             if best is not None:
-                wanted[group.reported_cells[best]] = cap
+                wanted[group.reported_cells[best]] = most[group.reported_cells[best]]
     return wanted
 
 
@@ -57,8 +57,8 @@ def undecided(plan: Plan, wanted: np.ndarray) -> list[TuningGroup]:
 
 def demand(plan: Plan, store: Store, done: np.ndarray, allocate: Allocate) -> tuple[np.ndarray, np.ndarray]:
     """The trials wanted in each cell, and which (cell, trial) of those are not `done`."""
-    rule, cap = plan.spec.adaptive, plan.spec.settings.trials
-    wanted = _tuned_demand(plan, store, done, tune) if (tune := plan.spec.tune) else np.full(len(plan.cell_ids), cap)
+    rule, cap = plan.spec.adaptive, plan.trials
+    wanted = _tuned_demand(plan, store, done, tune) if (tune := plan.spec.tune) else plan.most_trials.copy()
     if rule:
         successes = plan.scores[rule.on].passes(store.values(plan.cell_ids, cap, rule.on), rule.threshold)
         # The rule sees each cell's trials up to the first gap, so the order in which they finished has no effect.
@@ -69,5 +69,5 @@ def demand(plan: Plan, store: Store, done: np.ndarray, allocate: Allocate) -> tu
             outcomes = [row[:count] for row, count in zip(successes[cells], known[cells], strict=True)]
             # A signal with draws of its own is one item that the spec names, so its trials are the units.
             units = () if curve.signal.own_draws else (items[cells], groups[cells])
-            wanted[cells] = allocate(rule, curve.ms, outcomes, cap, *units)
+            wanted[cells] = allocate(rule, curve.ms, outcomes, curve.trials, *units)
     return wanted, (np.arange(cap) < wanted[:, None]) & ~done
