@@ -24,6 +24,7 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
 from gcs_ray.measurements._distortion import distorted
 from gcs_ray.measurements._gain import gain
+from gcs_ray.operators.rows import Rows
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,11 +32,12 @@ if TYPE_CHECKING:
 Decibels = Annotated[float, Field(ge=-300, le=300)]
 
 
-def _counts(weights: Tensor | float, target: Tensor) -> Tensor | None:
-    """Each trial's number of rows, up to the last whose weight is not 0; or None if the trials share their weights."""
-    if not isinstance(weights, torch.Tensor) or weights.shape != target.shape:
+def _counts(operator: Operator) -> Tensor | None:
+    """Each trial's number of rows, if the operator is of `Rows` that factors of 0 may pad."""
+    rows = operator.factors()[0]
+    if not (isinstance(rows, Rows) and rows.scale.ndim == 2):
         return None
-    return ((weights != 0) * torch.arange(1, weights.shape[1] + 1, device=weights.device)).amax(1).clamp(min=1)
+    return ((rows.scale != 0) * torch.arange(1, rows.m + 1, device=rows.scale.device)).amax(1).clamp(min=1)
 
 
 def _takes(function: Callable[..., Any], name: str) -> bool:
@@ -220,9 +222,10 @@ class LinearMeasurement(Measurement):
         # The one subclass that is not linear, `phase`, measures moduli.
         level, target = self._level(operator, x, noiseless, m), noiseless if self.is_linear else modulus(noiseless)
         weights = self.noise_weights(operator, m)
-        fit = Fit(operator, target, not self.is_linear, level, counts=_counts(weights, target))
+        fit = Fit(operator, target, not self.is_linear, level, counts=_counts(operator))
         if self.noise_column != 0:
-            noise = Noise((level[:, None] / math.sqrt(m) * weights).expand(target.shape))
+            is_row = torch.arange(operator.m, device=x.device) < fit.m[:, None]
+            noise = Noise(level[:, None] / math.sqrt(m) * weights * is_row)
             noisy = noise.applied_to(target, keys.split("noise"))
             fit = replace(fit, target=noisy, noise=noise.norm, noise_model=noise)
         if self.distort:
@@ -230,10 +233,7 @@ class LinearMeasurement(Measurement):
         return fit
 
     def noise_weights(self, operator: Operator, m: int) -> Tensor | float:
-        """Return the factor on each row's noise, for this `operator` and `m`: a number, or a tensor (m,) or (B, m).
-
-        If the trials differ in their number of rows, it is 0 for the last ones, which only pad the batch.
-        """
+        """Return the factor on each row's noise, for this `operator` and `m`: a number, or a tensor (m,) or (B, m)."""
         return 1.0
 
 

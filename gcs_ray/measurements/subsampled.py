@@ -115,6 +115,6 @@ class SubsampledMeasurement(SchemeMeasurement, RowsMeasurement):
         return rows_of(basis, rows, uniform_scale * scale.sign() if self.weighted is False else scale)
 
     def noise_weights(self, operator: Operator, m: int) -> Tensor | float:
-        # A row's weight in the loss multiplies its noise too, and a row that only pads a batch has neither.
+        # A row's weight in the loss multiplies its noise too.
         rows = operator.factors()[0]
         return rows.scale / math.sqrt(operator.domain.n / m) if isinstance(rows, Rows) else 1.0

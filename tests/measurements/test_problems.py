@@ -77,6 +77,17 @@ def test_a_problem_states_each_trials_m_and_noise(sampling, level):
     torch.testing.assert_close(fit.sigma**2 * fit.m, fit.noise**2)
 
 
+def test_rows_that_pad_an_operator_of_ones_own_kind_are_no_measurements():
+    class Thinned(gcs_ray.LinearMeasurement):
+        def draw_operator(self, prior, m, keys):
+            scale = torch.tensor([[1.0, 1, 0], [1, 1, 1]], dtype=torch.float64)
+            return gcs_ray.operators.Rows(prior.info.domain, torch.arange(3).expand(2, -1), scale)
+
+    prior, x = gcs_ray.prepare(gcs_ray.random_decoder([2, 8])), torch.zeros(2, 8, dtype=torch.float64)
+    fit = Thinned(kind="thinned", noise=1.0).measure(prior, x, 3, Keys.of(0, 3, range(2)))
+    assert fit.m.tolist() == [2, 3] == fit.target.count_nonzero(1).tolist()
+
+
 def low_frequencies(x):
     return torch.fft.fft2(x, norm="ortho")[:, 0] * (64 / 8) ** 0.5
 

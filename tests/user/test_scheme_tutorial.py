@@ -9,7 +9,8 @@ import gcs_analysis
 
 @pytest.mark.slow
 def test_a_scheme_of_ones_own_is_compared_with_the_adapted_one(manual):
-    assert "mean_difference" in manual("tutorials/sampling-scheme.md").follow()
+    printed = manual("tutorials/sampling-scheme.md").follow()
+    assert "| power law, power = 2 |" in printed and "**" in printed and "mean_difference" in printed
     assert np.ptp(Image.open("runs/schemes/figures/psnr.png"))
 
     frame = gcs_analysis.load("runs/schemes")
