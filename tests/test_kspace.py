@@ -114,7 +114,7 @@ def test_a_decoder_recovers_its_own_signal_from_kspace():
 
 
 def test_an_alpha_that_leaves_nothing_is_a_poor_fit():
-    assert recover_kspace(1e-4 * KSPACE, MAPS, "lasso", basis="dct-2d").status == "poor_fit"
+    assert recover_kspace(1e-4 * KSPACE, MAPS, "lasso", basis="dct-2d", alpha=0.1, offset=0.0).status == "poor_fit"
 
 
 def test_baselines_need_no_network_for_other_measurements():

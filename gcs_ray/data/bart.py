@@ -1,11 +1,11 @@
 """BART's arrays: `x.cfl` holds complex64 values in column-major order, and `x.hdr` the lengths of its axes."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
 from gcs_ray.core.errors import InputError, option
+from gcs_ray.data.places import Place
 
 CFL_SUFFIXES = (".cfl", ".hdr")
 # BART's first three axes are those of space. The next two count the coils and the sets of coil maps.
@@ -13,9 +13,9 @@ _COILS, _SETS = 3, 4
 _VALUES = np.dtype("<c8")
 
 
-def cfl_shape(header: str, size: int, name: str) -> tuple[int, ...]:
+def cfl_shape(header: bytes, size: int, name: str) -> tuple[int, ...]:
     """The lengths in the text of a header, without the 1s at their end. `size` is that of the values, in bytes."""
-    lines = [line.strip() for line in header.splitlines()]
+    lines = [line.strip() for line in header.decode(errors="replace").splitlines()]
     words = lines[lines.index("# Dimensions") + 1].split() if "# Dimensions" in lines[:-1] else []
     if not words or not all(word.isdecimal() and int(word) for word in words):
         raise InputError(f"the header of {name} is not BART's, which has the line '# Dimensions' and then the lengths")
@@ -27,13 +27,13 @@ def cfl_shape(header: str, size: int, name: str) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def read_cfl(path: Path) -> np.ndarray:
+def read_cfl(path: Place) -> np.ndarray:
     """The array of `x.cfl`, with its axes in BART's order. `path` may name either of the two files."""
     values, header = (path.with_suffix(suffix) for suffix in CFL_SUFFIXES)
     for file in (file for file in (values, header) if not file.is_file()):
         raise InputError(f"{file} does not exist; a BART array is a .cfl file with a .hdr file beside it")
-    shape = cfl_shape(header.read_text("ascii", "replace"), values.stat().st_size, str(values))
-    return np.fromfile(values, _VALUES).reshape(shape, order="F")
+    shape = cfl_shape(header.read_bytes(), values.stat().st_size, str(values))
+    return np.frombuffer(bytearray(values.read_bytes()), _VALUES).reshape(shape, order="F")
 
 
 def planes_shape(shape: tuple[int, ...], name: str) -> tuple[int, int, int, int]:

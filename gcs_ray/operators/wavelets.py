@@ -28,7 +28,7 @@ WAVELET_NAMES = (
 _BLOCK = 32
 
 
-def _sides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def transformed_sides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The lengths of the axes that are transformed: an image's two, or a flat signal's one."""
     return tuple(side for side in shape[-2:] if side > 1) or (1,)
 
@@ -38,7 +38,7 @@ def levels_and_extension(
 ) -> tuple[int, Extension]:
     """The levels and the extension, with defaults for None: the most levels, and periodic if all of them halve
     evenly."""
-    sides = _sides(shape)
+    sides = transformed_sides(shape)
     levels = levels or max(1, pywt.dwt_max_level(min(sides), name))
     if levels > max(sides).bit_length():
         raise InputError(f"levels = {levels} is more than signals of shape {list(shape)} can be halved")
@@ -48,6 +48,7 @@ def levels_and_extension(
     return levels, extension or ("periodic" if halves_evenly else "zero")
 
 
+@lru_cache(maxsize=256)
 def _coefficient_count(name: str, length: int, extension: Extension) -> int:
     return length if extension == "periodic" else (length + pywt.Wavelet(name).dec_len - 1) // 2 * 2
 
@@ -94,7 +95,7 @@ class Wavelets(OnDomain):
 
     def _sizes(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
         """For each level, the sides of what it takes and of what it gives."""
-        sizes, sides = [], _sides(self.domain.shape)
+        sizes, sides = [], transformed_sides(self.domain.shape)
         for _ in range(self.levels):
             counts = tuple(_coefficient_count(self.name, side, self.extension) for side in sides)
             sizes.append((sides, counts))
@@ -103,8 +104,14 @@ class Wavelets(OnDomain):
 
     @property
     def m(self) -> int:
-        planes = self.domain.n // math.prod(_sides(self.domain.shape))
+        planes = self.domain.n // math.prod(transformed_sides(self.domain.shape))
         return planes * sum(math.prod(counts) for _, counts in self._sizes())
+
+    def low_band(self, coefficients: Tensor) -> Tensor:
+        """A view of the last level's low band in these `coefficients` (..., m), of a signal with one channel."""
+        counts = self._sizes()[-1][1]
+        last = coefficients[..., -math.prod(counts) :].unflatten(-1, counts)
+        return last[(..., *(slice(None, None, 2),) * len(counts))]
 
     def _level(self, values: Tensor, sides: tuple[int, ...], counts: tuple[int, ...], is_adjoint: bool) -> Tensor:
         """One level along each axis in turn. `values` has the sides first, and all images and channels on its last

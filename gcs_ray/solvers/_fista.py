@@ -53,11 +53,11 @@ def largest_eigenvalue(gram: Callable[[Tensor], Tensor], start: Tensor) -> Tenso
     return 1.1 * size
 
 
-def _planes(x: Tensor) -> Tensor:
+def as_planes(x: Tensor) -> Tensor:
     return torch.stack([x.real, x.imag], 1) if x.is_complex() else x[:, None]
 
 
-def _signals(planes: Tensor) -> Tensor:
+def as_signals(planes: Tensor) -> Tensor:
     return torch.complex(*planes.unbind(1)) if planes.shape[1] == 2 else planes[:, 0]
 
 
@@ -125,15 +125,25 @@ class L1Problem(Batched):
         energy: |b|^2 (B,).
         alpha: The penalty's weight (B,).
         penalty: |K x|_1.
+        level: A* u (B, n), for a unit vector u along which the misfit does not count; or None. `back` and `energy` are
+            then those of b without its part along u.
     """
 
-    axes_of_one: ClassVar[dict[str, int]] = {"back": 1, "energy": 0, "alpha": 0}
+    axes_of_one: ClassVar[dict[str, int]] = {"back": 1, "energy": 0, "alpha": 0, "level": 1}
 
     operator: Operator
     back: Tensor
     energy: Tensor
     alpha: Tensor
     penalty: Penalty
+    level: Tensor | None = None
+
+    def gram(self) -> Callable[[Tensor], Tensor]:
+        """The function x -> A* (I - u u*) A x."""
+        plain, level = self.operator.gram(), self.level
+        if level is None:
+            return plain
+        return lambda x: torch.addcmul(plain(x), level, torch.linalg.vecdot(level, x)[:, None], value=-1)
 
 
 class _State(NamedTuple):
@@ -174,7 +184,7 @@ def _first_state(problem: L1Problem, gram: Callable[[Tensor], Tensor], keys: Key
 
     It may do so only for an orthonormal K, because a dual that lags behind needs a constant step.
     """
-    back, alpha, penalty = _planes(problem.back), problem.alpha[:, None, None], problem.penalty
+    back, alpha, penalty = as_planes(problem.back), problem.alpha[:, None, None], problem.penalty
     x, terms, zeros = torch.zeros_like(back), penalty.terms(back), torch.zeros_like(alpha)
     bound = problem.operator.squared_norm_bound()
     if bound is None:
@@ -184,7 +194,7 @@ def _first_state(problem: L1Problem, gram: Callable[[Tensor], Tensor], keys: Key
         weight, adapts = zeros + _SLOW_BELOW, False
     weight = weight.maximum(alpha)
     if adapts:
-        bound = _dots(back, _planes(gram(problem.back))) / _dots(back, back)
+        bound = _dots(back, as_planes(gram(problem.back))) / _dots(back, back)
     elif bound is None:
         bound = largest_eigenvalue(gram, keys.split("power method").normal(back.shape[2]).to(problem.back.dtype))
     step = zeros + torch.where(bound > 0, 1 / bound, 1).reshape(-1, 1, 1)
@@ -209,7 +219,7 @@ def _advanced(
     point = torch.addcmul(ahead, descent_ahead, now.step)
     dual, shrinkage = penalty.improve_dual(point, weight * now.step, now.dual, now.shrinkage)
     x = point - shrinkage
-    descent, terms = now.back - _planes(gram(_signals(x))), penalty.terms(x)
+    descent, terms = now.back - as_planes(gram(as_signals(x))), penalty.terms(x)
     # The gain is summed from differences. A difference of two whole objectives would lose a small one to rounding.
     gain = _dots(x - now.x, descent + now.descent) / 2 + weight * (now.terms - terms).sum(2, keepdim=True)
     age = torch.where(gain >= 0, now.age + 1, now.age / 2)
@@ -243,20 +253,20 @@ def fista(
     """Solve in the precision of `problem`, from zero or from the signals `start` (B, n).
 
     A trial has converged when the last fifth of its iterations has changed the objective by less than the fraction
-    `tolerance`, and the gradients of the two terms nearly cancel.
+    `tolerance`, and the gradients of the two terms nearly cancel. For an orthonormal K, the second means that
+    |A* (b - A x) - alpha s| <= sqrt(10 `tolerance`) alpha |s| for a subgradient s of |K x|_1.
     """
-    operator, next_check = problem.operator, 10
-    gram = operator.gram()
+    gram, next_check = problem.gram(), 10
     now, adapts = _first_state(problem, gram, keys)
     if start is not None:
-        x, descent = _planes(start), _planes(problem.back - gram(start))
+        x, descent = as_planes(start), as_planes(problem.back - gram(start))
         at_start = {"x": x, "last_x": x, "descent": descent, "last_descent": descent}
         now = now._replace(**at_start, terms=problem.penalty.terms(x), weight=now.alpha)
     found, iterations = now.x.clone(), torch.full_like(now.trials, max_iterations)
     status = torch.full_like(now.trials, MAX_ITERATIONS)
 
     def current_signals(state: _State) -> Tensor:
-        return to_signals(_signals(state.x), state.trials)
+        return to_signals(as_signals(state.x), state.trials)
 
     for iteration in range(1, max_iterations + 1):
         # However short the run, the weight must be down at alpha for its second half.
@@ -273,7 +283,7 @@ def fista(
             now = _State(*(part[going] for part in now))
             if not len(going):
                 break
-            operator = operator.select(going)
-            gram = operator.gram()
+            problem = problem.select(going)
+            gram = problem.gram()
     found[now.trials] = now.x
-    return Estimate(_signals(found), None, status, {"iterations": iterations})
+    return Estimate(as_signals(found), None, status, {"iterations": iterations})

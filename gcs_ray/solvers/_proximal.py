@@ -1,4 +1,4 @@
-"""The base of `tv` and `lasso`: their common options, and the choice of alpha, scale and precision for FISTA."""
+"""The base of `tv` and `lasso`: their options, and the choice of alpha, offset, scale and precision for FISTA."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from gcs_ray.core.batches import squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Operator
+from gcs_ray.core.problem import Fit
 from gcs_ray.core.solver import Estimate
+from gcs_ray.operators.sense import Sense
 from gcs_ray.solvers._baseline import Baseline
 from gcs_ray.solvers._checks import Iterations
 from gcs_ray.solvers._fista import L1Problem, Penalty, ToSignals, fista
@@ -20,12 +22,30 @@ from gcs_ray.solvers._fista import L1Problem, Penalty, ToSignals, fista
 if TYPE_CHECKING:
     from torch import Tensor
 
-# The default alpha, as a fraction of the largest entry of A* b.
-_RELATIVE_ALPHA = 0.002
+# A constant counts as measured if A keeps this fraction of the energy that it keeps of a random signal.
+_LEAST_GAIN = 0.01
 # Signals with fewer entries than this gain no speed from single precision.
 _SMALLEST_SINGLE = 1024
 # In single precision, the rounding error of a gradient is about this fraction of A* b.
 _SINGLE_ROUNDING = 1e-7
+
+
+def _back(operator: Operator, measurements: Tensor) -> Tensor:
+    """A* times the `measurements`; for real signals, its real part."""
+    back = operator.adjoint(measurements)
+    return back.to(operator.domain.dtype) if operator.domain.is_complex else back.real
+
+
+def _free_constant(operator: Operator, of_ones: Tensor, keys: Keys) -> Tensor:
+    """1 / |A 1| for each trial (B, 1), from `of_ones`, which is A 1. It is 0 where a constant is not to be fitted."""
+    energy = squared_norms(of_ones)
+    if isinstance(operator, Sense):
+        # Maps that are cropped to the body say that the background is zero.
+        usual = squared_norms(operator.outer.scale) / operator.inner.m * squared_norms(operator.inner.maps.flatten())
+        usual = torch.where(operator.inner.maps.any(0).all(), usual, torch.inf)
+    else:
+        usual = squared_norms(operator.forward(keys.split("gain").normal(operator.domain.n).to(operator.domain.dtype)))
+    return torch.where(energy > _LEAST_GAIN * usual, energy.rsqrt(), 0)[:, None]
 
 
 class ProximalSolver(Baseline):
@@ -33,7 +53,8 @@ class ProximalSolver(Baseline):
 
     alpha: PositiveFloat | None = None
     """The weight of the penalty, which is SigPy's `lamda`. Left out, it is 0.002 times the largest modulus in each
-    trial's `A* b`, which suits data in any units. No default is the best value for your data, so tune it before you
+    trial's `A* b`, once the constant that fits best is taken from the signal. That suits data of any scale and offset.
+    No default is the best value for your data, so tune it before you
     compare methods.
     """
     max_iterations: Iterations = 1000
@@ -41,13 +62,12 @@ class ProximalSolver(Baseline):
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
     """A trial has converged once the last fifth of its iterations has changed the objective by less than this fraction,
     and the gradients of the two terms nearly cancel. Left out, it is 1e-3 for `tv`; for `lasso` it is 3e-4 with a
-    wavelet and 1e-4 with any other basis.
+    wavelet and 1e-4 with any other basis. With `spin`, only the second test is made.
     """
 
-    @property
-    def fixed_alpha(self) -> float | None:
-        """The alpha of all trials, or None if each trial's is in proportion to its measurements."""
-        return self.alpha
+    def relative_alpha(self) -> float:
+        """The default alpha, as a fraction of the largest entry of A* b."""
+        return 0.002
 
     def default_tolerance(self) -> float:
         return 1e-3
@@ -60,18 +80,36 @@ class ProximalSolver(Baseline):
         """Run FISTA. A subclass may know a faster way for some operators."""
         return fista(problem, self.max_iterations, self.tolerance_in_force, keys, to_signals)
 
-    def minimise(self, operator: Operator, target: Tensor, penalty: Penalty, keys: Keys, offset: float = 0) -> Estimate:
-        """Solve for x, and return the signals `offset` + x.
+    def minimise(self, fit: Fit, penalty: Penalty, keys: Keys, offset: float = 0, is_free: bool = True) -> Estimate:
+        """Solve for x, and return the signals `offset` + c + x. If it `is_free`, c is a constant with no penalty.
 
-        Each trial is solved in single precision if that is faster and can reach the tolerance.
+        For any x the best c is known, and leaves no misfit along A 1. So FISTA need only ignore that direction, and
+        sees the same problem whatever the data's offset. Each trial is solved in single precision if that is faster and
+        can reach the tolerance.
         """
-        back = operator.adjoint(target)
-        back = back.to(operator.domain.dtype) if operator.domain.is_complex else back.real
+        operator, domain, level = fit.operator, fit.operator.domain, None
+        of_ones = operator.forward(torch.ones(len(fit), domain.n, dtype=domain.dtype, device=keys.device))
+        target = fit.target - offset * of_ones
+        # The constant is `start` - <`slope`, x>.
+        start, slope = torch.full((len(fit), 1), offset, dtype=domain.dtype, device=keys.device), None
+        if is_free:
+            unit = (inverse := _free_constant(operator, of_ones, keys)) * of_ones
+            along = torch.linalg.vecdot(unit.to(target.dtype), target)[:, None]
+            along = along if domain.is_complex else along.real
+            target, start, level = target - along * unit, start + along * inverse, _back(operator, unit)
+            slope = inverse * level
+        back = _back(operator, target)
         # Each trial is scaled to about 1, so that the squares of data in any units stay within float32's range.
         scale = back.abs().amax(1)
         scale = torch.where(scale > 0, scale, 1)
-        alpha = self.fixed_alpha / scale if self.fixed_alpha else torch.full_like(scale, _RELATIVE_ALPHA)
-        whole = L1Problem(operator, back / scale[:, None], squared_norms(target / scale[:, None]), alpha, penalty)
+        alpha = self.alpha / scale if self.alpha else torch.full_like(scale, self.relative_alpha())
+        energy = squared_norms(target / scale[:, None])
+        whole = L1Problem(operator, back / scale[:, None], energy, alpha, penalty, level)
+
+        def signals(x: Tensor, rows: Tensor) -> Tensor:
+            x = x * scale[rows, None]
+            return x + start[rows] - (0 if slope is None else torch.linalg.vecdot(slope[rows], x)[:, None])
+
         rounding = _SINGLE_ROUNDING * (squared_norms(whole.back) / back.shape[1]).sqrt()
         # The test of convergence compares gradients of about sqrt(tolerance) alpha, which rounding must not drown.
         is_single = (self.tolerance_in_force**0.5 * alpha > 10 * rounding) & (back.shape[1] >= _SMALLEST_SINGLE)
@@ -80,8 +118,8 @@ class ProximalSolver(Baseline):
             if not len(trials := chosen.nonzero()[:, 0]):
                 continue
 
-            def to_signals(signals: Tensor, rows: Tensor, scales: Tensor = scale[trials, None]) -> Tensor:
-                return offset + signals * scales[rows]
+            def to_signals(x: Tensor, rows: Tensor, trials: Tensor = trials) -> Tensor:
+                return signals(x, trials[rows])
 
             part = (whole if len(trials) == len(back) else whole.select(trials)).to(back.device, dtype)
             part = replace(part, penalty=replace(penalty, transform=penalty.transform.to(back.device, dtype)))
@@ -89,4 +127,4 @@ class ProximalSolver(Baseline):
                 found = self.iterate(part, keys.select(trials), to_signals)
             assert found.status is not None
             x[trials], status[trials], iterations[trials] = found.x.to(x.dtype), found.status, found.stats["iterations"]
-        return Estimate(offset + x * scale[:, None], None, status, {"iterations": iterations})
+        return Estimate(signals(x, torch.arange(len(x), device=x.device)), None, status, {"iterations": iterations})

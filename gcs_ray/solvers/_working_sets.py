@@ -53,7 +53,8 @@ def fista_on_working_sets(
     # Change to the basis, so that the unknowns are the coefficients. A few rows at a time stay in the cache.
     transformed = torch.cat([basis.forward(rows) for rows in matrix.flatten(0, -2).split(16)])
     matrix = transformed.unflatten(0, matrix.shape[:-1])
-    whole = replace(problem, operator=Dense(Domain((basis.m,)), matrix), back=basis.forward(problem.back))
+    level = None if problem.level is None else basis.forward(problem.level)
+    whole = replace(problem, operator=Dense(Domain((basis.m,)), matrix), back=basis.forward(problem.back), level=level)
     penalty = Penalty(Identity(Domain((size,))), is_orthonormal=True)
     found, descent, weight = torch.zeros_like(whole.back), whole.back, whole.back.abs().amax(1)
     trials, iterations = torch.arange(len(found), device=found.device), torch.zeros_like(keys.trial)
@@ -64,7 +65,8 @@ def fista_on_working_sets(
         # The most promising columns are those in use, and those along which the misfit falls fastest.
         chosen = (descent.abs() + weight[:, None] * x.sign().abs()).topk(size, sorted=False).indices.sort().values
         columns = whole.operator.transposed().mT.expand(len(x), -1, -1).gather(2, chosen[:, None].expand(-1, m, -1))
-        part = L1Problem(Dense(Domain((size,)), columns), whole.back.gather(1, chosen), whole.energy, weight, penalty)
+        back, level = whole.back.gather(1, chosen), None if whole.level is None else whole.level.gather(1, chosen)
+        part = L1Problem(Dense(Domain((size,)), columns), back, whole.energy, weight, penalty, level)
 
         def signals(values: Tensor, places: Tensor, chosen: Tensor = chosen, trials: Tensor = trials) -> Tensor:
             coefficients = values.new_zeros(len(values), basis.m).scatter(1, chosen[places], values)
@@ -77,7 +79,7 @@ def fista_on_working_sets(
             inner = fista(part, length, tolerance / 10, keys.select(trials), signals, x.gather(1, chosen))
         found[trials] = x = torch.zeros_like(x).scatter(1, chosen, inner.x)
         iterations[trials] += inner.stats["iterations"]
-        descent = whole.back - whole.operator.gram()(x)
+        descent = whole.back - whole.gram()(x)
         # At the minimum, no column outside the working set has a gradient above alpha.
         excess = (descent.abs() - whole.alpha[:, None]).clamp(min=0).scatter(1, chosen, 0)
         done = is_last & (inner.status == CONVERGED) & (squared_norms(excess) <= tolerance * whole.alpha**2)

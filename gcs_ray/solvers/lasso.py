@@ -11,7 +11,6 @@ from gcs_ray.core.draws import Keys
 from gcs_ray.core.entry import Options
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.inputs import Input
-from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
@@ -22,33 +21,42 @@ from gcs_ray.operators.wavelets import WAVELET_NAMES, Extension
 from gcs_ray.solvers._fista import L1Problem, Penalty, ToSignals, fista
 from gcs_ray.solvers._proximal import ProximalSolver
 from gcs_ray.solvers._sparse_bases import SparseBasis, wavelets_for
+from gcs_ray.solvers._spinning import spin
 from gcs_ray.solvers._working_sets import fista_on_working_sets, suits_working_sets
-
-_ALPHA_OF_BORA_ET_AL = 0.1
 
 
 class LassoSolver(ProximalSolver):
     """The Lasso, the sparsity baseline of Bora et al.: x minimises ‖A x - b‖² / 2 + `alpha` ‖U (x - `offset`)‖₁.
 
-    U is a real basis or a wavelet transform. It is a baseline, so it needs no network, and it takes any linear
-    measurement. It looks for a complex image only if the signals are complex.
+    U is a real basis or a wavelet transform; for a wavelet, see also `spin`. It is a baseline, so it needs no network,
+    and it takes any linear measurement. It looks for a complex image only if the signals are complex.
     """
 
-    # Revision 1 was scikit-learn's coordinate descent, and revision 2 ended by the duality gap.
-    revision: ClassVar[int] = 3
+    # Revision 1 was scikit-learn's coordinate descent, and revision 2 ended by the duality gap. Revision 3 had other
+    # defaults, so an entry that relies on none of them still has it.
+    revision: ClassVar[int] = 4
 
     alpha: PositiveFloat | None = None
-    """The weight of the penalty, which is SigPy's `lamda`, and m times scikit-learn's `alpha`. Left out, it is 0.1; but
-    with a wavelet it is 0.002 times the largest modulus in each trial's `A* b`, which suits data in any units. No
-    default is the best value for your data, so tune it before you compare methods.
+    """The weight of the penalty, which is SigPy's `lamda`, and m times scikit-learn's `alpha`. Left out, it is 0.002
+    times the largest modulus in each trial's `A* b` once the `offset` is taken from the signal, or 0.005 times with
+    `spin`. That suits data in any units. No default is the best value for your data, so tune it before you compare
+    methods.
     """
     basis: SparseBasis = "pixel"
     """U: `pixel`; `dct`, `dct3` or `hadamard` on the flattened signal, or any of those three with `-2d` on each
     channel; a file that holds an orthogonal matrix; or one of PyWavelets' wavelets `haar`, `db1` to `db20`, `sym2` to
     `sym20` and `coif1` to `coif10`.
     """
-    offset: float = 0.0
-    """The value from which the signal is taken to differ sparsely, such as 1 for dark digits on white."""
+    offset: float | None = None
+    """The value from which the signal is taken to differ sparsely, such as 1 for dark digits on white. Left out, it is
+    fitted to each trial with no penalty, like scikit-learn's intercept. Where A does not measure a constant it is then
+    0, or 1 if the sweep inverts its images for a network.
+    """
+    spin: bool | None = None
+    """For a wavelet: whether it is shifted in each iteration, as in BART, and large coefficients are shrunk less than
+    small ones. That gains 2 dB or more on images, but minimises no fixed objective. Left out, it is true unless you
+    give an `extension`. With `false`, the result is the Lasso's in one wavelet basis, as SigPy's is.
+    """
     levels: PositiveInt | None = None
     """The number of levels of a wavelet. Left out, it is the largest that PyWavelets advises for the image's size."""
     extension: Extension | None = None
@@ -58,20 +66,34 @@ class LassoSolver(ProximalSolver):
     """
 
     @property
-    def fixed_alpha(self) -> float | None:
-        return self.alpha or (None if self.basis in WAVELET_NAMES else _ALPHA_OF_BORA_ET_AL)
+    def spins(self) -> bool:
+        return self.basis in WAVELET_NAMES and (not self.extension if self.spin is None else self.spin)
 
     def _content(self, digest: Callable[[Input], str]) -> Options:
-        # Stored ids record the default of 0.1 as if it had been given.
-        return super()._content(digest) | ({"alpha": self.fixed_alpha} if self.fixed_alpha else {})
+        # A wavelet that does not spin has the id that it had before there was the option.
+        options = {name: value for name, value in super()._content(digest).items() if name != "spin"}
+        return options | ({"spin": True} if self.spins else {})
+
+    @property
+    def former_options(self) -> Options:
+        defaults = {"offset": 0.0} if self.basis in WAVELET_NAMES else {"offset": 0.0, "alpha": 0.1}
+        return defaults | {name: value for name, value in self.options.items() if name != "spin"}
+
+    def revision_under(self, measurement: Measurement) -> int:
+        return self.revision if None in (self.alpha, self.offset) or self.spins else 3
 
     @model_validator(mode="after")
     def _options_suit_basis(self) -> Self:
-        if (self.levels or self.extension) and self.basis not in WAVELET_NAMES:
-            raise InputError('levels and extension are for wavelets, such as basis = "db4"')
+        if (self.levels or self.extension or self.spin) and self.basis not in WAVELET_NAMES:
+            raise InputError('levels, extension and spin are for wavelets, such as basis = "db4"')
+        if self.spin and self.extension:
+            raise InputError("wavelets that spin have no fixed edges, so extension has no meaning beside spin = true")
         if self.basis.startswith("dft") if isinstance(self.basis, str) else self.basis.value.dtype.kind == "c":
             raise InputError("the Lasso needs a real basis")
         return self
+
+    def relative_alpha(self) -> float:
+        return 0.005 if self.spins else super().relative_alpha()
 
     def default_tolerance(self) -> float:
         return 3e-4 if self.basis in WAVELET_NAMES else 1e-4
@@ -82,16 +104,14 @@ class LassoSolver(ProximalSolver):
             check_basis(self.basis, info.shape)
 
     def iterate(self, problem: L1Problem, keys: Keys, to_signals: ToSignals) -> Estimate:
-        method = fista_on_working_sets if suits_working_sets(problem, self.max_iterations) else fista
+        exact = fista_on_working_sets if suits_working_sets(problem, self.max_iterations) else fista
+        method = spin if self.spins else exact
         return method(problem, self.max_iterations, self.tolerance_in_force, keys, to_signals)
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
         fit = problem.as_linear("the Lasso")
-        target = fit.target
         wavelets = wavelets_for(self.basis, prior.shape, self.levels, self.extension)
         transform: Operator = wavelets or prior.remember(basis_on_device, self.basis)
-        if self.offset:
-            level = torch.full((len(fit), prior.n), self.offset, dtype=prior.info.domain.dtype, device=prior.device)
-            target = target - fit.operator.forward(level)
         penalty = Penalty(transform, is_orthonormal=wavelets is None or wavelets.extension == "periodic")
-        return self.minimise(fit.operator, target, penalty, keys, self.offset)
+        offset = float(prior.info.is_inverted) if self.offset is None else self.offset
+        return self.minimise(fit, penalty, keys, offset, is_free=self.offset is None)

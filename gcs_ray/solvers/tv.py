@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.lazy import torch
@@ -55,6 +55,9 @@ class TvSolver(ProximalSolver):
     measurement. It looks for a complex image only if the signals are complex.
     """
 
+    # Revision 1 began at zero whatever the data's offset, and its default alpha grew with that offset.
+    revision: ClassVar[int] = 2
+
     isotropic: bool = False
     """Whether a pixel's vertical and horizontal differences count by their Euclidean length, rather than by the sum of
     their moduli.
@@ -65,4 +68,4 @@ class TvSolver(ProximalSolver):
         directions = len(differences.axes)
         # |D|^2 is at most 4 for each direction.
         penalty = Penalty(differences, 4 * directions, _DUAL_STEPS, group=directions if self.isotropic else 1)
-        return self.minimise(fit.operator, fit.target, penalty, keys)
+        return self.minimise(fit, penalty, keys)

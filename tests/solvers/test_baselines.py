@@ -82,7 +82,7 @@ def test_sigpys_objective_is_brought_as_low(scan, kind):
     ours, b, theirs, kspace, maps = scan
     app, transform, options = {
         "tv": (sigpy.mri.app.TotalVariationRecon, sigpy.linop.FiniteDifference, {}),
-        "lasso": (sigpy.mri.app.L1WaveletRecon, sigpy.linop.Wavelet, {"basis": "db4"}),
+        "lasso": (sigpy.mri.app.L1WaveletRecon, sigpy.linop.Wavelet, {"basis": "db4", "spin": False, "offset": 0.0}),
     }[kind]
     np.random.seed(0)
     reference = app(kspace, maps, 0.01, max_iter=600 if kind == "tv" else 100, show_pbar=False).run()
@@ -116,14 +116,77 @@ def test_the_lasso_is_scikit_learns(basis, side, m, is_shared):
     matrices = np.random.default_rng(0).normal(size=(2, m, side**2)) / m**0.5
     operator = operators.Dense(Domain((side, side)), torch.tensor(matrices[0] if is_shared else matrices))
     b = operator.forward(images((side, side), 2)).numpy()
-    levels = {"levels": 2} if basis == "db2" else {}
-    found = solve(operator, b, "lasso", alpha=0.05, basis=basis, **levels, max_iterations=5000, tolerance=1e-5)
+    options = {"basis": basis, "offset": 0.0} | ({"levels": 2, "spin": False} if basis == "db2" else {})
+    found = solve(operator, b, "lasso", alpha=0.05, **options, max_iterations=20_000, tolerance=1e-7)
     for matrix, target, ours in zip(matrices[[0, 1 - is_shared]], b, coefficients(found.x.numpy()), strict=True):
         design = coefficients(matrix)
         theirs = Lasso(0.05 / m, fit_intercept=False, tol=1e-6, max_iter=100_000).fit(design, target).coef_
         losses = [np.sum((design @ c - target) ** 2) / 2 + 0.05 * abs(c).sum() for c in (ours, theirs)]
         assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     assert (found.status == CONVERGED).all()
+
+
+@pytest.mark.parametrize("offset", [0.1, None])
+@pytest.mark.parametrize("basis", ["pixel", "dct"])
+@pytest.mark.parametrize(("n", "phase"), [(64, 1j), (1100, 0)], ids=["complex", "working sets"])
+def test_the_lasso_meets_its_optimality_conditions(basis, offset, n, phase):
+    rng, alpha, tolerance = np.random.default_rng(0), 0.02, 1e-12
+    change = np.eye(n) if basis == "pixel" else scipy.fft.dct(np.eye(n), axis=0, norm="ortho")
+    matrix = (rng.normal(size=(40, n)) + phase * rng.normal(size=(40, n))) / 40**0.5
+    b, operator = matrix @ (0.1 + change[1:6].sum(0)), operators.Dense(Domain((n,)), torch.tensor(matrix))
+    found = solve(operator, b, "lasso", alpha=alpha, basis=basis, offset=offset, tolerance=tolerance, max_iterations=9999)
+    x = found.x[0].numpy()
+    pull = (matrix.conj().T @ (b - matrix @ x)).real
+    if offset is None:
+        assert abs(pull.sum()) < 1e-10  # The misfit is level along a constant.
+        offset = np.median(x) if basis == "pixel" else x.mean()
+    coefficients, pull = change @ (x - offset), change @ pull
+    support = abs(coefficients) > 1e-12
+    # FISTA stops only once |pull - alpha s| <= sqrt(10 tolerance) alpha |s|, for a subgradient s of the 1-norm. Its
+    # entries are the signs on the support, and at most 1 elsewhere, so |s| <= sqrt(n). Working sets hold their own
+    # columns to tolerance / 10, and the others to sqrt(tolerance) alpha, which adds up to less.
+    nearest = np.where(support, alpha * np.sign(coefficients), pull.clip(-alpha, alpha))
+    assert found.status.item() == CONVERGED and 0 < support.sum() < 40
+    assert np.linalg.norm(pull - nearest) <= alpha * (10 * tolerance * n) ** 0.5
+
+
+SIDES = (20, 24)
+DEFAULTS = [{"kind": "tv"}, {"kind": "lasso"}, {"kind": "lasso", "basis": "dct-2d"}, {"kind": "lasso", "basis": "db2"}]
+
+
+@pytest.mark.parametrize("options", DEFAULTS, ids=str)
+@pytest.mark.parametrize(
+    "operator",
+    [
+        operators.Dense(Domain(SIDES), Keys.of(0).normal(200, 480)[0] / 200**0.5),
+        operators.subsampled("dft-2d", SIDES, range(0, 480, 7)),
+        operators.mri(np.arange(24) % 3 == 0, 3, shape=SIDES, centred=False),
+    ],
+    ids=["gaussian", "fourier", "mri"],
+)
+def test_the_defaults_follow_the_scale_offset_and_sign_of_the_data(operator, options):
+    x = images(SIDES, is_complex=operator.domain.is_complex)
+    first, *others = (
+        (solve(operator, operator.forward(scale * x + offset), **options, max_iterations=40).x - offset) / scale
+        for scale, offset in ((1, 0), (1e-6, 0), (1, 10), (-1, 1))
+    )
+    np.testing.assert_allclose(torch.cat(others), first.expand(3, -1), atol=1e-6)
+
+
+@pytest.mark.parametrize("measurement", [{"kind": "gaussian"}, {"kind": "subsampled", "basis": "dct"}], ids=str)
+def test_the_lasso_recovers_digits_that_are_inverted_for_a_network(trials, measurement):
+    """Some of the subsampled trials do not measure the constant, so only the sweep can know that it is 1."""
+    spec = {"m": 500, "measurements": [measurement], "signals": [{"kind": "dataset"}], "solvers": [{"kind": "lasso"}]}
+    plain, inverted = (trials(**spec, networks=networks).psnr for networks in (None, [{"kind": "mixture"}]))
+    assert plain.min() > 25 and inverted.tolist() == pytest.approx(plain.tolist(), abs=0.01)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (3, 21, 26), (500,)])
+def test_spinning_beats_one_basis(shape):
+    x = images((32, 32) if len(shape) == 1 else shape[-2:], 3).flatten()[None, : np.prod(shape)]
+    operator = operators.Dense(Domain(shape), Keys.of(0).normal(x.numel() // 2, x.numel())[0])
+    spun, fixed = (solve(operator, operator.forward(x), "lasso", basis="db2", spin=spin) for spin in (None, False))
+    assert (spun.x - x).norm() < 0.8 * (fixed.x - x).norm() and spun.status.item() == CONVERGED
 
 
 @pytest.mark.parametrize("options", [{"kind": "tv"}, {"kind": "lasso", "basis": "haar"}])
@@ -159,6 +222,7 @@ def test_a_history_ends_at_the_result(trials):
         ({"basis": "bior2.2"}, "orthogonal wavelet"),
         ({"basis": "dft"}, "real basis"),
         ({"levels": 2}, "for wavelets"),
+        ({"basis": "db2", "spin": True, "extension": "zero"}, "no meaning"),
         ({"basis": "db2", "levels": 9}, "can be halved"),
         ({"basis": "db2", "extension": "periodic"}, "multiples of 8"),
     ],
@@ -172,7 +236,7 @@ def test_a_wide_matrix_with_a_small_alpha_gives_basis_pursuit():
     matrix = np.random.default_rng(0).normal(size=(40, 1200)) / 40**0.5
     b = matrix @ images((30, 40)).numpy()[0]
     least = scipy.optimize.linprog(np.ones(2400), A_eq=np.hstack([matrix, -matrix]), b_eq=b).fun
-    x = solve(operators.Dense(Domain((1200,)), torch.tensor(matrix)), b, "lasso", alpha=1e-3).x[0].numpy()
+    x = solve(operators.Dense(Domain((1200,)), torch.tensor(matrix)), b, "lasso", alpha=1e-3, offset=0.0).x[0].numpy()
     assert abs(x).sum() == pytest.approx(least, rel=5e-3) and np.linalg.norm(matrix @ x - b) < 1e-3 * np.linalg.norm(b)
 
 
