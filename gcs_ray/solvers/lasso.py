@@ -74,10 +74,17 @@ class LassoSolver(ProximalSolver):
         options = {name: value for name, value in super()._content(digest).items() if name != "spin"}
         return options | ({"spin": True} if self.spins else {})
 
+    def _with_former_defaults(self, options: Options) -> Options:
+        defaults = {"offset": 0.0} if self.basis in WAVELET_NAMES else {"offset": 0.0, "alpha": 0.1}
+        return defaults | {name: value for name, value in options.items() if name != "spin"}
+
     @property
     def former_options(self) -> Options:
-        defaults = {"offset": 0.0} if self.basis in WAVELET_NAMES else {"offset": 0.0, "alpha": 0.1}
-        return defaults | {name: value for name, value in self.options.items() if name != "spin"}
+        return self._with_former_defaults(super().former_options)
+
+    @property
+    def format_1_options(self) -> Options:
+        return self._with_former_defaults(super().format_1_options)
 
     def revision_under(self, measurement: Measurement) -> int:
         return self.revision if None in (self.alpha, self.offset) or self.spins else 3
