@@ -21,7 +21,8 @@ def as_real(signals: Tensor) -> Tensor:
 def peaks(truth: Truth) -> Tensor:
     """The range of values against which PSNR and SSIM are taken: the data's, or else each signal's own."""
     values = as_real(truth.x)
-    return torch.full_like(values[:, 0], truth.peak) if truth.peak else values.amax(1) - values.amin(1)
+    given = torch.zeros_like(values[:, 0]) + (0 if truth.peak is None else truth.peak)
+    return torch.where(given != 0, given, values.amax(1) - values.amin(1))
 
 
 def relative_error(estimate: Tensor, truth: Tensor) -> Tensor:
@@ -37,10 +38,12 @@ def aligned(estimate: Tensor, truth: Tensor) -> Tensor:
 def standard_scores(truth: Truth, estimate: Estimate) -> dict[str, Tensor]:
     """`rre`, `mse` and `psnr` for each trial, and `latent_rre` where both sides have latents."""
     mse = squared_norms(estimate.x - truth.x) / truth.x.shape[1]
+    # As in MRI, the PSNR of complex images is that of their moduli.
+    seen = (modulus(estimate.x) - modulus(truth.x)).square().mean(1) if truth.x.is_complex() else mse
     scores = {
         "rre": relative_error(estimate.x, truth.x),
         "mse": mse,
-        "psnr": 10 * (peaks(truth).square() / mse).log10(),
+        "psnr": 10 * (peaks(truth).square() / seen).log10(),
     }
     if truth.z is not None and estimate.z is not None:
         scores["latent_rre"] = relative_error(estimate.z, truth.z)

@@ -59,7 +59,7 @@ NEEDS = {
 GOLDEN = {
     ("network", "blend", 1): [45.64409, 2.177834, 0.0],
     ("network", "deconvolutional", 1): [38.85731, 3.437949, 0.0],
-    ("network", "diffusion", 1): [36.20036, 0.07482158, 0.0],
+    ("network", "diffusion", 1): [36.20036, 0.0002651746, 0.0],
     ("network", "mixture", 1): [62.14004, 2.229472e-06, 0.0],
     ("network", "module", 2): [14.20574, 5.272665, 0.0],
     ("network", "pretrained", 1): [33.44514, 0.9471535, 0.0],
