@@ -1,18 +1,24 @@
 """`recover` on k-space with coil maps, and without a network."""
 
+import shutil
+import subprocess
+from itertools import permutations
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import scipy.io
+import sigpy.mri
 import torch
 from click.testing import CliRunner
 
 import gcs_ray
 from gcs_ray import InputError, Keys, recover_kspace
 from gcs_ray.cli import main
+from gcs_ray.data.bart import read_cfl
 from gcs_ray.operators.coils import simulated_maps
+from gcs_ray.operators.espirit import estimated_maps
 from gcs_ray.signals.phantom import phantoms
 
 SIDES, PLANE = (21, 26), (-2, -1)
@@ -42,6 +48,13 @@ def command(*words, status=0):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def bart():
+    if not shutil.which("bart"):
+        pytest.skip("BART is not installed")
+    return lambda *lines: [subprocess.run(["bart", *line.split()], check=True, capture_output=True) for line in lines]
 
 
 @pytest.mark.parametrize("solver", [[], ["--solver", "lasso", "--set", 'basis="db2"']])
@@ -84,16 +97,103 @@ def test_slices_may_have_their_own_maps_and_masks():
     np.testing.assert_allclose(recover_kspace(spectra(IMAGES, 1), 1, "adjoint").x, IMAGES, atol=1e-12)
 
 
-@pytest.mark.parametrize("count", [3, 21, 26, 30])
-@pytest.mark.parametrize("axis", [0, -1], ids=["first", "last"])
-def test_slices_and_coils_are_told_from_frequencies_however_many_there_are(count, axis):
-    images = phantoms(SIDES, Keys.of(0, 0, range(count)), is_complex=True).numpy()
-    slices = np.moveaxis(spectra(images, 1)[:, 0], 0, axis)
-    np.testing.assert_allclose(recover_kspace(slices, 1, "adjoint").x, images, atol=1e-12)
+def saved_as(planes, axes):
+    """Planes (n, c, h, w) with these axes, of which any that is left out has length 1."""
+    return np.einsum(f"nchw->{axes}", planes)
 
-    maps = simulated_maps(count, SIDES)
-    coils, maps = (np.moveaxis(planes, 0, axis) for planes in (spectra(IMAGES[0], maps), maps))
-    np.testing.assert_allclose(recover_kspace(coils, maps, "adjoint").x, IMAGES[0], atol=1e-12)
+
+SLICES = np.stack([np.roll(MAPS, shift, 0) for shift in range(3)])
+
+
+@pytest.mark.parametrize("axes", map("".join, permutations("nchw")))
+@pytest.mark.parametrize("maps", [SLICES, MAPS[None]], ids=["own maps", "shared maps"])
+def test_any_order_of_axes_can_be_named(axes, maps):
+    found = recover_kspace(saved_as(spectra(IMAGES, maps), axes), saved_as(maps, axes).squeeze(), "adjoint", axes=axes)
+    np.testing.assert_allclose(found.x, IMAGES, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("axes", "maps_axes", "count", "coils"),
+    [
+        *(("nhw", None, count, 1) for count in (3, 6)),
+        *(("hwn", None, count, 1) for count in (3, 6)),
+        *((axes, "chw", 1, 6) for axes in ("chw", "hwc")),
+        *((axes, "hwc", 3, 4) for axes in ("nchw", "nhwc", "hwcn", "hwnc")),
+        ("nchw", "nchw", 12, 10),
+    ],
+)
+def test_a_layout_that_can_be_read_in_one_way_needs_no_axes(axes, maps_axes, count, coils):
+    images = phantoms(SIDES, Keys.of(0, 0, range(count)), is_complex=True).numpy()
+    maps = np.stack([simulated_maps(coils, SIDES)] * (count if maps_axes == "nchw" else 1))
+    found = recover_kspace(
+        saved_as(spectra(images, maps), axes), saved_as(maps, maps_axes) if maps_axes else 1, "adjoint"
+    )
+    np.testing.assert_allclose(found.x, images.squeeze(), atol=1e-12)
+
+
+@pytest.mark.parametrize("axes", ["hwcn", "hwnc"])
+def test_matlabs_slices_and_coils_must_be_named(axes):
+    scipy.io.savemat("scan.mat", {"k": saved_as(spectra(IMAGES, SLICES), axes), "maps": saved_as(SLICES, axes)})
+    words = "none", "scan.mat:k", "--coils", "scan.mat:maps", "--solver", "adjoint"
+    refusal = command(*words, status=2)
+    assert "--axes hwcn" in refusal and "--axes hwnc" in refusal
+    np.testing.assert_allclose(command(*words, "--axes", axes)["x"], IMAGES, atol=1e-12)
+
+
+def test_barts_files_need_no_axes(bart):
+    bart(
+        "phantom -x 32 -k -s 4 one",
+        "scale 2 one two",
+        "join 13 one two one k",
+        "ecalib -m1 one maps",
+        "ecalib one both",
+    )
+    bart("fft -iu 3 k coils", "fmac -C -s 8 coils maps expected", "transpose 1 2 k turned", "transpose 1 2 maps its")
+    expected = np.moveaxis(read_cfl(Path("expected.cfl")).squeeze(), -1, 0)
+    for kspace, maps in ("k.cfl", "maps.cfl"), ("turned.hdr", "its.cfl"):
+        found = command("none", kspace, "--coils", maps, "--solver", "adjoint")["x"]
+        assert np.linalg.norm(found - expected) < 1e-3 * np.linalg.norm(expected)
+    assert "bart ecalib -m1" in command("none", "k.cfl", "--coils", "both.cfl", status=2)
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "message"),
+    [
+        ("# Dimensions\n4 4 1\n", 15, "has 120 bytes, but the shape [4, 4] in its header needs 128"),
+        ("# Dimensions\n4 -4\n", 16, "is not BART's"),
+        ("ENVI\n", 16, "is not BART's"),
+        (None, 16, "k.hdr does not exist"),
+        ("# Dimensions\n4 4 3 2\n", 96, "If the third counts slices, give --axes hwnc"),
+    ],
+)
+def test_barts_files_are_checked(header, values, message):
+    np.ones(values, np.complex64).tofile("k.cfl")
+    if header:
+        Path("k.hdr").write_text(header)
+    assert message in " ".join(command("none", "k.cfl", "--coils", "1", status=2).split())
+
+
+@pytest.mark.parametrize("sides", [(48, 40), (75, 81)])
+def test_estimated_maps_are_as_good_as_sigpys(sides):
+    image, maps = phantoms(sides, Keys.of(0), is_complex=True)[0].numpy(), sigpy.mri.birdcage_maps((4, *sides))
+    mask = np.broadcast_to(abs(np.arange(sides[1]) - sides[1] // 2 + 0.5) < 8, sides)
+    kspace = spectra(image, maps) + 0.003 * np.random.default_rng(0).normal(size=maps.shape)
+    theirs = sigpy.mri.app.EspiritCalib(kspace * mask, calib_width=16, max_iter=30, show_pbar=False).run()
+    plain = np.fft.fft2(np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(kspace, PLANE)), PLANE))
+    ours = estimated_maps(plain, np.fft.ifftshift(mask))
+    np.testing.assert_allclose(estimated_maps(plain * np.fft.ifftshift(mask), np.fft.ifftshift(mask)), ours)
+    # What the maps cannot explain of the true images of the coils.
+    lost = [np.linalg.norm(image * (maps - one * (one.conj() * maps).sum(0))) for one in (ours, theirs)]
+    assert lost[0] <= lost[1]
+
+
+def test_maps_can_be_estimated():
+    lines = (np.arange(26) % 2 == 0) | (abs(np.arange(26) - 13) < 6)
+    np.save("k.npy", spectra(IMAGES, SLICES) * lines)
+    found = command("none", "k.npy", "--coils", "estimate")["x"]
+    assert np.linalg.norm(abs(found) - abs(IMAGES)) < 0.05 * np.linalg.norm(IMAGES)
+    np.save("k.npy", spectra(IMAGES) * (np.arange(26) % 2))
+    assert "Sample a larger centre" in command("none", "k.npy", "--coils", "estimate", "--centred", status=2)
 
 
 @pytest.mark.parametrize(
@@ -132,8 +232,8 @@ def test_baselines_need_no_network_for_other_measurements():
     [
         (abs(KSPACE), MAPS, {}, "must be complex"),
         (0 * KSPACE, MAPS, {}, "every value of k-space is zero"),
-        (KSPACE[:3], MAPS, {}, r"k-space has shape \[1, 3, 21, 26\], but the maps"),
-        (KSPACE.mT, MAPS, {}, r"maps must have shape \[coils, 26, 21\], not \[4, 21, 26\]"),
+        (KSPACE[:3], MAPS, {}, r"shape \[3, 21, 26\] does not fit maps of shape \[4, 21, 26\]"),
+        (KSPACE.mT, MAPS, {"axes": "chw"}, r"4 coils and 26 x 21 points, which coil maps of shape \[4, 21, 26\]"),
         (KSPACE, MAPS, {"mask": np.flatnonzero(LINES)}, "seem to stand for whole lines"),
         (np.ones_like(KSPACE), MAPS, {}, "where frequency zero is"),
         (KSPACE, MAPS, {"mask": ~LINES}, "mask does not fit"),

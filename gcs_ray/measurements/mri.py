@@ -19,10 +19,12 @@ from gcs_ray.core.lazy import diagnostics, torch
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
+from gcs_ray.data.axes import Axes
+from gcs_ray.data.kspace import maps_of_one_slice, saved
 from gcs_ray.measurements._linear import Decibels
 from gcs_ray.measurements._schemes import SchemeMeasurement
 from gcs_ray.operators import patterns, sampling
-from gcs_ray.operators.coils import CoilsInput, image_sides, maps_of_one_slice, simulated_maps
+from gcs_ray.operators.coils import CoilsInput, image_sides, simulated_maps
 from gcs_ray.operators.masks import kspace_points
 from gcs_ray.operators.sense import CoilSpectra, Sense, coil_spectra, sense
 
@@ -37,12 +39,13 @@ _CENTRE_TIMES_ACCELERATION = 0.32
 
 
 @lru_cache(maxsize=4)
-def _maps(coils: Input | int, sides: tuple[int, int]) -> np.ndarray:
-    return simulated_maps(coils, sides) if isinstance(coils, int) else maps_of_one_slice(coils.value, sides)
+def _maps(coils: Input | int, axes: str | None, sides: tuple[int, int]) -> np.ndarray:
+    return simulated_maps(coils, sides) if isinstance(coils, int) else maps_of_one_slice(*saved(coils, axes), sides)
 
 
-def _spectra(prior: Prior, coils: Input | int) -> CoilSpectra:
-    return coil_spectra(prior.info.domain, _maps(coils, image_sides(prior.shape))).to(prior.device, torch.float64)
+def _spectra(prior: Prior, coils: Input | int, axes: str | None) -> CoilSpectra:
+    maps = _maps(coils, axes, image_sides(prior.shape))
+    return coil_spectra(prior.info.domain, maps).to(prior.device, torch.float64)
 
 
 def _line_coherences(decoder: Decoder) -> Tensor:
@@ -52,7 +55,11 @@ def _line_coherences(decoder: Decoder) -> Tensor:
 def _fixed_operator(prior: Prior, measurement: MriMeasurement, m: int, seed: int) -> Sense:
     """The operator that all trials share, under a mask or with `redraw = false`."""
     points, weights = measurement.points(prior, m, Keys.of(seed, device=prior.device).split("operator"))
-    return sense(prior.remember(_spectra, measurement.coils), points[0], None if weights is None else weights[0])
+    return sense(
+        prior.remember(_spectra, measurement.coils, measurement.axes),
+        points[0],
+        None if weights is None else weights[0],
+    )
 
 
 class MriMeasurement(SchemeMeasurement):
@@ -107,6 +114,9 @@ class MriMeasurement(SchemeMeasurement):
     """A number of coils to simulate, or a [file of sensitivity maps](data-files.md#k-space-and-coil-maps), which are
     used as they are. Simulated coils are wires on a ring around the image, scaled so that the squared moduli of their
     maps sum to 1; a single one has a flat map."""
+    axes: Axes | None = None
+    """The [order of the axes](data-files.md#axes) in a file of `coils`, such as `"hwc"`. Left out, the maps must have a
+    layout that can be read in only one way."""
     noise: NonNegativeFloat = 0.0
     """The absolute noise level. The noise is complex and Gaussian, and its expected squared norm over all coils is
     noise², so each coefficient has variance noise² / (coils · m)."""
@@ -125,6 +135,8 @@ class MriMeasurement(SchemeMeasurement):
         for name in ("sampling", "acceleration", "centre", "redraw", "probabilities") if self.mask else ():
             if getattr(self, name) is not None:
                 raise InputError(f"a mask fixes the points, so {name} has no meaning beside it")
+        if self.axes and isinstance(self.coils, int):
+            raise InputError("axes are those of a file of coils; for the data's axes, give them to the signal")
         if self.centred is not None and not (self.mask or self.probabilities):
             raise InputError("centred says where a mask has frequency zero; for the fully sampled middle, give centre")
         if self.probabilities and self.sampling not in (None, "variable-density", "random-lines", "adapted-lines"):
@@ -184,7 +196,7 @@ class MriMeasurement(SchemeMeasurement):
 
     def check(self, info: PriorInfo, largest_m: int) -> None:
         if isinstance(self.coils, Input):
-            _maps(self.coils, image_sides(info.shape))
+            _maps(self.coils, self.axes, image_sides(info.shape))
 
     def check_m(self, info: PriorInfo, m: int) -> None:
         sides = image_sides(info.shape)
@@ -202,7 +214,9 @@ class MriMeasurement(SchemeMeasurement):
             self.check_scheme(info, *self._to_draw(sides, m, torch.device("cpu")))
 
     def trial_bytes(self, info: PriorInfo, m: int) -> int:
-        coils = self.coils if isinstance(self.coils, int) else len(_maps(self.coils, image_sides(info.shape)))
+        coils = (
+            self.coils if isinstance(self.coils, int) else len(_maps(self.coils, self.axes, image_sides(info.shape)))
+        )
         return 48 * coils * (m + info.n)
 
     def points(self, prior: Prior, m: int, keys: Keys) -> tuple[Tensor, Tensor | None]:
@@ -226,7 +240,9 @@ class MriMeasurement(SchemeMeasurement):
         if self.mask or self.redraw is False:
             operator = prior.remember(_fixed_operator, self, m, keys.seed)
         else:
-            operator = sense(prior.remember(_spectra, self.coils), *self.points(prior, m, keys.split("operator")))
+            operator = sense(
+                prior.remember(_spectra, self.coils, self.axes), *self.points(prior, m, keys.split("operator"))
+            )
         return self.measure_by(operator, x, operator.m, keys)
 
     def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:

@@ -12,7 +12,8 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain, Operator, Product
 from gcs_ray.data.arrays import as_array
-from gcs_ray.operators.coils import image_sides, maps_of_one_slice, simulated_maps
+from gcs_ray.data.kspace import maps_of_one_slice
+from gcs_ray.operators.coils import image_sides, simulated_maps
 from gcs_ray.operators.masks import kspace_points
 from gcs_ray.operators.matrices import OnDomain, complex_type, in_double
 from gcs_ray.operators.rows import Rows
@@ -103,6 +104,7 @@ def mri(
     centred: bool | None = None,
     is_complex: bool = True,
     shape: Sequence[int] | None = None,
+    axes: str | None = None,
 ) -> Operator:
     """Make the operator of Cartesian MRI, which gives `fft2(maps * x, norm="ortho")` at the points of a mask.
 
@@ -114,6 +116,7 @@ def mri(
             the first entry, but a mask that looks centred is refused.
         is_complex: Whether the images are complex.
         shape: The shape of one image, where neither `mask` nor `maps` shows it.
+        axes: The order of the axes of `maps`, such as "hwc". It is needed only if they can be read in several ways.
 
     Returns:
         An operator from flat images (B, H W) to measurements (B, C m). They come coil after coil, each with its m
@@ -132,7 +135,7 @@ def mri(
     if sides is None and mask.squeeze().ndim == 2:
         sides = image_sides(mask.squeeze().shape)
     if isinstance(maps, int | None):
-        maps = simulated_maps(maps or 1, sides or image_sides(mask.shape))
-    maps = maps_of_one_slice(as_array(maps), sides)
+        maps, axes = simulated_maps(maps or 1, sides or image_sides(mask.shape)), "chw"
+    maps = maps_of_one_slice(as_array(maps), axes, sides)
     points = torch.from_numpy(kspace_points(mask, maps.shape[1:], centred))
     return sense(coil_spectra(Domain(tuple(shape or maps.shape[1:]), is_complex), maps), points)

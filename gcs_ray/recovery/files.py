@@ -3,25 +3,33 @@
 import io
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
-from gcs_ray.core.array_inputs import ArrayInput, SignalsInput
+from gcs_ray.core.array_inputs import ArrayInput, DataInput
 from gcs_ray.core.code_inputs import CodeInput
+from gcs_ray.core.errors import InputError
 from gcs_ray.core.files import write_atomically
-from gcs_ray.core.inputs import Input
+from gcs_ray.core.inputs import Input, Reader, read_by
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex
-from gcs_ray.data.signals import fit_shape
+from gcs_ray.data.axes import Axes, in_order, name_axes
+from gcs_ray.data.kspace import saved
+from gcs_ray.data.signals import fit_shape, signals_of
 from gcs_ray.operators.bases import BasisInput, basis_for
 from gcs_ray.operators.centring import fourier_axes, image_shift_phases, looks_centred_error, spectra_look_centred
-from gcs_ray.operators.coils import CoilsInput
+from gcs_ray.operators.coils import read_coils
 from gcs_ray.operators.masks import mask_rows
 from gcs_ray.operators.rows import rows_of
+from gcs_ray.recovery.kspace import ESTIMATE
 from gcs_ray.recovery.recover import Recovery
+
+
+def _read_maps(reader: Reader, given: object) -> Input | int | str:
+    return ESTIMATE if given == ESTIMATE else read_coils(reader, given)
 
 
 class MeasurementFiles(BaseModel):
@@ -34,13 +42,14 @@ class MeasurementFiles(BaseModel):
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 
     measurements: ArrayInput | None = None
-    images: SignalsInput | None = None
+    images: DataInput | None = None
     matrix: ArrayInput | None = None
     basis: BasisInput | None = None
     mask: ArrayInput | None = None
     centred: bool | None = None
+    axes: Axes | None = None
     scale: PositiveFloat = 1.0
-    coils: CoilsInput | None = None
+    coils: Annotated[Input | int | str, read_by(_read_maps)] | None = None
     operator: CodeInput | None = None
     operator_args: dict[str, Any] = {}
 
@@ -53,7 +62,7 @@ class MeasurementFiles(BaseModel):
         if self.matrix:
             return self.matrix.value.shape[-1:]
         if self.images and self.basis:
-            return self.images.value.shape[1:]
+            return signals_of(self.images.value, self.axes).shapes[0]
         return self.mask.value.shape if self.mask and self.mask.value.squeeze().ndim == 2 else None
 
     @property
@@ -62,18 +71,30 @@ class MeasurementFiles(BaseModel):
         assert file
         return file
 
+    def _named(self) -> np.ndarray:
+        """The measurements as (n, c, h, w), by their `axes`."""
+        file = self._file_of_b
+        return in_order(file.value, name_axes(file.value.shape, (), file.reference, self.axes))
+
     def kspace_arguments(self) -> dict[str, Any]:
         """With `coils`: the arguments of `recover_kspace` that come from the files."""
-        maps = self.coils.value if isinstance(self.coils, Input) else self.coils
+        if not self.measurements:
+            raise InputError("k-space must be a file of complex numbers, not an image or a folder")
+        kspace, axes = saved(self.measurements, self.axes)
+        maps = saved(self.coils, self.axes)[0] if isinstance(self.coils, Input) else self.coils
         mask = self.mask.value if self.mask else None
-        return {"kspace": self._file_of_b.value, "maps": maps, "mask": mask, "centred": self.centred}
+        return {"kspace": kspace, "maps": maps, "mask": mask, "centred": self.centred, "axes": axes}
 
     def operator_and_targets(self, info: PriorInfo, magnitude: bool) -> tuple[Any, dict[str, np.ndarray]]:
         """Without `coils`: A, and b under each convention that it may follow. A sole convention has an empty name."""
         if self.basis:
             return self._in_basis(self.basis, info, magnitude)
-        b = self._file_of_b.value
-        b = b.reshape(len(b), -1) if self.images else b
+        file = self._file_of_b
+        if self.images:
+            b = signals_of(file.value, self.axes).stacked()
+        elif self.axes:
+            b = self._named()
+        b = b.reshape(len(b), -1) if self.images or self.axes else file.value
         if self.operator:
             return partial(self.operator.value.load(), **self.operator_args), {"": b}
         assert self.matrix
@@ -84,17 +105,22 @@ class MeasurementFiles(BaseModel):
     def _coefficients(self, places: np.ndarray, info: PriorInfo, is_complex: bool) -> np.ndarray:
         """b as (m,) or (B, m), from a file that holds that, or whole signals of which these m `places` count."""
         file, m = self._file_of_b, len(places)
+        if self.images:
+            return signals_of(file.value, self.axes, info.shape, is_complex).stacked().reshape(-1, info.n)[:, places]
         b = file.value
-        if is_complex and b.dtype.kind != "c" and b.ndim > 1:
+        if self.axes and (named := self._named()).shape[1:] == (1, 1, m) and m != info.n:
+            return named[:, 0, 0]
+        if not self.axes and is_complex and b.dtype.kind != "c" and b.ndim > 1:
             if b.shape[-2:] == (m, 2):
                 b = pairs_as_complex(b, -1)
             elif (len(b), b.shape[-1]) == (2, m):
                 b = pairs_as_complex(b, 0)
         b = b[:, 0] if b.shape == (m, 1) else b
         adds_up_to_signals = b.shape[-1:] != (m,) and b.size % info.n == 0
-        if self.images or b.ndim > 2 or adds_up_to_signals or m == info.n:
+        if self.axes or b.ndim > 2 or adds_up_to_signals or m == info.n:
             # Whole images or spectra, with anything at all in the places that were not measured.
-            b = fit_shape(np.atleast_2d(b), info.shape, file.reference, is_complex).reshape(-1, info.n)[:, places]
+            b = fit_shape(np.atleast_2d(b), info.shape, file.reference, is_complex, self.axes)
+            b = b.reshape(-1, info.n)[:, places]
             b = b[0] if file.value.ndim == 1 else b
         return np.asarray(b)
 

@@ -8,42 +8,37 @@ import scipy.fft
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.errors import InputError, option, require_choice
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Prior
 from gcs_ray.data.arrays import as_array
+from gcs_ray.data.kspace import arranged_kspace, arranged_maps
 from gcs_ray.operators.centring import image_shift_phases, mask_looks_centred, spectra_look_centred
-from gcs_ray.operators.coils import arranged_kspace, arranged_maps, image_sides, simulated_maps
+from gcs_ray.operators.coils import image_sides, simulated_maps
+from gcs_ray.operators.espirit import estimated_maps
 from gcs_ray.operators.masks import kspace_points
 from gcs_ray.operators.sense import Sense, coil_spectra, sense
 from gcs_ray.priors.networks.decoder import prepare
 from gcs_ray.recovery.recover import Array, Recovery, absent_prior, joined, recover
 
+ESTIMATE = "estimate"
 _PLANE = (-2, -1)
 
 
-def _spectra_and_maps(kspace: np.ndarray, maps: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-    """The spectra (S, C, H, W), and the maps (S, C, H, W) or (1, C, H, W)."""
-    if isinstance(maps, int):
-        if maps < 1:
-            raise InputError(f"{option('coils', maps)} must be at least 1, or a file of maps")
-        spectra = arranged_kspace(kspace)
-        if maps not in (1, spectra.shape[-3]):
-            raise InputError(f"k-space of shape {list(kspace.shape)} does not have {maps} coils")
-        return spectra.reshape(-1, maps, *spectra.shape[-2:]), simulated_maps(maps, spectra.shape[-2:])[None]
-    # A single map shows the sides of the images. Otherwise k-space shows better than the maps which axis is which.
-    spectra = arranged_kspace(kspace, maps.squeeze().shape if maps.squeeze().ndim == 2 else None)
-    maps = arranged_maps(maps, spectra.shape[-2:])
-    maps = maps.reshape(-1, *maps.shape[-3:])
-    # With one coil, every plane of k-space is a slice.
-    coils = 1 if maps.shape[1] == 1 else spectra.shape[-3]
-    spectra = spectra.reshape(-1, coils, *spectra.shape[-2:])
-    if coils != maps.shape[1] or len(maps) not in (1, len(spectra)):
-        raise InputError(
-            f"as slices x coils x height x width, k-space has shape {list(spectra.shape)}, but the maps have "
-            f"{list(maps.shape)}"
-        )
-    return spectra, maps
+def _spectra_and_maps(kspace: np.ndarray, maps: Any, axes: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """The spectra (S, C, H, W); and the maps (S, C, H, W) or (1, C, H, W), or None if they are to be estimated."""
+    if isinstance(maps, str):
+        require_choice("maps", maps, [ESTIMATE])
+        return arranged_kspace(kspace, None, axes)[0], None
+    if not isinstance(maps, int):
+        spectra, axes = arranged_kspace(kspace, maps := as_array(maps), axes)
+        return spectra, arranged_maps(maps, spectra.shape, axes)
+    if maps < 1:
+        raise InputError(f"{option('coils', maps)} must be at least 1, or a file of maps")
+    spectra = arranged_kspace(kspace, maps, axes)[0]
+    if spectra.shape[1] != maps:
+        raise InputError(f"k-space has {spectra.shape[1]} coils, not {maps}; give their maps, or {ESTIMATE}")
+    return spectra, simulated_maps(maps, spectra.shape[-2:])[None]
 
 
 def _is_centred(spectra: np.ndarray) -> bool:
@@ -54,7 +49,8 @@ def _is_centred(spectra: np.ndarray) -> bool:
             return centred
     raise InputError(
         "the energy of k-space is neither in its middle nor in its corners, so it does not show where frequency zero "
-        f"is. Give {option('centred', True)} or {option('centred', False)}"
+        f"is. Check that it has {sides[0]} x {sides[1]} points, or else give its {option('axes')}. Then give "
+        f"{option('centred', True)} or {option('centred', False)}"
     )
 
 
@@ -74,15 +70,17 @@ def _masks(spectra: np.ndarray, mask: np.ndarray | None, centred: bool) -> np.nd
     return np.broadcast_to(given, is_filled.shape)
 
 
-def _without_image_shift(spectra: np.ndarray, maps: np.ndarray, centred: bool) -> np.ndarray:
+def _without_image_shift(spectra: np.ndarray, maps: np.ndarray | None, centred: bool) -> np.ndarray:
     """The spectra as those of fft2(x), although they may have been saved as those of fft2(ifftshift(x)).
 
     Under the right convention, the maps explain more of the coils' zero-filled images. If they explain both alike, as
-    one flat coil does, the image is taken to have been shifted just if k-space was centred.
+    one flat coil does, or are unknown, the image is taken to have been shifted just if k-space was centred.
     """
     sides = spectra.shape[-2:]
     shifted = spectra * image_shift_phases(np.arange(np.prod(sides)), sides).reshape(sides)
     usual, other = (shifted, spectra) if centred else (spectra, shifted)
+    if maps is None:
+        return usual
     middle_slice = len(spectra) // 2
     its_maps = maps[middle_slice % len(maps)]
     directions = its_maps.conj() / np.linalg.norm(its_maps, axis=0).clip(min=1e-300)
@@ -91,12 +89,13 @@ def _without_image_shift(spectra: np.ndarray, maps: np.ndarray, centred: bool) -
 
 
 def _problems(
-    spectra: np.ndarray, maps: np.ndarray, masks: np.ndarray, domain: Domain
+    spectra: np.ndarray, maps: np.ndarray | None, masks: np.ndarray, domain: Domain
 ) -> Iterator[tuple[Sense, np.ndarray]]:
     """A and b for all the slices if they share their maps and mask, and otherwise for each."""
-    size = len(spectra) if len(maps) == 1 and (masks == masks[0]).all() else 1
+    size = len(spectra) if maps is not None and len(maps) == 1 and (masks == masks[0]).all() else 1
     for at in range(0, len(spectra), size):
-        operator = sense(coil_spectra(domain, maps[at % len(maps)]), torch.from_numpy(np.flatnonzero(masks[at])))
+        its_maps = estimated_maps(spectra[at], masks[at]) if maps is None else maps[at % len(maps)]
+        operator = sense(coil_spectra(domain, its_maps), torch.from_numpy(np.flatnonzero(masks[at])))
         yield operator, spectra[at : at + size, :, masks[at]].reshape(size, -1)
 
 
@@ -108,27 +107,31 @@ def _as_images(result: Recovery[np.ndarray], sides: tuple[int, ...]) -> dict[str
 
 def recover_kspace(
     kspace: Array,
-    maps: np.ndarray | Tensor | int,
+    maps: np.ndarray | Tensor | int | str,
     solver: str | None = None,
     *,
     decoder: nn.Module | Prior | None = None,
     mask: np.ndarray | Tensor | None = None,
     centred: bool | None = None,
+    axes: str | None = None,
     device: str | None = None,
     **options: Any,
 ) -> Recovery[Array]:
     """Recover images from undersampled Cartesian k-space, under the orthonormal DFT.
 
     Args:
-        kspace: The coils' spectra (C, H, W), or (S, C, H, W) for S slices, with zeros where nothing was measured. The
-            coils may be on the last axis, and the real and imaginary parts on a first or last axis of 2.
-        maps: The coils' sensitivities (C, H, W) or (S, C, H, W); or 1 for a single flat coil.
+        kspace: The coils' spectra (C, H, W), or (S, C, H, W) for S slices, with zeros where nothing was measured. For
+            other layouts, see `axes`.
+        maps: The coils' sensitivities (C, H, W) or (S, C, H, W); 1 for a single flat coil; or "estimate", to have
+            ESPIRiT find them for each slice from the fully sampled centre of k-space.
         solver: A kind of solver; by default "tv", or with a `decoder` as in `recover`.
         decoder: A network, for the solvers that need one. Without it the images are complex.
         mask: The points (H, W), or the lines, to use. It must have frequency zero where `kspace` has. By default each
             slice uses the points at which any coil's value is not zero.
         centred: Whether `kspace` and `mask` have frequency zero in the middle, as after `fftshift`, and not in their
             first entry. If it is None, frequency zero is taken to be where the energy is.
+        axes: The order of the axes of `kspace`, and of `maps` if they fit it, such as "hwcn": n for slices, c for
+            coils, h, w, and 2 for real and imaginary parts. It is needed only if they can be read in several ways.
         device: Where to compute.
         **options: Any other arguments of `recover`, and the solver's options, such as `alpha=0.005`.
 
@@ -146,7 +149,7 @@ def recover_kspace(
         >>> np.allclose(gcs_ray.recover_kspace(kspace, 1, "adjoint", centred=False).x, image)
         True
     """
-    spectra, maps = _spectra_and_maps(as_array(kspace), maps if isinstance(maps, int) else as_array(maps))
+    spectra, maps = _spectra_and_maps(as_array(kspace), maps, axes)
     sides, centred = spectra.shape[-2:], _is_centred(spectra) if centred is None else centred
     if decoder is None:
         decoder = absent_prior(None, sides, device, is_complex=True)

@@ -140,7 +140,7 @@ def test_a_family_of_masks_has_one_label_and_its_accelerations():
         ({"acceleration": 4, "coils": 0}, "whole number of coils"),
         ({"acceleration": 4, "coils": 10**9}, "the limit is 4"),
         ({"acceleration": 4, "coils": np.ones((3, 40, 32))}, r"shape \[coils, 32, 40\]"),
-        ({"acceleration": 4, "coils": np.ones((2, 32, 40))}, "save them as complex"),
+        ({"acceleration": 4, "coils": np.ones((2, 32, 40))}, "axes = '2hw' for 1 of 32 x 40, complex"),
     ],
 )
 def test_refusals(options, message):

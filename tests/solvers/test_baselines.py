@@ -134,7 +134,9 @@ def test_the_lasso_meets_its_optimality_conditions(basis, offset, n, phase):
     change = np.eye(n) if basis == "pixel" else scipy.fft.dct(np.eye(n), axis=0, norm="ortho")
     matrix = (rng.normal(size=(40, n)) + phase * rng.normal(size=(40, n))) / 40**0.5
     b, operator = matrix @ (0.1 + change[1:6].sum(0)), operators.Dense(Domain((n,)), torch.tensor(matrix))
-    found = solve(operator, b, "lasso", alpha=alpha, basis=basis, offset=offset, tolerance=tolerance, max_iterations=9999)
+    found = solve(
+        operator, b, "lasso", alpha=alpha, basis=basis, offset=offset, tolerance=tolerance, max_iterations=9999
+    )
     x = found.x[0].numpy()
     pull = (matrix.conj().T @ (b - matrix @ x)).real
     if offset is None:
