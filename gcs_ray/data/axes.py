@@ -37,7 +37,8 @@ def axis_lengths(shape: Sequence[int], axes: str) -> dict[str, int]:
     return dict(zip(axes, shape if len(axes) == len(shape) else [side for side in shape if side != 1], strict=True))
 
 
-def _fits(shape: Sequence[int], axes: str, lengths: Lengths) -> bool:
+def fits(shape: Sequence[int], axes: str, lengths: Lengths) -> bool:
+    """Whether an array of this `shape` can have these `axes`, given what is known of their `lengths`."""
     if len(axes) not in (len(shape), sum(side != 1 for side in shape)):
         return False
     found = axis_lengths(shape, axes)
@@ -72,11 +73,11 @@ def name_axes(
     """
     described = f"{name} has shape {list(shape)}"
     if axes is not None:
-        if not (_is_spelt(axes) and _fits(shape, axes, {})):
+        if not (_is_spelt(axes) and fits(shape, axes, {})):
             raise InputError(f"{described}, so {option('axes', axes)} cannot be its axes: {_SPELLING}")
         return axes
     long = [side for side in shape if side != 1]
-    choices = {layout: axis_lengths(long, layout) for layout in layouts if _fits(long, layout, lengths or {})}
+    choices = {layout: axis_lengths(long, layout) for layout in layouts if fits(long, layout, lengths or {})}
     if not choices:
         raise InputError(f"{described}, which fits no usual layout. Name its axes in order with {option('axes')}")
     first, *others = choices

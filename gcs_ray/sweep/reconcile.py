@@ -9,6 +9,7 @@ import numpy as np
 from gcs_ray.core.identity import Identity
 from gcs_ray.core.output import Output
 from gcs_ray.core.pictures import is_picture
+from gcs_ray.sweep.spec.overlap import require_unseen_signals
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.catalogue import Catalogue
 from gcs_ray.sweep.store.demand import Allocate, demand, undecided
@@ -86,6 +87,7 @@ def reconcile(
         plan = keep_finished_versions(plan, catalogue, may_be_missing)
     is_computable = tuple(kept.identity == new.identity for kept, new in zip(plan.curves, installed, strict=True))
     wanted, missing = demand_of(plan)
+    require_unseen_signals(curve for at, curve in enumerate(plan.curves) if missing[plan.cells(at)].any())
     changes = what_changed(plan, catalogue, missing)
     schemes = {metric.label: schemes_of(metric) for metric in plan.spec.metrics}
     known_as = {"format_1_keys": catalogue.format_1_keys, "adopted": lineage.adopted, "metric_schemes": schemes}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import gcs_ray
 from gcs_ray import InputError, Signal, Truth
 from gcs_ray.core.operator import Domain
 from gcs_ray.sweep.spec.plan import make_plan
@@ -15,6 +16,7 @@ from gcs_ray.training.loop import train
 from gcs_ray.training.recipe import Recipe
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 8, 8), dtype=np.uint8)
+SPEC = {"trials": 4, "measurements": [{"kind": "identity"}]}
 PHANTOM = {"kind": "phantom", "shape": [8, 8]}
 
 
@@ -47,19 +49,20 @@ def dataset(data, **options):
     return {"kind": "dataset", "data": data, **options}
 
 
-def plan(**spec):
-    return make_plan(parse_spec({"trials": 4, "measurements": [{"kind": "identity"}], **spec}, Path.cwd()))
+def run(**spec):
+    return gcs_ray.run(SPEC | spec, "out", local=True)
 
 
 def tuned(*signals):
     """Tunes on the first of two signals, or on the first trials of one."""
     named = [signal | {"name": name} for signal, name in zip(signals, ("val", "test"), strict=False)]
     tune = {"options": ["alpha"]} | ({"signal": "val"} if len(signals) > 1 else {"trials": 2})
-    return plan(signals=named, solvers=[{"kind": "tv", "alpha": [0.01, 0.1]}], tune=tune)
+    spec = {"signals": named, "solvers": [{"kind": "tv", "alpha": [0.01, 0.1]}], "tune": tune}
+    return make_plan(parse_spec(SPEC | spec, Path.cwd()))
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
+def files(tmp_path, monkeypatch, no_figures):
     monkeypatch.chdir(tmp_path)
     for folder, images in (("a", PIXELS[:6]), ("b", PIXELS[6:])):
         Path(folder).mkdir()
@@ -113,14 +116,13 @@ def test_large_sets_are_compared_once(large, monkeypatch):
 @pytest.mark.parametrize(("signal", "count"), [(dataset("b"), 3), (dataset("b", index=1), 1), (album(count=3), 3)])
 def test_a_mixture_may_not_be_fitted_to_what_is_reported(signal, count):
     with pytest.raises(InputError, match=f"is fitted to {count} of the images"):
-        plan(networks=[{"kind": "mixture", "data": PIXELS[:9]}], signals=[signal])
+        run(networks=[{"kind": "mixture", "data": PIXELS[:9]}], signals=[signal], solvers=[{"kind": "exact"}])
     others = np.random.default_rng(1).random((9, 8, 8))
-    assert plan(networks=[{"kind": "mixture", "data": others}], signals=[signal]).curves
+    assert run(networks=[{"kind": "mixture", "data": others}], signals=[signal], solvers=[{"kind": "exact"}]).computed
 
 
-def test_a_network_is_not_tested_on_its_training_set():
+@pytest.mark.parametrize("data", "ab")
+def test_a_decoders_own_training_set_is_pointed_out(data, capsys):
     train(PIXELS[:6] / 255, Path("vae.safetensors"), Recipe(latent=2, hidden=(4,), epochs=1))
-    networks = [{"kind": "pretrained", "id": "vae.safetensors"}]
-    with pytest.raises(InputError, match="was trained on the images"):
-        plan(networks=networks, signals=[dataset("a")])
-    assert len(plan(networks=networks, signals=[dataset("b"), {"kind": "encoded", "data": "a"}]).curves) == 2
+    run(networks=[{"kind": "pretrained", "id": "vae.safetensors"}], signals=[dataset(data, representation=False)])
+    assert ("was trained on 6 of the images" in capsys.readouterr().err) == (data == "a")

@@ -15,6 +15,7 @@ import numpy as np
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.items import Item
+from gcs_ray.core.progress import say
 from gcs_ray.data.places import remembered
 from gcs_ray.data.signals import Signals
 from gcs_ray.priors._absent import absent_for
@@ -156,17 +157,26 @@ def _training_digest(signals: Signals) -> str:
     return digest.hexdigest()
 
 
-def require_unseen_signals(curve: Curve) -> None:
-    """Refuse a curve whose prior was fitted to, or trained on, the signals that it recovers."""
-    network, signal, trained_on = curve.network, curve.signal, curve.info.training_digest
-    advice = "which would flatter it. Keep the images that are reported out of the prior's data"
-    fitted = None if signal.is_generated and signal.uses_network else network.fitted_to()
-    if fitted is not None:
-        if count := _once("fitted", [curve], lambda: _shared(fitted, _signals(curve, range(curve.trials)))):
-            raise InputError(
-                f"network {network.label!r} is fitted to {count:,} of the images in {signal.label!r}, {advice}"
-            )
-    elif trained_on and isinstance(signal, DatasetSignal):
-        digest = _once("trained", [curve], lambda: _training_digest(signal.listed(curve.info)))
-        if digest == trained_on:
-            raise InputError(f"network {network.label!r} was trained on the images in {signal.label!r}, {advice}")
+def _seen_by_the_prior(curve: Curve) -> int:
+    """How many of a curve's signals are among those that its prior was fitted to, or trained on."""
+    signal, digest = curve.signal, curve.info.training_digest
+    if not (signal.is_generated and signal.uses_network) and (fitted := curve.network.fitted_to()) is not None:
+        return int(_once("fitted", [curve], lambda: _shared(fitted, _signals(curve, range(curve.trials)))))
+    if digest and isinstance(signal, DatasetSignal):
+        is_same = digest == _once("trained", [curve], lambda: _training_digest(signal.listed(curve.info)))
+        return is_same * signal.item_count(curve.info)
+    return 0
+
+
+def require_unseen_signals(curves: Iterable[Curve]) -> None:
+    """Refuse a mixture that is fitted to signals that it is to recover.
+
+    A decoder is trained apart from any sweep, and how well it draws its own training set is a fair question. So that
+    is only pointed out.
+    """
+    for curve in {(curve.network, curve.signal): curve for curve in curves}.values():
+        if count := _seen_by_the_prior(curve):
+            problem = f"{count:,} of the images in {curve.signal.label!r}, which flatters it"
+            if curve.info.role != "decoder":
+                raise InputError(f"network {curve.network.label!r} is fitted to {problem}. Keep those out of its data")
+            say(f"Network {curve.network.label!r} was trained on {problem}. Report on other images.")

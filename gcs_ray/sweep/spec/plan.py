@@ -30,7 +30,6 @@ from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.checks import about, check_columns, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.items import networks_by_shape, split_for_tuning, trials_of
-from gcs_ray.sweep.spec.overlap import require_unseen_signals
 from gcs_ray.sweep.spec.pairing import combinations_of, with_designs
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.sweep.spec.tuning import TuningGroup, tuned_curves, tuning_groups
@@ -200,8 +199,6 @@ def make_plan(spec: Spec) -> Plan:
     check_size(cells, max(curve.trials for curve in curves))
     if spec.tune:
         curves = tuned_curves(spec.tune, spec.families["solver"], curves)
-    for curve in {(curve.network, curve.signal): curve for curve in curves}.values():
-        require_unseen_signals(curve)
     plan = Plan(spec, tuple(curves))
     _ = plan.tuning_groups  # This raises now if the tuning cannot work.
     return plan

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 from gcs_ray.core.adaptive import Adaptive
 from gcs_ray.core.entry import Entry, digest_of
@@ -25,6 +25,13 @@ from gcs_ray.sweep.spec.metrics import read_metrics
 from gcs_ray.sweep.spec.tuning import Tune
 
 DEFAULT_TRIALS = 20
+_Trials = Annotated[int, Field(ge=1, le=MOST_TRIALS)] | Literal["all"]
+
+
+def _trials(given: object) -> object:
+    if given in (None, "all") or (type(given) is int and 1 <= given <= MOST_TRIALS):
+        return given
+    raise InputError(f'it should be a whole number, without quotes, from 1 to {MOST_TRIALS:,}; or "all"')
 
 
 class Settings(BaseModel):
@@ -38,8 +45,9 @@ class Settings(BaseModel):
 
     seed: int = Field(default=0, ge=0, lt=2**63)
     """The seed of every random draw. It is fixed for the life of an output; raise `trials` to get more draws."""
-    trials: int = Field(default=20, ge=1, le=MOST_TRIALS)
-    """The number of trials in each cell. In an adaptive sweep, the most that a cell may get."""
+    trials: Annotated[int | Literal["all"] | None, PlainValidator(_trials, json_schema_input_type=_Trials)] = None
+    """The number of trials in each cell, or `"all"` for each item of a data set once. Left out, it is 20, or the number
+    of items if that is less. In an adaptive sweep, it is the most that a cell may get."""
     m: Any = None
     """The numbers of measurements: one number, a list, or a range such as `{ start = 40, stop = 440, step = 20 }`,
     which includes its stop. A measurement that fixes its own m, as one with a mask does, ignores this. It may be left
