@@ -1,1 +1,6 @@
-"""Preset specs, and submission to Ray Jobs, Slurm and KubeRay."""
+"""Run a sweep as a job on Ray Jobs, Slurm or KubeRay. This package also holds the preset specs."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

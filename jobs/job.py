@@ -1,18 +1,27 @@
-"""What every kind of submission starts from: a checked spec, an output, and the command that runs the sweep."""
+"""What every kind of submission starts from: a spec, an output, and the command that runs the sweep."""
 
 import math
+import os
 import re
-import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from urllib.parse import parse_qs
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 
 from gcs_ray.core.devices import workers_on_each_gpu
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.inputs import Input, for_a_cluster
+from gcs_ray.core.overrides import environment
 from gcs_ray.core.parse import parse
+from gcs_ray.core.remote import check_uri, is_uri
 from gcs_ray.sweep.execute.resources import Resources
-from gcs_ray.sweep.run import load_spec
-from gcs_ray.sweep.spec.plan import Plan, make_plan
+from gcs_ray.sweep.run import SpecSource, load_spec
+from gcs_ray.sweep.spec.reading import Spec
+from gcs_ray.sweep.spec.snapshot import SPEC_FILE
+from gcs_ray.sweep.store.jobs import JobRecord
 from gcs_ray.sweep.store.source import output_for
 
 # KubeRay adds suffixes to a name, and allows 47 characters in all.
@@ -21,31 +30,49 @@ _LONGEST_NAME = 36
 _GIB_FOR_RAY, _GIB_FOR_A_CPU, _GIB_MORE_ON_A_GPU = 2, 2, 6
 
 
-@dataclass(frozen=True)
-class Nodes:
-    """What to ask a scheduler for: `count` nodes, each with these CPUs, GPUs and GiB of memory."""
+class TargetOptions(BaseModel):
+    """The options of `gcs-ray submit` that belong to one target, where they are described."""
 
-    count: int
-    cpus: int | None
-    gpus: int
-    memory: int | None
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class Nodes(TargetOptions):
+    """What to ask a scheduler for. `memory` is each node's, in GiB."""
+
+    nodes: PositiveInt = 1
+    cpus_per_node: PositiveInt | None = None
+    gpus_per_node: NonNegativeInt = 0
+    memory: PositiveInt | None = None
+    retries: NonNegativeInt = 10
 
 
 @dataclass(frozen=True)
 class Job:
-    """A sweep to submit. `python` is the interpreter's name or path on the cluster."""
+    """A sweep to submit.
 
-    plan: Plan
+    Attributes:
+        python: The interpreter's name or path on the cluster.
+        requirements: What pip is to find in an index.
+        archives: The packages on this machine that pip is to install.
+        in_place: The spec's files that the cluster has, which are therefore not copied.
+        asked_at: The time of submission. A job that starts after a later request leaves that one's plan alone.
+    """
+
+    spec: Spec
     out: str
     resources: Resources
     python: str
     update: bool = False
+    requirements: tuple[str, ...] = ()
+    archives: tuple[Path, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    in_place: frozenset[Input] = frozenset()
+    asked_at: float = field(default_factory=lambda: round(time.time(), 6))
 
     @property
     def stem(self) -> str:
-        """The name of the spec's file, without its suffix."""
-        assert self.plan.spec.file
-        return self.plan.spec.file.stem
+        """The name of the spec's file without its suffix; for a dict, the name of the output."""
+        return self.spec.file.stem if self.spec.file else PurePosixPath(self.out.partition("?")[0]).name
 
     @property
     def name(self) -> str:
@@ -53,52 +80,92 @@ class Job:
         words = re.findall("[a-z0-9]+", f"gcs {self.stem.lower()}")
         return "-".join(words)[:_LONGEST_NAME].rstrip("-")
 
-    @property
-    def command(self) -> str:
-        """The shell command that runs the sweep, from the folder of the unpacked bundle."""
+    def run_words(self, bundle: Path = Path()) -> list[str]:
+        """Python's arguments for running the sweep from the unpacked `bundle`, without those of `asked_words`."""
         options = {"out": self.out} | self.resources.model_dump(exclude_defaults=True)
         words = [word for option, value in options.items() for word in (f"--{option}", str(value))]
-        return shlex.join([self.python, "-m", "gcs_ray", "run", "spec.toml", *words, *["--update"] * self.update])
+        return ["-m", "gcs_ray", "run", str(bundle / SPEC_FILE), *words, *["--update"] * self.update]
 
-    def placed_on(self, nodes: Nodes) -> tuple["Job", int]:
+    @property
+    def asked_words(self) -> list[str]:
+        """These are kept out of the bundle, so that a job that is submitted again has the same one."""
+        return ["--asked-at", f"{self.asked_at:.6f}"]
+
+    def pip_words(self, bundle: str) -> list[str]:
+        """What pip is to install, given the place of the unpacked `bundle`."""
+        return [*self.requirements, *(f"{bundle}/archives/{path.name}" for path in self.archives)]
+
+    def record(self, to: str, **known: str) -> JobRecord:
+        return JobRecord(self.asked_at, to, self.name, **known)
+
+    def placed_on(self, nodes: Nodes) -> tuple[Self, int]:
         """The job with its share of a GPU settled, and the CPUs of each node: as given, or one for each worker."""
         share = self.resources.gpus
-        if share and not nodes.gpus:
+        if share and not nodes.gpus_per_node:
             raise InputError(f"--gpus {share:g} is each worker's share of a GPU; add --gpus-per-node")
         if share is None:
             # The share is always stated. Otherwise a job without GPUs would use any that its node shows, and a job
             # whose GPUs do not work would silently run on CPUs.
-            share = float(bool(nodes.gpus))
-        on_gpus = nodes.gpus * workers_on_each_gpu(share or 1)
-        cpus = nodes.cpus or math.ceil((self.resources.workers or 0) / nodes.count) or on_gpus or 1
+            share = float(bool(nodes.gpus_per_node))
+        on_gpus = nodes.gpus_per_node * workers_on_each_gpu(share or 1)
+        cpus = nodes.cpus_per_node or math.ceil((self.resources.workers or 0) / nodes.nodes) or on_gpus or 1
         return replace(self, resources=self.resources.model_copy(update={"gpus": share})), cpus
 
     def memory_for(self, nodes: Nodes, cpus: int) -> int:
         """The GiB for each node: as given, or else what its workers need. Call this on the result of `placed_on`."""
         share = self.resources.gpus
-        on_gpus = min(cpus, nodes.gpus * workers_on_each_gpu(share)) if share else 0
+        on_gpus = min(cpus, nodes.gpus_per_node * workers_on_each_gpu(share)) if share else 0
         return nodes.memory or _GIB_FOR_RAY + _GIB_FOR_A_CPU * cpus + _GIB_MORE_ON_A_GPU * on_gpus
 
 
-def is_uri(out: str) -> bool:
-    return "://" in out
+def _variables(given: Mapping[str, str] | Iterable[str]) -> dict[str, str]:
+    """A value may be a secret, so no message repeats one."""
+    texts = [f"{name}={value}" for name, value in given.items()] if isinstance(given, Mapping) else given
+    variables = {}
+    for text in [texts] if isinstance(texts, str) else texts:
+        name, has_value, value = text.partition("=")
+        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:
+            raise InputError("--env must be NAME=VALUE or NAME, where NAME has only letters, digits and _")
+        if not has_value and name not in os.environ:
+            raise InputError(f"--env {name} is not set here; give it as {name}=VALUE")
+        variables[name] = value if has_value else os.environ[name]
+    return variables
 
 
-def _check_uri(out: str) -> None:
-    """Refuse a URI that is not S3's, or that holds a secret. The messages therefore never repeat it."""
-    if not re.match("s3://[^/?]", out):
-        raise InputError("--out must be a folder or a URI like s3://BUCKET/NAME")
-    place, _, options = out.partition("?")
-    if "@" in place or "@" in options or any(re.search("key|secret|token", name, re.I) for name in parse_qs(options)):
-        raise InputError(
-            "--out holds credentials, which would be stored with the job for others to read; "
-            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY where the job runs"
-        )
+def _packages(given: str | Iterable[str]) -> tuple[tuple[str, ...], tuple[Path, ...]]:
+    """The requirements and the archives among the values of --pip."""
+    requirements, archives = [], []
+    for text in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+        if is_uri(text) or not text.endswith((".txt", ".whl", ".tar.gz")):
+            if not text.strip() or text.startswith(("-", ".", "/", "~")) or not text.isprintable():
+                raise InputError(f"--pip {text!r} must be a requirement, a wheel, or a .txt file of requirements")
+            requirements.append(text)
+        elif not (path := Path(text).expanduser()).is_file():
+            raise InputError(f"--pip {text} does not exist")
+        elif path.suffix == ".txt":
+            lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in path.read_text("utf-8-sig").splitlines())
+            listed = _packages(filter(None, lines))
+            requirements += listed[0]
+            archives += listed[1]
+        else:
+            archives.append(path.absolute())
+    return tuple(requirements), tuple(archives)
 
 
-def make_job(spec: str, out: str | None, resources: Mapping[str, object], python: str, update: bool = False) -> Job:
-    """Check the spec as `gcs-ray run` would, so that a mistake is found before the job waits in a queue."""
-    plan = make_plan(load_spec(spec))
-    if out and is_uri(out):
-        _check_uri(out)
-    return Job(plan, out or output_for(plan.spec, None).location, parse(Resources, resources), python, update)
+def make_job(
+    source: SpecSource,
+    out: str | os.PathLike[str] | None,
+    resources: Mapping[str, object],
+    python: str | os.PathLike[str],
+    update: bool = False,
+    pip: str | Iterable[str] = (),
+    env: Mapping[str, str] | Iterable[str] = (),
+) -> Job:
+    """Read the spec and the arguments. A file that only the cluster may see is left for it to read."""
+    variables = _variables(env)
+    if out and is_uri(os.fspath(out)):
+        check_uri(os.fspath(out), "--out")
+    with environment(variables), for_a_cluster():
+        spec = load_spec(source)
+    place = os.fspath(out) if out else output_for(spec, None).location
+    return Job(spec, place, parse(Resources, resources), os.fspath(python), update, *_packages(pip), variables)

@@ -1,35 +1,59 @@
 """Submit to a running cluster through Ray's Jobs API; follow a job; stop it.
 
-Ray's client reads the token itself and sends it as a header, so it is never part of the job's record.
+This machine may see neither the cluster's disk nor its packages. So short jobs, which are deleted afterwards, first ask
+the head which of the spec's files it has, and check the sweep there. Ray's client reads the token itself and sends it
+as a header, so it is never part of a job's record.
 """
 
 import asyncio
+import json
 import logging
+import os
 import posixpath
+import shlex
 import signal
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
-from gcs_jobs.bundle import make_bundle
-from gcs_jobs.job import Job, is_uri
+from pydantic import Field
+
+from gcs_jobs import same_files
+from gcs_jobs.bundle import copied_bytes, make_bundle, zipped
+from gcs_jobs.check import check_here, check_words, raise_for
+from gcs_jobs.job import Job, TargetOptions
 from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.lazy import aiohttp, job_submission, ray
+from gcs_ray.core.inputs import Input
+from gcs_ray.core.lazy import aiohttp, job_submission, ray_internals
 from gcs_ray.core.overrides import environment
 from gcs_ray.core.progress import say
+from gcs_ray.core.remote import is_uri, with_companions
+from gcs_ray.sweep.execute.ray_session import without_a_proxy
+from gcs_ray.sweep.spec.snapshot import named_files
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails, JobSubmissionClient
 
 LARGEST_UPLOAD = 100 * 2**20
+# Files of more than this many uploads are refused without trying whether they compress to one.
+_BEST_COMPRESSION = 10
 
 
-def check_output(job: Job) -> None:
+def _default_address() -> str:
+    return os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS") or "http://127.0.0.1:8265"
+
+
+class Options(TargetOptions):
+    address: str = Field(default_factory=_default_address)
+
+
+def _check_arguments(job: Job) -> None:
     """Refuse an output that Ray would delete: one in the job's working directory, or in Ray's temporary folder."""
     lasting = job.out.startswith(("/", "~/")) and not f"{posixpath.normpath(job.out)}/".startswith("/tmp/ray/")
     if not (lasting or is_uri(job.out)):
@@ -37,6 +61,8 @@ def check_output(job: Job) -> None:
             f"results in {job.out} would be lost with the job, since Ray deletes its working directory; "
             "give --out an s3:// URI, or an absolute path on the head node that outlives the cluster"
         )
+    if (job.requirements or job.archives) and "/" in job.python:
+        raise InputError("Ray installs --pip packages for the cluster's own Python, so --python cannot be a path")
 
 
 @contextmanager
@@ -48,42 +74,90 @@ def _client(address: str) -> Iterator["JobSubmissionClient"]:
         logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.WARNING)
     try:
         # The client prefers this variable, and then RAY_ADDRESS, to its own argument.
-        with environment({"RAY_API_SERVER_ADDRESS": address}):
-            client = make_client(address)
-        yield client
-    except ray.exceptions.AuthenticationError as error:
+        with environment({"RAY_API_SERVER_ADDRESS": address} | without_a_proxy()):
+            yield make_client(address)
+    except ray_internals.AuthenticationError as error:
         raise InputError(f"Ray at {address} refused the token (set RAY_AUTH_TOKEN): {error}") from error
+    except UnfinishedError:
+        raise
     except (OSError, RuntimeError, aiohttp.ClientError) as error:
         raise UnfinishedError(f"Ray's Jobs API at {address}: {error}") from error
-
-
-def submit(job: Job, address: str) -> str:
-    """Upload the bundle and start the job. Returns the job's id."""
-    content = make_bundle(job).content
-    if len(content) >= LARGEST_UPLOAD:
-        raise InputError(
-            f"the package, the spec and its files take {len(content) / 2**20:,.0f} MiB, and Ray Jobs accepts "
-            f"{LARGEST_UPLOAD >> 20}; copy them to the head node, and there use `gcs-ray run --address auto`"
-        )
-    with _client(address) as client, tempfile.TemporaryDirectory() as folder:
-        (archive := Path(folder, "job.zip")).write_bytes(content)
-        return client.submit_job(
-            entrypoint=job.command,
-            # Ray refuses an id that it has seen, even of a job that has ended.
-            submission_id=f"{job.name}-{uuid.uuid4().hex[:8]}",
-            runtime_env={"working_dir": str(archive)},
-        )
-
-
-def _require_job(client: "JobSubmissionClient", job_id: str) -> None:
-    if job_id not in {job.submission_id for job in client.list_jobs()}:
-        raise InputError(f"the cluster at {client.get_address()} has no job {job_id!r}")
 
 
 def _wait_for_end(client: "JobSubmissionClient", job_id: str) -> "JobDetails":
     while not (details := client.get_job_info(job_id)).status.is_terminal():
         time.sleep(0.25)
     return details
+
+
+def _new_id(name: str) -> str:
+    """Ray refuses an id that it has seen, even of a job that has ended."""
+    return f"{name}-{uuid.uuid4().hex[:8]}"
+
+
+def _run_on_the_head(client: "JobSubmissionClient", words: list[str], runtime_env: dict[str, Any]) -> str:
+    """Run a short job to its end, and return its log. Raises if it fails."""
+    job_id = client.submit_job(
+        entrypoint=shlex.join(words), submission_id=_new_id("gcs-check"), runtime_env=dict(runtime_env)
+    )
+    try:
+        details = _wait_for_end(client, job_id)
+    except KeyboardInterrupt:
+        client.stop_job(job_id)
+        raise
+    status = 0 if details.status == "SUCCEEDED" else details.driver_exit_code
+    log = client.get_job_logs(job_id) if status is not None else str(details.message)
+    client.delete_job(job_id)
+    raise_for(status, log, "on the cluster's head")
+    return log
+
+
+def _files_on_the_head(client: "JobSubmissionClient", job: Job) -> frozenset[Input]:
+    """The spec's files that need no copy. Those that are too large for one are compared only by name and size."""
+    candidates = [found for found in named_files(job.spec) if found.stays]
+    if not candidates:
+        return frozenset()
+    places = [with_companions(str(found.path)) for found in candidates]
+    questions = json.dumps([(paths, LARGEST_UPLOAD, same_files.stamp(paths, LARGEST_UPLOAD)) for paths in places])
+    archive = zipped({"ask.py": Path(same_files.__file__).read_bytes(), "questions": questions.encode()})
+    runtime_env = {"working_dir": ray_internals.upload_archive(client, archive)}
+    log = _run_on_the_head(client, [job.python, "ask.py", "questions"], runtime_env)
+    answers = json.loads(log.partition(same_files.ANSWER)[2].splitlines()[0])
+    return frozenset(found for found, is_there in zip(candidates, answers, strict=True) if is_there)
+
+
+def _upload(client: "JobSubmissionClient", job: Job) -> str:
+    if (size := copied_bytes(job)) < _BEST_COMPRESSION * LARGEST_UPLOAD:
+        size = len(content := make_bundle(job).content)
+    if size >= LARGEST_UPLOAD:
+        raise InputError(
+            f"the job's files take {size / 2**20:,.0f} MiB, and Ray Jobs accepts {LARGEST_UPLOAD >> 20}; put the large "
+            "ones on S3 or on the head node, and name them in the spec by their URI or their absolute path there"
+        )
+    return ray_internals.upload_archive(client, content)
+
+
+def submit(job: Job, options: Options, dry_run: bool) -> tuple[str, str]:
+    check_here(job, with_output=job.out.startswith("/"), quietly=not dry_run)
+    _check_arguments(job)
+    entrypoint = shlex.join([job.python, *job.run_words(), *job.asked_words])
+    if dry_run:
+        return "", f"{entrypoint}\n"
+    with _client(options.address) as client:
+        job = replace(job, in_place=_files_on_the_head(client, job))
+        runtime_env: dict[str, Any] = {"working_dir": _upload(client, job), "env_vars": dict(job.env)}
+        if packages := job.pip_words("${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"):
+            runtime_env["pip"] = packages
+        url = urlsplit(options.address)
+        without_password = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
+        record = job.record("ray", id=_new_id(job.name), address=without_password)
+        _run_on_the_head(client, [job.python, *check_words(job, record=vars(record))], runtime_env)
+        return client.submit_job(entrypoint=entrypoint, submission_id=record.id, runtime_env=runtime_env), entrypoint
+
+
+def _require_job(client: "JobSubmissionClient", job_id: str) -> None:
+    if job_id not in {job.submission_id for job in client.list_jobs()}:
+        raise InputError(f"the cluster at {client.get_address()} has no job {job_id!r}")
 
 
 async def _copy_logs(client: "JobSubmissionClient", job_id: str) -> None:

@@ -11,10 +11,11 @@ import matplotlib.pyplot as plt
 import pytest
 
 import gcs_analysis
+import gcs_jobs
 import gcs_ray
 from gcs_jobs.presets import presets
 
-MODULES = gcs_ray, gcs_ray.operators, gcs_ray.diagnostics, gcs_ray.testing, gcs_analysis
+MODULES = gcs_ray, gcs_ray.operators, gcs_ray.diagnostics, gcs_ray.testing, gcs_analysis, gcs_jobs
 # An object that two modules export is checked once.
 NAMES = {
     getattr(module, name): f"{module.__name__}.{name}"
@@ -70,7 +71,7 @@ def test_arguments_and_results_are_described(public):
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_an_editor_completes_every_public_name_without_running_the_code(module, tmp_path):
     # As an installation lays them out. An editor cannot follow the import hook of an editable one.
-    for package in (gcs_ray, gcs_analysis):
+    for package in (gcs_ray, gcs_analysis, gcs_jobs):
         (tmp_path / package.__name__).symlink_to(package.__path__[0])
     code = f"import {module.__name__.partition('.')[0]}\n{module.__name__}."
     script = jedi.Script(code, project=jedi.Project(tmp_path), environment=jedi.InterpreterEnvironment())

@@ -12,6 +12,7 @@ from gcs_ray.core.descriptions import option_descriptions, source_of
 PYTHON_PAGES = {
     "python": "gcs_ray",
     "python-analysis": "gcs_analysis",
+    "python-jobs": "gcs_jobs",
     "python-operators": "gcs_ray.operators",
     "python-diagnostics": "gcs_ray.diagnostics",
     "python-testing": "gcs_ray.testing",

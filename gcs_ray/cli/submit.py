@@ -10,16 +10,16 @@ from click.core import ParameterSource
 from gcs_ray.cli.run import run
 
 if TYPE_CHECKING:
-    from gcs_jobs.job import Job
+    from gcs_jobs import Submitted
 
 _COUNT = click.IntRange(1)
-_RESOURCES = "workers", "gpus", "wait"
-_NODES = "nodes", "cpus_per_node", "gpus_per_node", "memory"
+_FOR_RUN = "workers", "gpus", "wait", "update"
+_NODES = "nodes", "cpus_per_node", "gpus_per_node", "memory", "retries"
 # For each value of --to, the options that only some targets take.
 _TARGET_OPTIONS = {
     "ray": ("address", "detach", "follow", "stop"),
-    "slurm": (*_NODES, "retries", "partition", "account", "time", "setup", "sbatch", "print_only"),
-    "kuberay": (*_NODES, "retries", "image", "namespace", "secret", "service_account"),
+    "slurm": (*_NODES, "partition", "account", "time", "setup", "sbatch", "print_only", "follow", "stop"),
+    "kuberay": (*_NODES, "image", "namespace", "secret", "service_account"),
 }
 
 
@@ -30,67 +30,20 @@ def _refuse_other_targets_options(context: click.Context, to: str) -> None:
             raise click.UsageError(f"{option.opts[0]} goes with --to {' or '.join(owners)}, not with --to {to}")
 
 
-def _command_to(action: str, job_id: str, address: str) -> str:
-    return shlex.join(["gcs-ray", "submit", f"--{action}", job_id, "--address", address])
+def _command_to(action: str, job: "Submitted") -> str:
+    place = ("--address", job.address) if job.to == "ray" else ("--to", job.to)
+    return shlex.join(["gcs-ray", "submit", f"--{action}", job.id, *place])
 
 
-def _follow(job_id: str, address: str) -> None:
-    from gcs_jobs import ray_jobs
-
+def _follow(job: "Submitted") -> None:
     try:
-        raise SystemExit(ray_jobs.follow(job_id, address))
+        raise SystemExit(job.follow())
     except KeyboardInterrupt:
-        click.echo(f"The job goes on. To stop it: {_command_to('stop', job_id, address)}", err=True)
+        click.echo(f"The job goes on. To stop it: {_command_to('stop', job)}", err=True)
         raise SystemExit(128 + signal.SIGINT) from None
 
 
-def _to_ray(job: "Job", dry_run: bool, address: str, detach: bool) -> None:
-    from gcs_jobs import ray_jobs
-
-    ray_jobs.check_output(job)
-    if dry_run:
-        click.echo(job.command)
-        return
-    job_id = ray_jobs.submit(job, address)
-    click.echo(job_id)
-    hints = "".join(f"\n  {_command_to(action, job_id, address)}" for action in ("follow", "stop"))
-    click.echo(f"Submitted. To follow it or stop it:{hints}", err=True)
-    if not detach:
-        _follow(job_id, address)
-
-
-def _to_slurm(
-    job: "Job", dry_run: bool, nodes: tuple[Any, ...], retries: int, print_only: bool, **options: Any
-) -> None:
-    from gcs_jobs import slurm
-    from gcs_jobs.job import Nodes
-    from gcs_ray.core.output import Output
-    from gcs_ray.sweep.store.source import note_source
-
-    script = slurm.make_script(job, Nodes(*nodes), slurm.Slurm(**options), retries)
-    if not dry_run:
-        slurm.stage(script)
-        note_source(job.plan.spec, Output(script.home))
-    if dry_run or print_only:
-        click.echo(script.text, nl=False)
-        return
-    job_id = slurm.submit(script)
-    click.echo(job_id)
-    click.echo(f"Submitted. Its log will be slurm-{job_id}.out; to stop it: scancel {job_id}", err=True)
-
-
-def _to_kuberay(job: "Job", dry_run: bool, nodes: tuple[Any, ...], retries: int, **options: Any) -> None:
-    from gcs_jobs import kuberay
-    from gcs_jobs.job import Nodes
-
-    manifest, bundle = kuberay.make_manifest(job, Nodes(*nodes), kuberay.Kubernetes(**options), retries)
-    if not dry_run:
-        kuberay.upload(job, bundle)
-        click.echo("Uploaded the job's files. To start it, give this manifest to `kubectl create -f`.", err=True)
-    click.echo(manifest, nl=False)
-
-
-@click.command(params=[option for option in run.params if option.name in (*_RESOURCES, "update")])
+@click.command(params=[option for option in run.params if option.name in _FOR_RUN])
 @click.argument("spec", required=False)
 @click.option(
     "--to", type=click.Choice(list(_TARGET_OPTIONS)), default="ray", help="Where to submit: Ray Jobs, Slurm or KubeRay."
@@ -100,6 +53,19 @@ def _to_kuberay(job: "Job", dry_run: bool, nodes: tuple[Any, ...], retries: int,
     metavar="DIR_OR_URI",
     help="An s3:// URI for the results. Ray also takes an absolute path on the head node, and Slurm a shared folder.  "
     "[default for Slurm: runs/NAME]",
+)
+@click.option(
+    "--pip",
+    multiple=True,
+    metavar="PACKAGE",
+    help="A package to install for the job: a requirement such as 'lpips>=0.1', a wheel, or a .txt file of "
+    "requirements. Repeatable.",
+)
+@click.option(
+    "--env",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="A variable to set in the job. Without a value, it has the one that it has here. Repeatable.",
 )
 @click.option("--python", default="python3", help="The name or path of the Python interpreter on the cluster.")
 @click.option("--dry-run", is_flag=True, help="Print the entrypoint, script or manifest. Write and submit nothing.")
@@ -112,8 +78,8 @@ def _to_kuberay(job: "Job", dry_run: bool, nodes: tuple[Any, ...], retries: int,
     help="Ray: the URL of the cluster's dashboard.",
 )
 @click.option("--detach", is_flag=True, help="Ray: print the job's id and return, without following its log.")
-@click.option("--follow", metavar="JOB_ID", help="Ray: follow the log of a job that was submitted before.")
-@click.option("--stop", metavar="JOB_ID", help="Ray: stop a job, and wait until it has stored its finished trials.")
+@click.option("--follow", metavar="JOB_ID", help="Ray, Slurm: follow the log of a job that was submitted before.")
+@click.option("--stop", metavar="JOB_ID", help="Ray, Slurm: cancel a job, and wait until it has stored its trials.")
 @click.option("--nodes", type=_COUNT, default=1, help="Slurm, KubeRay: how many nodes, or worker pods.")
 @click.option(
     "--cpus-per-node",
@@ -171,27 +137,28 @@ def _to_kuberay(job: "Job", dry_run: bool, nodes: tuple[Any, ...], retries: int,
 @click.option("--secret", help="KubeRay: a Secret whose entries, such as the S3 keys, become the pods' environment.")
 @click.option("--service-account", help="KubeRay: the pods' service account, for S3 keys that come with a role.")
 @click.pass_context
-def submit(
-    context: click.Context, spec: str | None, to: str, out: str | None, python: str, dry_run: bool, **options: Any
-) -> None:
+def submit(context: click.Context, spec: str | None, to: str, **options: Any) -> None:
     """Run the sweep in SPEC as a job on a cluster. Submitting it again resumes it.
 
-    The options --workers, --gpus, --wait and --update are passed on to `gcs-ray run` in the job.
+    The spec is first checked against what the output holds. The options --workers, --gpus, --wait and --update are
+    passed on to `gcs-ray run` in the job. `gcs-ray status` lists an output's jobs.
     """
     _refuse_other_targets_options(context, to)
-    own = {name: options[name] for name in _TARGET_OPTIONS[to]}
-    follow, stop = own.pop("follow", None), own.pop("stop", None)
-    if [spec, follow, stop].count(None) != 2 or (dry_run and spec is None):
+    follow, stop, detach = (options.pop(name) for name in ("follow", "stop", "detach"))
+    if [spec, follow, stop].count(None) != 2 or (options["dry_run"] and spec is None):
         raise click.UsageError("Give either SPEC, or --follow JOB_ID, or --stop JOB_ID; --dry-run goes with SPEC")
-    from gcs_jobs import ray_jobs
-    from gcs_jobs.job import make_job
+    import gcs_jobs
 
-    if follow is not None:
-        return _follow(follow, own["address"])
     if spec is None:
-        return ray_jobs.stop(stop, own["address"])
-    job = make_job(spec, out, {name: options[name] for name in _RESOURCES}, python, options["update"])
-    if to == "ray":
-        return _to_ray(job, dry_run, **own)
-    nodes = tuple(own.pop(name) for name in _NODES)
-    return (_to_slurm if to == "slurm" else _to_kuberay)(job, dry_run, nodes, **own)
+        job = gcs_jobs.Submitted(to, follow or stop, options["address"])
+        return job.stop() if follow is None else _follow(job)
+    foreign = {name for names in _TARGET_OPTIONS.values() for name in names} - set(_TARGET_OPTIONS[to])
+    job = gcs_jobs.submit(spec, to=to, **{name: value for name, value in options.items() if name not in foreign})
+    if not job.id:
+        if to == "kuberay" and not options["dry_run"]:
+            click.echo("Uploaded the job's files. To start it, give this manifest to `kubectl create -f`.", err=True)
+        return click.echo(job.text, nl=False)
+    click.echo(job.id)
+    hints = "".join(f"\n  {_command_to(action, job)}" for action in ("follow", "stop"))
+    click.echo(f"Submitted. To follow it or stop it:{hints}", err=True)
+    return _follow(job) if to == "ray" and not detach else None

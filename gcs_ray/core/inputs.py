@@ -49,7 +49,6 @@ class Input:
         digest: A hash of its content, which stands for it in the entry's identity.
         value: bytes, an array, or a `Code` or `Live`, whose `load()` gives the object.
         format_1_name: What results of format 1 recorded in place of the digest, if that was something else.
-        unreadable: The parts of a live object that the digest could not take in.
         stays: Whether a job reads it where it lies, if the cluster has it. That holds for data sets, and for files
             that are named by an absolute path. Anything else is copied with the job.
         parts: If it was given as a list of files, the Input of each.
@@ -60,7 +59,6 @@ class Input:
     digest: str
     value: Any = field(repr=False)
     format_1_name: str = ""
-    unreadable: tuple[str, ...] = ()
     stays: bool = False
     parts: tuple["Input", ...] = ()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-from .harness import Shell, Sweep, rows
+from .harness import NeedySweep, Shell, Sweep, rows, wait_for
 from .servers import Proxy, RayCluster, start_s3, start_slurm
 
 
@@ -64,6 +64,11 @@ def sweep(tmp_path, control):
     return Sweep(tmp_path, control)
 
 
+@pytest.fixture
+def needy(tmp_path):
+    return NeedySweep(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def reference(env, control, tmp_path_factory):
     """The rows of `sweep`, from an uninterrupted run without Ray."""
@@ -101,6 +106,15 @@ def slurm(env, tmp_path_factory):
         if os.geteuid():
             pytest.skip("slurmd has to run as root")
         yield start_slurm(shell, short)
+
+
+@pytest.fixture
+def login(slurm, shell):
+    """A shell on Slurm's login node."""
+    shell.env = shell.env | slurm
+    yield shell
+    shell.run("scancel", "--me")
+    wait_for(lambda: not shell.run("squeue", "--noheader"), "the queue to empty")
 
 
 @pytest.fixture(scope="module")

@@ -5,15 +5,19 @@ import json
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
+import tomli_w
 import torch
 from safetensors.torch import save_file
 
 AWKWARD = "a b 'c' \"d\" $(touch pwned) `touch pwned` $HOME 100%j é\nnext"
 DEADLINE = 300
+LAUNCHER = Path(sys.executable).with_name("gcs-ray")
 # The one port that Ray does not pick by itself.
 AGENT_PORT = 52365
 
@@ -162,7 +166,7 @@ class Shell:
         return self.start(*words, **env).ends_with(0).out
 
     def gcs_ray(self, *words, **env):
-        return self.start(Path(sys.executable).with_name("gcs-ray"), *words, **env)
+        return self.start(LAUNCHER, *words, **env)
 
     def close(self):
         for command in reversed(self._commands):
@@ -195,6 +199,42 @@ class Sweep:
     @property
     def calls(self):
         return [json.loads(line) for line in (self._control / "calls").read_text().split("\n")[:-1]]
+
+
+class NeedySweep:
+    """A sweep whose metric needs a package and a variable, and whose data set has an absolute path."""
+
+    METRIC = """
+import os
+import lab_extra, torch
+
+def sum_of_needs(x, x_hat):
+    return torch.full((len(x),), float(lab_extra.VALUE + len(os.environ["LAB_SECRET"]) + 0))
+"""
+    SECRET = "hunter2 $(touch pwned)"
+
+    def __init__(self, folder):
+        self.spec, self.data, wheel = folder / "needy.toml", folder / "disk/set.npy", "lab_extra-1-py3-none-any.whl"
+        self.options = "--pip", folder / wheel, "--env", f"LAB_SECRET={self.SECRET}"
+        with zipfile.ZipFile(folder / wheel, "w") as archive:
+            archive.writestr("lab_extra.py", "VALUE = 1000")
+            archive.writestr("lab_extra-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: lab-extra\nVersion: 1\n")
+            archive.writestr("lab_extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            archive.writestr("lab_extra-1.dist-info/RECORD", "")
+        self.data.parent.mkdir()
+        np.save(self.data, np.random.default_rng(0).random((3, 16)))
+        (folder / "metric.py").write_text(self.METRIC)
+        spec = {"m": 8, "trials": 3, "metrics": ["metric.py:sum_of_needs"], "figures": [{"y": "rre"}]}
+        spec |= {
+            "signals": [{"kind": "dataset", "data": str(self.data), "shape": [16]}],
+            "solvers": [{"kind": "adjoint"}],
+        }
+        self.spec.write_text(tomli_w.dumps(spec | {"measurements": [{"kind": "gaussian"}]}))
+
+    def assert_computed(self, out, offset=0):
+        assert rows(out)["sum_of_needs"].tolist() == [1000 + len(self.SECRET) + offset] * 3
+        files = [path for path in out.rglob("*") if path.is_file() and not path.is_symlink()]
+        assert not [path for path in files if path.name == self.data.name or b"hunter2" in path.read_bytes()]
 
 
 def stored(out):

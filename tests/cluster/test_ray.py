@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -10,13 +11,16 @@ import sys
 import time
 import urllib.request
 
+import numpy as np
 import pandas as pd
 import pytest
 import tomli_w
 import torch
 import yaml
 
-from .harness import AWKWARD, assert_same_rows, rows, stored, wait_for
+from gcs_ray.sweep.execute.ray_session import has_tokens
+
+from .harness import AWKWARD, LAUNCHER, assert_same_rows, rows, stored, wait_for
 from .servers import Relay, free_ports
 
 # Real actors need CUDA. These stand in for them, and tell what Ray gave them.
@@ -64,6 +68,32 @@ def unlucky_init(*args, **options):
 ray.init = unlucky_init
 with ray_session(sys.argv[1], None, 0):
     print(len(attempts), ray.cluster_resources()["CPU"])
+"""
+FAILS_ON_A_WORKER = """
+import sys
+
+def solve(decoder, problem, z):
+    assert "ray" not in sys.modules or "default_worker" not in sys.modules["__main__"].__file__, "no luck"
+    return z
+"""
+# Runs a command that cannot see into a folder, as on a machine outside the cluster.
+WITHOUT = "unshare", "--mount", "sh", "-ec", 'mount -t tmpfs none "$0"; exec "$@"'
+FROM_PYTHON = """
+import sys
+import gcs_jobs, gcs_ray, numpy, torch
+
+torch.manual_seed(0)
+scale = torch.tensor(3.0)
+spec = {
+    "m": 4,
+    "trials": 2,
+    "networks": [{"kind": "module", "module": torch.nn.Linear(2, 8), "latent_shape": [2]}],
+    "measurements": [{"kind": "subsampled", "basis": numpy.eye(8)}],
+    "solvers": [{"kind": "custom", "function": lambda decoder, problem, z, by: z * by / scale, "args": {"by": scale}}],
+    "figures": [{"y": "rre"}],
+}
+assert gcs_jobs.submit(spec, sys.argv[1], address=sys.argv[2]).follow() == 0
+print("computed", gcs_ray.run(spec, sys.argv[1], local=True).computed)
 """
 READ_BACK = """
 import sys
@@ -185,6 +215,7 @@ def test_a_dry_run_samples_on_the_cluster(cluster, shell, sweep):
     assert "on 1 x CPU" in said and all("runtime_resources" in call["package"] for call in sweep.calls)
 
 
+@pytest.mark.skipif(not has_tokens(), reason="this Ray has no tokens")
 def test_a_wrong_token_is_refused(cluster, shell, tmp_path):
     wrong = {"RAY_AUTH_TOKEN": "wrong"}
     submit = shell.gcs_ray("submit", "quickstart", "--out", tmp_path / "out", "--address", cluster.url, **wrong)
@@ -204,16 +235,17 @@ def test_an_address_where_nothing_listens_gets_a_message(shell, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_job_that_is_stopped_and_submitted_again_completes(reference, cluster, shell, sweep, env, tmp_path):
+def test_a_job_that_is_stopped_and_submitted_again_completes(reference, cluster, shell, sweep, env, proxy, tmp_path):
     out, target = tmp_path / f"out {AWKWARD}", ("--address", cluster.url)
     submit = "submit", sweep.spec, "--out", out, *target
     sweep.allow(3)
-    job_id = shell.gcs_ray(*submit, "--detach").ends_with(0).out.strip()
-    follower = shell.gcs_ray("submit", "--follow", job_id, *target)
+    job_id = shell.gcs_ray(*submit, "--detach", **proxy).ends_with(0).out.strip()
+    follower = shell.gcs_ray("submit", "--follow", job_id, *target, **proxy)
     wait_for(lambda: stored(out) == 6, "the first trials", follower)
     shell.gcs_ray("submit", "--stop", job_id, *target).ends_with(0)
     assert "What was finished is stored" in follower.ends_with(143).out
     assert "SIGTERM received" not in follower.out
+    assert re.search(f"Ray Jobs {job_id} {cluster.url}, .*: stopped", shell.gcs_ray("status", out).ends_with(0).out)
 
     sweep.allow()
     # Ray's client would rather go to RAY_ADDRESS than to the address it is given.
@@ -228,11 +260,65 @@ def test_a_job_that_is_stopped_and_submitted_again_completes(reference, cluster,
 
 
 @pytest.mark.slow
-def test_a_job_s_own_exit_status_is_returned(cluster, shell, tmp_path):
-    (tmp_path / "file").touch()
-    job = shell.gcs_ray("submit", "quickstart", "--out", tmp_path / "file", "--address", cluster.url).ends_with(2)
-    assert "is a file" in job.out
+def test_a_job_s_own_exit_status_is_returned(cluster, shell, sweep, tmp_path):
+    sweep.spec.write_text(
+        re.sub("function = .*\nargs = .*", f'function = "{tmp_path}/broken.py:solve"', sweep.spec.read_text())
+    )
+    (tmp_path / "broken.py").write_text(FAILS_ON_A_WORKER)
+    job = shell.gcs_ray("submit", sweep.spec, "--out", tmp_path / "out", "--address", cluster.url).ends_with(1)
+    assert "no luck" in job.out
+    assert ": failed (" in shell.gcs_ray("status", tmp_path / "out").ends_with(0).out
     assert "no job 'other'" in shell.gcs_ray("submit", "--stop", "other", "--address", cluster.url).ends_with(2).log
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can hide a folder")
+def test_a_job_has_its_packages_and_variables_and_the_head_s_own_disk(cluster, shell, needy, env):
+    disk = needy.data.parent
+    submit = *WITHOUT, disk, LAUNCHER, "submit", needy.spec, "--out", disk / "out", "--address", cluster.url
+    shell.run(*submit, *needy.options)
+    needy.assert_computed(disk / "out")
+
+    jobs = len(_records(cluster, env))
+    np.save(needy.data, np.ones((3, 16)))
+    assert "--update" in shell.start(*submit, *needy.options, "--detach").ends_with(2).log
+    needy.data.unlink()
+    assert "set.npy does not exist" in shell.start(*submit, *needy.options, "--detach").ends_with(2).log
+    assert len(_records(cluster, env)) == jobs and len(list(disk.glob("out/jobs/*.state.json"))) == 1
+
+
+@pytest.mark.slow
+def test_a_file_that_is_too_large_to_upload_is_read_on_the_head_or_refused(cluster, shell, tmp_path):
+    np.save(tmp_path / "large.npy", np.random.default_rng(0).random((1700, 8192)))
+    spec = {"m": 4, "trials": 2, "measurements": [{"kind": "gaussian"}], "figures": [{"y": "rre"}]}
+    spec |= {"signals": [{"kind": "dataset", "data": "large.npy", "shape": [8192]}], "solvers": [{"kind": "adjoint"}]}
+    (tmp_path / "spec.toml").write_text(tomli_w.dumps(spec))
+    submit = "submit", "spec.toml", "--out", tmp_path / "out", "--address", cluster.url
+    shell.gcs_ray(*submit).ends_with(0)
+    assert len(rows(tmp_path / "out")) == 2
+
+    (tmp_path / "metric.py").write_text("def size(x, x_hat, table):\n    return x[:, 0]")
+    metric = {"function": "metric.py:size", "args": {"table": "large.npy"}}
+    (tmp_path / "spec.toml").write_text(tomli_w.dumps(spec | {"metrics": [metric]}))
+    assert "Ray Jobs accepts 100;" in shell.gcs_ray(*submit).ends_with(2).log
+
+
+@pytest.mark.slow
+def test_live_objects_are_submitted_from_python_and_are_the_same_trials_here(cluster, shell, tmp_path):
+    assert "computed 0" in shell.run(sys.executable, "-c", FROM_PYTHON, tmp_path / "out", cluster.url)
+    assert rows(tmp_path / "out").error.isna().tolist() == [True, True]
+
+
+@pytest.mark.slow
+def test_a_spec_s_files_can_lie_on_s3(reference, s3, cluster, shell, sweep, tmp_path):
+    uri, copy = "s3://sweeps/files/weights.safetensors", "import sys, pyarrow.fs; pyarrow.fs.copy_files(*sys.argv[1:])"
+    shell.run(sys.executable, "-c", copy, sweep.folder / "weights.safetensors", uri, AWS_ENDPOINT_URL=s3)
+    sweep.spec.write_text(sweep.spec.read_text().replace("weights.safetensors", uri))
+    (sweep.folder / "weights.safetensors").unlink()
+    submit = "submit", sweep.spec, "--out", tmp_path / "out", "--address", cluster.url
+    # Only the head has keys that the server accepts.
+    shell.gcs_ray(*submit, "--env", f"AWS_ENDPOINT_URL={s3}", AWS_SECRET_ACCESS_KEY="wrong").ends_with(0)
+    assert_same_rows(tmp_path / "out", reference)
 
 
 @pytest.mark.slow

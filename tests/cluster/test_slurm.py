@@ -6,17 +6,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from .harness import AWKWARD, assert_same_rows, stored, wait_for
+import gcs_analysis
+
+from .harness import AGENT_PORT, AWKWARD, assert_same_rows, stored, wait_for
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def login(slurm, shell):
-    shell.env = shell.env | slurm
-    yield shell
-    shell.run("scancel", "--me")
-    wait_for(lambda: not shell.run("squeue", "--noheader"), "the queue to empty")
 
 
 def _show(login, job_id):
@@ -49,18 +43,23 @@ def _ends(login, job_id, state):
     _until(login, job_id, lambda: _state(login, job_id) == state, f"it was {state}")
 
 
+def _status(login, out):
+    return login.gcs_ray("status", out).ends_with(0).out
+
+
 def _raylets(sweep):
     return {call["parent"] for call in sweep.calls}
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
-def test_a_job_requeues_before_its_time_limit_and_completes(reference, login, sweep, tmp_path, nodes):
+def test_a_job_requeues_before_its_time_limit_and_completes(reference, login, sweep, proxy, nodes):
     sweep.allow(3)
     job_id = _submit(
         login,
         *(sweep.spec, "--out", f"out {AWKWARD}", "--nodes", nodes, "--time", 30, "--memory", 4),
         *("--partition", "sweeps", "--account", "physics", "--setup", "echo set up $((6 * 7))"),
         cwd=sweep.folder,
+        **proxy,
     )
     out = sweep.folder / f"out {AWKWARD}"
     (sweep.folder / "layers.py").write_text("raise SystemExit('edited after submission')")
@@ -68,6 +67,9 @@ def test_a_job_requeues_before_its_time_limit_and_completes(reference, login, sw
     scratch = [psutil.Process(pid).cmdline() for pid in _raylets(sweep)]
     scratch = {word.partition("=")[2] for words in scratch for word in words if word.startswith("--temp_dir=")}
     assert len(scratch) == nodes
+    family = [process for pid in _raylets(sweep) for process in psutil.Process(pid).children()]
+    listening = {one.laddr.port for process in family for one in process.net_connections() if not one.raddr}
+    assert listening and AGENT_PORT not in listening
 
     # Slurm's own warning follows from a nearer end. It looks every half minute, and warns a minute ahead.
     login.run("scontrol", "update", f"JobId={job_id}", "EndTime=now+90seconds")
@@ -88,13 +90,44 @@ def test_cancelling_a_job_leaves_its_neighbour_on_the_same_nodes_alone(reference
     sweep.allow(0)
     first, second = (_submit(login, sweep.spec, "--out", out, "--nodes", 2, "--partition", "sweeps") for out in "ab")
     _until(login, first, lambda: len(_raylets(sweep)) == 4, "both jobs worked on both nodes")
-    login.run("scancel", first)
-    _ends(login, first, "CANCELLED")
+    follower = login.gcs_ray("submit", "--follow", first, "--to", "slurm")
+    login.gcs_ray("submit", "--stop", first, "--to", "slurm").ends_with(0)
+    assert _state(login, first) == "CANCELLED" and "computing 24" in follower.ends_with(143).out
+    assert re.search(f"Slurm {first}, .*: stopped", _status(login, "a"))
     sweep.allow()
     _ends(login, second, "COMPLETED")
     assert "lost" not in _log(login, second)
     assert "Restarts=0" in _show(login, first)
     assert_same_rows(tmp_path / "b", reference)
+
+
+def test_a_held_job_is_shown_and_withdraws_nothing_that_was_asked_for_later(login, sweep, tmp_path):
+    held, dropped = (_submit(login, sweep.spec, "--out", "out", "--sbatch=--hold") for _ in range(2))
+    login.run("scancel", dropped)
+    said = _status(login, "out")
+    assert re.search(f"state   queued\njob .* {held}, .*: queued\njob .* {dropped}, .*: cancelled", said), said
+
+    sweep.spec.write_text(sweep.spec.read_text().replace("trials = 12", "trials = 24"))
+    login.gcs_ray("run", sweep.spec, "--out", "out", "--local").ends_with(0)
+    shown = [tmp_path / "out" / name for name in ("plan.parquet", "sweep.json", "figures/error.png")]
+    before = [path.read_bytes() for path in shown]
+    login.run("scontrol", "release", held)
+    login.gcs_ray("submit", "--follow", held, "--to", "slurm").ends_with(0)
+
+    assert [path.read_bytes() for path in shown] == before
+    assert len(gcs_analysis.load(tmp_path / "out")) == 48
+    assert re.search(f"done    48.*state   finished.* {held}, [^\n]*: finished", _status(login, "out"), re.S)
+
+
+def test_a_job_has_its_packages_its_variables_its_folder_and_data_that_came_later(login, needy, tmp_path):
+    Path(tmp_path, "offset.txt").write_text("100")
+    (tmp_path / "metric.py").write_text(needy.METRIC.replace("+ 0", "+ int(open('offset.txt').read())"))
+    needy.data.rename(hidden := tmp_path / "hidden.npy")
+    job_id = _submit(login, needy.spec, "--out", "out", *needy.options, "--sbatch=--hold")
+    hidden.rename(needy.data)
+    login.run("scontrol", "release", job_id)
+    login.gcs_ray("submit", "--follow", job_id, "--to", "slurm").ends_with(0)
+    needy.assert_computed(tmp_path / "out", offset=100)
 
 
 def test_requeues_are_bounded(login, sweep):

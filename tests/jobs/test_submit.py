@@ -1,12 +1,11 @@
 """What `gcs-ray submit` refuses, and what it writes, without any cluster."""
 
-import io
 import json
 import os
 import re
 import subprocess
 import sys
-import zipfile
+import time
 from pathlib import Path
 
 import jsonschema
@@ -15,7 +14,6 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from gcs_jobs import ray_jobs
 from gcs_jobs.bundle import make_bundle
 from gcs_jobs.job import make_job
 from gcs_ray.cli import main
@@ -38,7 +36,7 @@ S3 = "--out", "s3://bucket/name"
 TARGETS = pytest.mark.parametrize("target", [(), SLURM, KUBERAY], ids=["ray", "slurm", "kuberay"])
 # Stands in for the interpreter, and notes the arguments of `-m gcs_ray`.
 PYTHON = """#!/bin/sh
-[ "$1" = -c ] || printf '%s\\0' "$PWD" "$@" > "$NOTES"
+[ "$2" = -c ] || printf '%s\\0' "$PWD" "$PYTHONPATH" "$GIVEN" "$@" > "$NOTES"
 """
 
 
@@ -67,29 +65,31 @@ def python(tmp_path, monkeypatch):
 
 
 def received(*shell):
-    """The folder and arguments with which a real shell starts the sweep."""
+    """The folder, first place for imports, variable GIVEN and arguments with which a real shell starts the sweep."""
     subprocess.run(shell, check=True)
-    folder, *words = Path(os.environ["NOTES"]).read_text().split("\0")[:-1]
-    return Path(folder), words
+    folder, path, given, *words = Path(os.environ["NOTES"]).read_text().split("\0")[:-1]
+    return Path(folder), Path(path.partition(":")[0]), given, words
 
 
 def test_an_entrypoint_keeps_its_words(spec, python):
-    out = f"/results/{AWKWARD}"
+    out, began = f"/results/{AWKWARD}", int(time.time())
     entrypoint = submit(spec, "--out", out, "--gpus", 0.25, "--workers", 3, "--python", python, "--dry-run")
     expected = ["-m", "gcs_ray", "run", "spec.toml", "--out", out, "--workers", "3", "--gpus", "0.25"]
-    assert received("sh", "-c", entrypoint)[1] == expected
+    *words, option, asked_at = received("sh", "-c", entrypoint)[-1]
+    assert (words, option) == (expected, "--asked-at") and began <= float(asked_at) <= time.time()
 
 
 def test_a_slurm_script_keeps_its_words_and_runs_a_snapshot(spec, python, tmp_path):
-    script = submit(spec, *SLURM, "--out", AWKWARD, "--python", python, "--print")
-    assert submit(spec, *SLURM, "--out", AWKWARD, "--python", python, "--print") == script
-    folder, words = received("bash", "-c", script)
-    assert words[-4:] == ["--out", str(tmp_path / AWKWARD), "--gpus", "0.0"], "a job without GPUs takes none"
-    assert list((tmp_path / AWKWARD / "jobs").iterdir()) == [folder]
+    line = spec, *SLURM, "--out", AWKWARD, "--python", python, "--env", f"GIVEN={AWKWARD}", "--print"
+    submit(*line)
+    here, folder, given, words = received("bash", "-c", f"cd /\n{submit(*line)}")
+    assert (here, given) == (tmp_path, AWKWARD)
+    assert words[4:-2] == [str(folder / "spec.toml"), "--out", str(tmp_path / AWKWARD), "--gpus", "0.0"]
+    assert list((tmp_path / AWKWARD / "jobs").glob("*/")) == [folder], "the same sweep has the same bundle"
     cells = make_plan(read_spec(spec)).cell_ids
     Path("venv/basis.npy").unlink()
     assert make_plan(read_spec(folder / "spec.toml")).cell_ids == cells
-    assert received("sh", str(folder / "run.sh"))[1] == words
+    assert received("sh", str(folder / "run.sh"), *words[-2:])[-1] == [*words[1:4], "spec.toml", *words[5:]]
 
 
 def test_a_slurm_script_asks_for_what_the_user_gave(spec):
@@ -115,7 +115,7 @@ def test_a_manifest_retries_and_holds_no_text_that_would_be_expanded(spec):
     assert re.fullmatch(r"[a-z][a-z0-9-]{,41}", manifest["metadata"]["generateName"])
     assert not re.search(r"[$`]", json.dumps(manifest))
     job = manifest["spec"]
-    assert (job["entrypoint"], job["backoffLimit"]) == ("sh run.sh", 4)
+    assert re.fullmatch(r"sh run.sh --asked-at [\d.]+", job["entrypoint"]) and job["backoffLimit"] == 4
     (workers,) = job["rayClusterSpec"]["workerGroupSpecs"]
     assert workers["replicas"] == 3
     assert workers["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2"
@@ -123,6 +123,16 @@ def test_a_manifest_retries_and_holds_no_text_that_would_be_expanded(spec):
     assert head["initContainers"][0]["command"] == worker["initContainers"][0]["command"]
     for container in (*head["containers"], *head["initContainers"], *worker["initContainers"]):
         assert container["envFrom"] == [{"secretRef": {"name": "keys"}}]
+
+
+def test_a_manifest_has_the_job_s_packages_and_variables(spec, monkeypatch):
+    Path("needs.txt").write_text("# for the metric\nlpips>=0.1  # or later\n\n")
+    monkeypatch.setenv("MINE", "$(HOME)")
+    job = _manifest(spec, *S3, "--pip", "needs.txt", "--pip", "piq", "--env", "MINE", "--env", "A=b=c")["spec"]
+    assert yaml.safe_load(job["runtimeEnvYAML"])["pip"] == ["lpips>=0.1", "piq"]
+    for group in job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"]:
+        variables = {one["name"]: one["value"] for one in group["template"]["spec"]["containers"][0]["env"]}
+        assert (variables["MINE"], variables["A"]) == ("$$(HOME)", "b=c")
 
 
 def _closed(schema):
@@ -140,7 +150,7 @@ def _closed(schema):
 @pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="KUBERAY_CRD does not name KubeRay's ray.io_rayjobs.yaml")
 def test_a_manifest_fits_kuberay_s_schema(spec, request):
     definition = yaml.safe_load((request.config.invocation_params.dir / os.environ["KUBERAY_CRD"]).read_text())["spec"]
-    manifest = _manifest(spec, *S3)
+    manifest = _manifest(spec, *S3, "--pip", "piq", "--env", "A=b")
     schemas = {f"{definition['group']}/{version['name']}": version["schema"] for version in definition["versions"]}
     assert manifest["kind"] == definition["names"]["kind"]
     jsonschema.Draft4Validator(_closed(schemas[manifest["apiVersion"]]["openAPIV3Schema"])).validate(manifest)
@@ -149,8 +159,8 @@ def test_a_manifest_fits_kuberay_s_schema(spec, request):
 def test_a_bundle_runs_by_itself_and_is_the_same_each_time(spec, tmp_path):
     job = make_job(str(spec), "/results", {}, "python3")
     bundle = make_bundle(job)
-    assert make_bundle(job) == bundle
-    zipfile.ZipFile(io.BytesIO(bundle.content)).extractall("job")
+    assert make_bundle(make_job(str(spec), "/results", {}, "python3")) == bundle
+    bundle.unpack(Path("job"))
     code = "from gcs_ray.sweep import run; run.load_spec('spec.toml'); print(run.find_spec('quickstart'))"
     found = subprocess.run([sys.executable, "-c", code], cwd="job", check=True, capture_output=True, text=True)
     assert found.stdout.startswith(str(tmp_path / "job"))
@@ -189,6 +199,12 @@ def test_a_wrong_spec_is_refused_before_anything_else(spec, target):
         ((*S3, "--partition", "gpu"), "--partition goes with --to slurm"),
         ((*S3, "--stop", "job"), "either SPEC"),
         ((*S3, "--wait", "nan"), "wait"),
+        ((*S3, "--env", "A B=c"), "NAME=VALUE"),
+        ((*S3, "--env", "NOT_SET_ANYWHERE"), "is not set here"),
+        ((*S3, "--pip", "absent.whl"), "does not exist"),
+        ((*S3, "--pip=--index-url=x"), "must be a requirement"),
+        ((*S3, "--pip", "piq", "--python", "/opt/python"), "--python cannot be a path"),
+        ((*KUBERAY, *S3, "--pip", "`touch pwned`"), "put those in the image"),
         ((*SLURM, "--gpus", "0.5"), "--gpus-per-node"),
         ((*SLURM, "--time", "3:59"), "4 minutes or more"),
         ((*SLURM, "--time", "2h"), "HOURS:MINUTES:SECONDS"),
@@ -203,8 +219,6 @@ def test_refusals(spec, words, message):
 
 def test_refusals_on_the_way_to_a_cluster(spec, monkeypatch):
     assert "http://HEAD:8265" in submit(spec, *S3, "--address", "127.0.0.1:6379", status=2)
-    monkeypatch.setattr(ray_jobs, "LARGEST_UPLOAD", 2**20)
-    assert "Ray Jobs accepts 1;" in submit(spec, *S3, "--address", "127.0.0.1:6379", status=2)
     monkeypatch.setenv("PATH", "")
     assert "no sbatch on this machine" in submit(spec, *SLURM, status=2)
 

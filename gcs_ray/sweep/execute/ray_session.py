@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -36,11 +37,16 @@ def usable_cpus() -> int:
     return min(allowed, int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)))
 
 
-def without_a_proxy(*hosts: str) -> dict[str, str]:
-    """The variables that keep traffic to this machine, and to these hosts, away from any proxy."""
+def has_tokens() -> bool:
+    """Whether the installed Ray can require a token of those who connect to it."""
+    return tuple(map(int, metadata.version("ray").split(".")[:2])) >= (2, 52)
+
+
+def without_a_proxy() -> dict[str, str]:
+    """The variables that keep traffic to this machine away from any proxy. Ray's metrics would go there."""
     direct = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
     if direct != "*":
-        direct = ",".join(filter(None, [direct, "localhost", "127.0.0.1", "::1", *hosts]))
+        direct = ",".join(filter(None, [direct, "localhost", "127.0.0.1", "::1"]))
     return dict.fromkeys(["no_proxy", "NO_PROXY"], direct)
 
 
@@ -67,7 +73,7 @@ def _object_store_bytes(shared_bytes: int) -> int:
 @contextmanager
 def cluster_node(head: str | None, cpus: int, gpus: int | None, shared_bytes: int) -> Iterator[Any]:
     """Run a Ray node for the length of the block. It joins the `head` at that address; with None it is a head."""
-    with environment(_NO_STATISTICS), private_scratch() as scratch:
+    with environment(_NO_STATISTICS | without_a_proxy()), private_scratch() as scratch:
         memory = _object_store_bytes(shared_bytes)
         node = ray_internals.start_node(
             head, num_cpus=cpus, num_gpus=gpus, object_store_memory=memory, temp_dir=scratch
@@ -80,7 +86,7 @@ def cluster_node(head: str | None, cpus: int, gpus: int | None, shared_bytes: in
 
 @contextmanager
 def _embedded(workers: int | None, shared_bytes: int) -> Iterator[None]:
-    settings = _ALWAYS | _NO_STATISTICS | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    settings = _ALWAYS | _NO_STATISTICS | without_a_proxy() | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     if not ({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & set(os.environ) or (Path.home() / ".ray/auth_token").exists()):
         # Without this, Ray would write a token into the user's home.
         settings["RAY_AUTH_TOKEN"] = _TOKEN
@@ -115,7 +121,7 @@ def _listening_at(address: str) -> str:
 
 @contextmanager
 def _attached(address: str, packages: Sequence[Path]) -> Iterator[None]:
-    with environment(_ALWAYS):
+    with environment(_ALWAYS | without_a_proxy()):
         address = _listening_at(address)
         shipped = {"py_modules": list(map(str, packages)), "excludes": ["__pycache__"]}
         try:

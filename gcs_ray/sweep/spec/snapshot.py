@@ -73,10 +73,9 @@ def snapshot(spec: Spec, folder: Path, in_place: Collection[Input] = ()) -> Path
         return text
 
     document = spec.document(locate)  # type: ignore[arg-type]
-    if any(found.is_unseen for found in spec.inputs):
-        # These defaults follow from the priors and the data, which only the job can read.
-        for field in {"solvers", "trials"} - spec.settings.model_fields_set:
-            document.pop(field, None)
+    # These defaults follow from the priors and the data, so the job works them out.
+    for field in {"solvers", "trials"} - spec.settings.model_fields_set:
+        document.pop(field, None)
     try:
         text = tomli_w.dumps(document)
     except TypeError as error:

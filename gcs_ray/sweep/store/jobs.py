@@ -57,10 +57,6 @@ def record_job(output: Output, job: JobRecord) -> None:
     output.write_json(_file(job.asked_at), {name: value for name, value in vars(job).items() if value})
 
 
-def forget_job(output: Output, job: JobRecord) -> None:
-    output.delete(_file(job.asked_at))
-
-
 @contextlib.contextmanager
 def tracked(out: str | None, asked_at: float | None) -> Iterator[None]:
     """If the block is a job's run, record that it has started and how it ends."""

@@ -1,0 +1,2 @@
+from .submission import Submitted as Submitted
+from .submission import submit as submit
