@@ -16,8 +16,8 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 LARGEST_UPLOAD = 100 * 2**20
 # Files of more than this many uploads are refused without trying whether they compress to one.
 _BEST_COMPRESSION = 10
+# Ray watches a job for up to this long after its end. If its record goes sooner, Ray writes it again, as failed.
+_SECONDS_WATCHED = 3.5
 
 
 def _default_address() -> str:
@@ -95,24 +97,36 @@ def _new_id(name: str) -> str:
     return f"{name}-{uuid.uuid4().hex[:8]}"
 
 
-def _run_on_the_head(client: "JobSubmissionClient", words: list[str], runtime_env: dict[str, Any]) -> str:
-    """Run a short job to its end, and return its log. Raises if it fails."""
-    job_id = client.submit_job(
-        entrypoint=shlex.join(words), submission_id=_new_id("gcs-check"), runtime_env=dict(runtime_env)
-    )
-    try:
-        details = _wait_for_end(client, job_id)
-    except KeyboardInterrupt:
-        client.stop_job(job_id)
-        raise
-    status = 0 if details.status == "SUCCEEDED" else details.driver_exit_code
-    log = client.get_job_logs(job_id) if status is not None else str(details.message)
-    client.delete_job(job_id)
-    raise_for(status, log, "on the cluster's head")
-    return log
+@dataclass
+class _Head:
+    """Runs short jobs. Closing it deletes their records."""
+
+    client: "JobSubmissionClient"
+    _ended: dict[str, float] = field(default_factory=dict)
+
+    def run(self, words: list[str], runtime_env: dict[str, Any]) -> str:
+        """Run a job to its end, and return its log. Raises if it fails."""
+        job_id = _new_id("gcs-check")
+        self.client.submit_job(entrypoint=shlex.join(words), submission_id=job_id, runtime_env=dict(runtime_env))
+        try:
+            details = _wait_for_end(self.client, job_id)
+        except KeyboardInterrupt:
+            self.client.stop_job(job_id)
+            raise
+        self._ended[job_id] = time.monotonic()
+        status = 0 if details.status == "SUCCEEDED" else details.driver_exit_code
+        log = str(details.message) if status is None else self.client.get_job_logs(job_id)
+        raise_for(status, log, "on the cluster's head")
+        return log
+
+    def close(self) -> None:
+        for job_id, ended in self._ended.items():
+            time.sleep(max(ended + _SECONDS_WATCHED - time.monotonic(), 0))
+            with suppress(OSError, RuntimeError):  # By now the sweep may be running, and its id must be reported.
+                self.client.delete_job(job_id)
 
 
-def _files_on_the_head(client: "JobSubmissionClient", job: Job) -> frozenset[Input]:
+def _files_on_the_head(head: _Head, job: Job) -> frozenset[Input]:
     """The spec's files that need no copy. Those that are too large for one are compared only by name and size."""
     candidates = [found for found in named_files(job.spec) if found.stays]
     if not candidates:
@@ -120,8 +134,8 @@ def _files_on_the_head(client: "JobSubmissionClient", job: Job) -> frozenset[Inp
     places = [with_companions(str(found.path)) for found in candidates]
     questions = json.dumps([(paths, LARGEST_UPLOAD, same_files.stamp(paths, LARGEST_UPLOAD)) for paths in places])
     archive = zipped({"ask.py": Path(same_files.__file__).read_bytes(), "questions": questions.encode()})
-    runtime_env = {"working_dir": ray_internals.upload_archive(client, archive)}
-    log = _run_on_the_head(client, [job.python, "ask.py", "questions"], runtime_env)
+    runtime_env = {"working_dir": ray_internals.upload_archive(head.client, archive)}
+    log = head.run([job.python, "ask.py", "questions"], runtime_env)
     answers = json.loads(log.partition(same_files.ANSWER)[2].splitlines()[0])
     return frozenset(found for found, is_there in zip(candidates, answers, strict=True) if is_there)
 
@@ -143,15 +157,15 @@ def submit(job: Job, options: Options, dry_run: bool) -> tuple[str, str]:
     entrypoint = shlex.join([job.python, *job.run_words(), *job.asked_words])
     if dry_run:
         return "", f"{entrypoint}\n"
-    with _client(options.address) as client:
-        job = replace(job, in_place=_files_on_the_head(client, job))
+    with _client(options.address) as client, closing(_Head(client)) as head:
+        job = replace(job, in_place=_files_on_the_head(head, job))
         runtime_env: dict[str, Any] = {"working_dir": _upload(client, job), "env_vars": dict(job.env)}
         if packages := job.pip_words("${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"):
             runtime_env["pip"] = packages
         url = urlsplit(options.address)
         without_password = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
         record = job.record("ray", id=_new_id(job.name), address=without_password)
-        _run_on_the_head(client, [job.python, *check_words(job, record=vars(record))], runtime_env)
+        head.run([job.python, *check_words(job, record=vars(record))], runtime_env)
         return client.submit_job(entrypoint=entrypoint, submission_id=record.id, runtime_env=runtime_env), entrypoint
 
 

@@ -19,7 +19,7 @@ from gcs_ray.core.progress import say
 from gcs_ray.sweep.execute import schedule
 from gcs_ray.sweep.execute.pool import SLOW_SECONDS, OnSlow, Outcome, WorkerLoss, one_thread, own_peak_bytes, timed
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
-from gcs_ray.sweep.spec.curve import Batch, Curve
+from gcs_ray.sweep.spec.curve import Batch, Curve, with_items
 
 SECONDS_BETWEEN_RESIZES = 1.0
 # The sweep gives up when actors fail to start this many times in a row, plus once for each actor.
@@ -123,7 +123,7 @@ class RayPool:
     def __init__(
         self, curves: Sequence[Curve], workers: int | None, gpus: float | None, most: int, wait: float
     ) -> None:
-        self._curves = ray.put(curves)
+        self._listed, self._curves = curves, ray.put(curves)
         self._workers, self._gpus, self._most, self._wait = workers, gpus, most, wait
         self._actors: dict[int, _Actor] = {}
         self._actors_made = self._failed_starts = 0
@@ -186,7 +186,7 @@ class RayPool:
         actor = self._actors[worker]
         if not actor.calls:
             actor.begin_next()
-        actor.calls[actor.handle.run.remote(batch)] = batch
+        actor.calls[actor.handle.run.remote(with_items(batch, self._listed[batch.curve]))] = batch
 
     def _replace(self, key: int, loss: WorkerLoss, reason: str) -> list[Outcome]:
         """End an actor, and return its batches as lost. The next `_resize` starts another.

@@ -54,8 +54,8 @@ def _copy(found: Input, folder: Path) -> str:
     for file in files_of(found):
         (copy := folder / _mirrored(file)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
-    _, is_there, key = found.reference.partition(f"{found.path}:")
-    return f"{_mirrored(found.path)}{f':{key}' if is_there else ''}"
+    # What follows the path in a reference chooses one array of a file.
+    return _mirrored(found.path) + found.reference.partition(str(found.path))[2]
 
 
 def snapshot(spec: Spec, folder: Path, in_place: Collection[Input] = ()) -> Path:
