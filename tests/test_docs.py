@@ -41,11 +41,14 @@ def test_every_image_is_shown():
 
 
 @pytest.mark.slow
-def test_each_kind_in_the_architecture_works_as_one_new_file(manual, tmp_path, monkeypatch):
+def test_each_kind_in_the_architecture_works_as_one_new_file_and_one_line(manual, tmp_path, monkeypatch):
     shutil.copytree(gcs_ray.__path__[0], "gcs_ray")
     shutil.copytree(ROOT / "docs", "docs")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    manual("explanation/architecture.md").follow()
+    page, registry = manual("explanation/architecture.md"), Path("gcs_ray/core/registry.py")
+    for section, line in (row.split(maxsplit=1) for row in page.blocks("text")[-1].splitlines()):
+        registry.write_text(registry.read_text("utf-8").replace(f"{section}: {{", f"{section}: {{{line}"), "utf-8")
+    page.follow()
 
     assert "How many latents to try." in Path("docs/reference/solvers.md").read_text("utf-8")
     frame = gcs_analysis.load("runs/new-kinds")

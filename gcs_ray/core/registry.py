@@ -1,7 +1,6 @@
 """Find the class behind a `kind`.
 
-One of ours is the file of that name in its section's folder: `kind = "one_bit"` is measurements/one_bit.py. Files
-whose names start with an underscore, and subfolders, are helpers. Another package names its kinds as entry points.
+Ours are listed in `KINDS`, and each is imported only when it is used. Another package names its kinds as entry points.
 A user's class needs no package: the `kind` is then the class itself, or "file.py:Class".
 """
 
@@ -10,10 +9,8 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from gcs_ray.core.code_inputs import code_input
@@ -24,13 +21,58 @@ from gcs_ray.core.parse import parse
 from gcs_ray.usercode.syntax import source_digest
 
 ENTRY_POINTS = "gcs_ray.kinds"
-FOLDERS = {
-    "network": "priors",
-    "measurement": "measurements",
-    "signal": "signals",
-    "solver": "solvers",
-    "metric": "metrics",
+# Our own kinds: for each section and name, the module inside gcs_ray and its class.
+KINDS = {
+    "network": {
+        "blend": "priors.blend:BlendNetwork",
+        "deconvolutional": "priors.deconvolutional:DeconvolutionalNetwork",
+        "diffusion": "priors.diffusion:DiffusionNetwork",
+        "mixture": "priors.mixture:MixtureNetwork",
+        "module": "priors.module:ModuleNetwork",
+        "pretrained": "priors.pretrained:PretrainedNetwork",
+        "random": "priors.random:RandomNetwork",
+    },
+    "measurement": {
+        "custom": "measurements.custom:CustomMeasurement",
+        "downsample": "measurements.downsample:DownsampleMeasurement",
+        "gaussian": "measurements.gaussian:GaussianMeasurement",
+        "identity": "measurements.identity:IdentityMeasurement",
+        "inpaint": "measurements.inpaint:InpaintMeasurement",
+        "mri": "measurements.mri:MriMeasurement",
+        "one_bit": "measurements.one_bit:OneBitMeasurement",
+        "phase": "measurements.phase:PhaseMeasurement",
+        "subsampled": "measurements.subsampled:SubsampledMeasurement",
+        "wigner": "measurements.wigner:WignerMeasurement",
+        "wishart": "measurements.wishart:WishartMeasurement",
+    },
+    "signal": {
+        "dataset": "signals.dataset:DatasetSignal",
+        "encoded": "signals.encoded:EncodedSignal",
+        "latent": "signals.latent:LatentSignal",
+        "phantom": "signals.phantom:PhantomSignal",
+    },
+    "solver": {
+        "adam": "solvers.adam:AdamSolver",
+        "adjoint": "solvers.adjoint:AdjointSolver",
+        "custom": "solvers.custom:CustomSolver",
+        "daps": "solvers.daps:DapsSolver",
+        "ddnm": "solvers.ddnm:DdnmSolver",
+        "dps": "solvers.dps:DpsSolver",
+        "exact": "solvers.exact:ExactSolver",
+        "ilo": "solvers.ilo:IloSolver",
+        "lasso": "solvers.lasso:LassoSolver",
+        "layerwise": "solvers.layerwise:LayerwiseSolver",
+        "lm": "solvers.lm:LmSolver",
+        "negation": "solvers.negation:NegationSolver",
+        "sparse_gen": "solvers.sparse_gen:SparseGenSolver",
+        "tv": "solvers.tv:TvSolver",
+    },
+    "metric": {
+        "custom": "metrics.custom:CustomMetric",
+        "ssim": "metrics.ssim:SsimMetric",
+    },
 }
+FOLDERS = KINDS
 # The digest that each plugin's class had when this process first used it.
 _FIRST_DIGESTS: dict[type[Entry], str] = {}
 
@@ -60,23 +102,8 @@ class Kind:
         return entry
 
 
-@cache
 def built_in(section: str) -> tuple[str, ...]:
-    modules = pkgutil.iter_modules([str(Path(__file__).parents[1] / FOLDERS[section])])
-    return tuple(module.name for module in modules if not (module.ispkg or module.name.startswith("_")))
-
-
-def _kind_in(module: ModuleType) -> type[Entry]:
-    """The one kind that a file defines. A class that another one there extends is only a base."""
-    entries = {value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Entry)}
-    own = {model for model in entries if model.__module__ == module.__name__}
-    kinds = own - {base for model in own for base in model.__mro__[1:]}
-    if len(kinds) != 1:
-        raise InputError(
-            f"{module.__file__} must define one kind, but defines {len(kinds)}. "
-            "If it holds helpers, start its name with an underscore"
-        )
-    return kinds.pop()
+    return tuple(KINDS[section])
 
 
 def _load(point: metadata.EntryPoint) -> type[Entry]:
@@ -85,7 +112,7 @@ def _load(point: metadata.EntryPoint) -> type[Entry]:
     except Exception as error:
         raise InputError(f"the kind {point.name!r} ({point.value}) cannot be loaded: {error!r}") from error
     if not (isinstance(model, type) and issubclass(model, Entry) and hasattr(model, "section")):
-        bases = ", ".join(f"gcs_ray.{section.title()}" for section in FOLDERS)
+        bases = ", ".join(f"gcs_ray.{section.title()}" for section in KINDS)
         raise InputError(f"the kind {point.name!r} ({point.value}) must be a subclass of one of {bases}")
     return model
 
@@ -120,7 +147,7 @@ def _own_kind(section: str, given: object, argument: str, reader: Reader) -> Kin
 def kind_of(section: str, name: Any, argument: str, reader: Reader | None = None) -> Kind:
     """`argument` is how the user spelt the option, for the message if there is no such kind."""
     if isinstance(name, str) and name in built_in(section):
-        return Kind(name, _kind_in(import_module(f"gcs_ray.{FOLDERS[section]}.{name}")))
+        return Kind(name, pkgutil.resolve_name(f"gcs_ray.{KINDS[section][name]}"))
     if callable(name) or ":" in str(name):
         return _own_kind(section, name, argument, reader or Reader(Path.cwd()))
     points = plugins(section, name) if isinstance(name, str) else []
