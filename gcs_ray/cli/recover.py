@@ -1,6 +1,7 @@
 """`gcs-ray recover`."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from gcs_ray.cli.network_options import (
 from gcs_ray.core.errors import InputError, command_line_spelling, option, require_choice
 
 if TYPE_CHECKING:
+    from gcs_ray.core.inputs import Input
     from gcs_ray.core.prior import Prior
     from gcs_ray.recovery.files import MeasurementFiles
 
@@ -49,7 +51,22 @@ def _check_flags(acquisition: dict[str, Any], out: Path) -> None:
         raise click.UsageError(f"--out must name an .npz file, not {out}")
 
 
-def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool) -> "Prior | None":
+def _holds_images(name: str) -> bool:
+    from gcs_ray.data.images import is_image
+
+    return Path(name).is_dir() or is_image(Path(name))
+
+
+def _reference(name: str) -> "Input":
+    """Arrays are taken as they are stored, and images are scaled to [0, 1]."""
+    from pydantic import TypeAdapter
+
+    from gcs_ray.core.array_inputs import ArrayInput, SignalsInput
+
+    return TypeAdapter(SignalsInput if _holds_images(name) else ArrayInput).validate_python(name)
+
+
+def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool | None) -> "Prior | None":
     """The prior that NETWORK names. For k-space without a network it is None, since k-space shows the images' shape."""
     from gcs_ray.recovery.recover import absent_prior
 
@@ -115,7 +132,19 @@ def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool)
     help="An argument of --operator, such as sigma=2.0.",
     **_ASSIGNMENTS,
 )
-@click.option("--complex", is_flag=True, help="Look for complex signals, as of an image that has a phase.")
+@click.option(
+    "--complex/--no-complex",
+    default=None,
+    help="Whether to look for complex signals. A network for real images then gives their magnitude, and their scale "
+    "and a smooth phase are taken from the data.  [default: as the network's; k-space gives complex ones, unless it "
+    "is of real images on the network's scale]",
+)
+@click.option(
+    "--reference",
+    metavar="FILE",
+    help="The true signals, to score against: an array, an image or a folder of images. It may be a crop of the "
+    "centre, and for complex images their magnitude.",
+)
 @click.option("--magnitude", is_flag=True, help="The measurements are the moduli of A x, as in phase retrieval.")
 @click.option(
     "--noise",
@@ -161,19 +190,19 @@ def recover(
     from gcs_ray.core.registry import find_kind
     from gcs_ray.core.solver import Solver
     from gcs_ray.data.destination import require_writable
-    from gcs_ray.data.images import is_image
     from gcs_ray.recovery.files import MeasurementFiles, write_recovery
     from gcs_ray.recovery.kspace import recover_kspace
     from gcs_ray.recovery.recover import default_solver
     from gcs_ray.recovery.recover import recover as recover_signals
 
-    source = "images" if Path(measurements).is_dir() or is_image(Path(measurements)) else "measurements"
+    source = "images" if _holds_images(measurements) else "measurements"
+    reference = _reference(name) if (name := options.pop("reference")) else None
     files = parse(
         MeasurementFiles,
         acquisition | {source: measurements},
         spell=lambda name: "MEASUREMENTS" if name == source else option(name),
     )
-    if out.exists() and files.includes(out):
+    if out.exists() and (files.includes(out) or (reference and reference.path and reference.path.samefile(out))):
         raise InputError(f"{out} is one of the inputs; choose another --out")
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists; choose another --out, or give --overwrite")
@@ -193,12 +222,16 @@ def recover(
         shape = result.x.shape[-2:]
     else:
         assert prior
-        operator, targets = files.operator_and_targets(prior.info, settings["magnitude"])
+        info = replace(prior.info, is_complex=True) if common["complex"] else prior.info
+        operator, targets = files.operator_and_targets(info, settings["magnitude"])
         results = {name: recover_signals(prior, operator, b, solver, **settings) for name, b in targets.items()}
         convention = min(results, key=lambda name: results[name].residual.sum())
         result, shape = results[convention], prior.shape
         if convention:
             click.echo(f"The spectra were taken as {convention}, which fits better than the other way of centring.")
+    if reference:
+        shaped = replace(result, x=result.x.reshape(*result.residual.shape, *shape))
+        result = shaped.scored(reference.value, common["magnitude"])
     write_recovery(result, shape, out)
     click.echo(result.summary())
     *fields, last = (name for name, value in vars(result).items() if value is not None)

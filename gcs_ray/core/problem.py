@@ -214,8 +214,3 @@ class Fit(Problem):
 
     def as_linear(self, solver: str) -> Fit:
         return super().as_linear(solver) if self.magnitude else self
-
-
-def measurement_counts(target: Tensor) -> Tensor:
-    """The length of each row of `target` (B, m), without the zeros at its end that pad a batch. It is at least 1."""
-    return ((target != 0) * torch.arange(1, target.shape[1] + 1, device=target.device)).amax(1).clamp(min=1)

@@ -1,6 +1,6 @@
 """The least-squares problem that the A and b of `recover` pose, from any of the forms in which they may be given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ def _flag(name: str) -> str:
     return option(name, True).replace(" = true", "=True")
 
 
-def _in_double(value: object, name: str) -> Tensor:
+def in_double(value: object, name: str) -> Tensor:
     """The argument `name` as a finite float64 or complex128 tensor on the CPU."""
     try:
         tensor = (
@@ -69,7 +69,7 @@ def _operator(given: object, domain: Domain) -> Operator:
         return _Complexified(operator) if domain.is_complex > given.domain.is_complex else operator
     if callable(given):
         return Function(given, domain.shape, is_complex=domain.is_complex)
-    matrix, n = _in_double(given, "A"), domain.n
+    matrix, n = in_double(given, "A"), domain.n
     if matrix.ndim not in (2, 3) or not matrix.numel():
         raise InputError(f"A must have shape (m, {n}) or (B, m, {n}), not {tuple(matrix.shape)}")
     return Dense(domain if matrix.shape[-1] == n else Domain((matrix.shape[-1],)), matrix.contiguous())
@@ -93,11 +93,16 @@ def _flat_target(target: Tensor, operator: Operator, is_complex: bool) -> Tensor
     return target.flatten(-len(layout)) if layout and tuple(target.shape[-len(layout) :]) == layout else target
 
 
+def for_real_signals(problem: Fit) -> Fit:
+    """The same problem, of which only real signals are solutions."""
+    return replace(problem, operator=problem.operator @ Identity(Domain(problem.operator.domain.shape)))
+
+
 def pose_problem(domain: Domain, A: object, b: object, magnitude: bool, noise: float | None) -> tuple[Fit, bool]:
     """The problem for a batch of signals, on the CPU; and whether b was a single signal's, without a batch axis."""
     operator = _operator(A, domain)
-    is_complex = (operator.is_complex or domain.is_complex) and not magnitude
-    target = _flat_target(_in_double(b, "b"), operator, is_complex)
+    is_complex = (operator.is_complex or operator.domain.is_complex or domain.is_complex) and not magnitude
+    target = _flat_target(in_double(b, "b"), operator, is_complex)
     is_single, (m, n) = target.ndim == 1, operator.shape
     target = target[None] if is_single else target
     if n != domain.n:

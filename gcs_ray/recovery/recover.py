@@ -1,8 +1,7 @@
 """Recover signals from the user's own measurements, where there is no truth to compare with."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,63 +19,13 @@ from gcs_ray.core.solver import STATUS_NAMES, Solver, checked_estimate
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.priors.networks.copies import usable_device
 from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.priors.networks.probe import with_scale
 from gcs_ray.recovery.evidence import examine
-from gcs_ray.recovery.problem import pose_problem
-from gcs_ray.recovery.scale import require_on_scale, with_scale
-from gcs_ray.recovery.summary import describe
-from gcs_ray.solvers._verdict import FINDINGS, UNUSABLE, judge
-
-Array = TypeVar("Array", Tensor, np.ndarray)
-
-
-@dataclass(frozen=True)
-class Recovery(Generic[Array]):
-    """What `recover` and `recover_kspace` found.
-
-    Each field has an entry for each of the B signals, or no such axis if the measurements had none. `x`, `z`,
-    `residual`, `estimated_error` and `spread` are tensors if the measurements were, and otherwise NumPy arrays.
-
-    Attributes:
-        x: The signals, in double precision, and shaped as the decoder returns them.
-        z: Their latents. They have no entries if the solver finds none.
-        residual: The relative residual ‖A x - b‖ / ‖b‖.
-        status: "nan", "diverged", "poor_fit" or "underdetermined" for a result that is unusable, whatever the solver.
-            "approximate" for an inexact fit under a decoder. Otherwise the solver's own: "converged", "stalled",
-            "max_iterations" or "finished".
-        iterations: The solver's iterations, summed over its starts.
-        estimated_error: The relative error, judged from held-out measurements. For a sampler that was told the `noise`
-            it is the norm of `spread` over that of x. It is NaN for an exact fit in a decoder's range, for a single
-            draw under declared noise, and for a baseline.
-        spread: Each entry's standard deviation, shaped like x: over a sampler's draws if there are several, or under
-            the posterior for `exact`. Otherwise None.
-        cause: The likely cause of the status, with what to do about it; empty if nothing calls for care.
-
-    Examples:
-        >>> import numpy as np
-        >>> import gcs_ray
-        >>> result = gcs_ray.recover(None, np.eye(3), np.ones((2, 3)), "adjoint")
-        >>> result.x.shape, result.residual.shape
-        ((2, 3), (2,))
-    """
-
-    x: Array
-    z: Array
-    residual: Array
-    status: np.ndarray | str
-    iterations: np.ndarray | np.int64
-    estimated_error: Array
-    spread: Array | None = None
-    cause: np.ndarray | str = ""
-
-    @property
-    def is_usable(self) -> np.ndarray | np.bool_:
-        """Whether each signal passed the checks, so that its status is none of the four unusable ones."""
-        return ~np.isin(self.status, UNUSABLE)
-
-    def summary(self) -> str:
-        """The statuses, residuals and likely causes in a few lines, as `gcs-ray recover` prints them."""
-        measures = {"relative residual": self.residual, "estimated error": self.estimated_error}
-        return "\n".join(describe(self.status, self.cause, {name: one.tolist() for name, one in measures.items()}))
+from gcs_ray.recovery.problem import for_real_signals, pose_problem
+from gcs_ray.recovery.result import Array, Recovery, joined
+from gcs_ray.recovery.scale import is_as_it_stands, require_on_scale
+from gcs_ray.solvers._scans import Scan, is_scan
+from gcs_ray.solvers._verdict import FINDINGS, judge
 
 
 def _entry(kind: Kind, options: dict[str, Any], spell: Callable[[str], str] = option) -> Any:
@@ -97,11 +46,11 @@ def default_solver(prior: Prior | None) -> str:
     return "dps" if prior.info.serves("denoiser") else "lm"
 
 
-def absent_prior(A: Any, shape: Sequence[int] | None, device: str | None, is_complex: bool = False) -> Prior:
+def absent_prior(A: Any, shape: Sequence[int] | None, device: str | None, is_complex: bool | None = None) -> Prior:
     """What a baseline gets in place of a network, for signals of this `shape` or else those that A acts on."""
     sides, is_given_complex = _domain_of(A, shape)
     keys = Keys.of(0, device=usable_device(device or "cpu"))
-    return absent_for(Domain(sides, is_complex or is_given_complex)).build(keys)
+    return absent_for(Domain(sides, is_given_complex if is_complex is None else is_complex)).build(keys)
 
 
 def _domain_of(A: Any, shape: Sequence[int] | None) -> Domain:
@@ -126,6 +75,24 @@ def _require_suitable(solver: Solver, prior: Prior) -> None:
         )
 
 
+def _pose(
+    solver: Solver, prior: Prior, A: object, b: object, is_complex: bool | None, magnitude: bool, noise: float | None
+) -> tuple[Fit, bool]:
+    """As `pose_problem`. Under a real prior, the problem has complex signals only if it is to be solved as a scan."""
+    if is_complex is False and prior.is_complex:
+        raise InputError(f"the network's signals are complex, so leave out {option('complex', False)}")
+    if is_complex and magnitude and not prior.is_complex:
+        raise InputError(f"magnitudes show no phase to take, so {option('complex')} needs a complex network")
+    whole, is_single = pose_problem(Domain(prior.shape, is_complex or prior.is_complex), A, b, magnitude, noise)
+    uses_prior = solver.prior_role != "none"
+    may_be_scan, must_be_real = is_scan(whole, prior), is_complex is False or magnitude or not uses_prior
+    if may_be_scan and not is_complex and (must_be_real or is_as_it_stands(prior, whole)):
+        whole = for_real_signals(whole)
+    if uses_prior and not is_scan(whole, prior):
+        require_on_scale(prior, whole)
+    return whole, is_single
+
+
 def _recover_in_batches(solver: Solver, prior: Prior, whole: Fit, seed: int) -> Iterator[dict[str, np.ndarray]]:
     """The fields of a `Recovery`, for as many signals at a time as the device's memory allows."""
     shape, latent_shape = (prior.returns, prior.latent_shape) if isinstance(prior, Decoder) else (prior.shape, ())
@@ -135,13 +102,18 @@ def _recover_in_batches(solver: Solver, prior: Prior, whole: Fit, seed: int) -> 
     for rows in torch.arange(len(whole), device="cpu").split(batch_size):
         problem = (whole.select(rows) if len(rows) < len(whole) else whole).to(prior.device, torch.float64)
         keys = Keys.of(seed, 0, rows, prior.device)
-        found = checked_estimate(solve(problem, keys), prior, len(rows))
-        evidence, error = examine(solver, prior, info, problem, found, keys)
+        scan = Scan.of(prior, problem) if is_scan(problem, prior) else None
+        found = checked_estimate(solve(scan.problem if scan else problem, keys), prior, len(rows))
+        evidence, error = examine(solver, prior, info, scan.problem if scan else problem, found, keys)
         status, finding = (codes.numpy(force=True) for codes in judge(found, info, evidence))
+        residual = evidence.residual
+        if scan:
+            error = error * (found.x.norm(dim=1) / (found.x - scan.black).norm(dim=1))
+            residual = problem.relative_residual((found := scan.restored(found)).x)
         tensors = {
             "x": found.x.reshape(len(rows), *shape),
             "z": found.x.real[:, :0] if found.z is None else found.z.reshape(len(rows), *latent_shape),
-            "residual": evidence.residual,
+            "residual": residual,
             "iterations": found.stats.get("iterations", torch.zeros_like(rows)),
             "estimated_error": error,
         }
@@ -149,17 +121,6 @@ def _recover_in_batches(solver: Solver, prior: Prior, whole: Fit, seed: int) -> 
             tensors["spread"] = found.spread.reshape(len(rows), *shape)
         words = {"status": np.array(STATUS_NAMES, dtype=object)[status], "cause": causes[finding]}
         yield {name: tensor.numpy(force=True) for name, tensor in tensors.items()} | words
-
-
-def joined(parts: Sequence[Mapping[str, np.ndarray]], like: Array, is_single: bool) -> Recovery[Array]:
-    """One `Recovery` from the fields of several batches, with tensors if `like` is one, and on its device."""
-    fields: dict[str, Any] = {}
-    for name in parts[0]:
-        values: Any = np.concatenate([part[name] for part in parts])
-        if isinstance(like, Tensor) and name not in ("status", "cause", "iterations"):
-            values = torch.tensor(values, device=like.device)
-        fields[name] = values[0] if is_single else values
-    return Recovery(**fields)
 
 
 @torch.inference_mode(False)
@@ -199,9 +160,10 @@ def recover(
     *,
     latent_shape: Sequence[int] | None = None,
     shape: Sequence[int] | None = None,
-    complex: bool = False,
+    complex: bool | None = None,
     magnitude: bool = False,
     noise: float | None = None,
+    reference: np.ndarray | Tensor | None = None,
     seed: int = 0,
     device: str | None = None,
     **options: Any,
@@ -219,10 +181,13 @@ def recover(
             "tv" without a network.
         latent_shape: The shape of one latent, where the module does not reveal it.
         shape: The shape of one signal, where neither the decoder nor A shows it.
-        complex: Whether to look for complex signals, even if A and the prior are for real ones.
+        complex: Whether to look for complex signals. A prior for real images then gives their magnitude, and their
+            scale and a smooth phase are taken from the data. With None, they are complex if the prior's are; or if A
+            is an operator on complex signals, unless b is of real ones on the scale of a real prior.
         magnitude: Whether b holds the moduli of A x, as in phase retrieval.
         noise: The expected norm of one signal's noise. A fit whose residual is no larger counts as good. Without it, a
             sampler takes the measurements to be exact, and runs a second time without some of them to check that.
+        reference: The true signals, for the result's `rre`, `psnr` and `ssim`; see `Recovery.scored`.
         seed: The seed of the solver's random starts or draws.
         device: Where to compute; by default where the module is.
         **options: The solver's options, such as `restarts=3`.
@@ -252,7 +217,7 @@ def recover(
     prior = decoder if isinstance(decoder, Prior) else prepare(decoder, latent_shape, device=device, shape=shape)
     chosen = solver_of(solver or default_solver(prior), options)
     _require_suitable(chosen, prior)
-    whole, is_single = pose_problem(prior.info.domain, A, b, magnitude, noise)
-    if chosen.prior_role != "none":
-        require_on_scale(prior, whole)
-    return joined(list(_recover_in_batches(chosen, prior, whole, seed)), b, is_single)
+    if complex and chosen.prior_role == "none" and not prior.is_complex:
+        prior = absent_prior(A, prior.shape, str(prior.device), is_complex=True)
+    whole, is_single = _pose(chosen, prior, A, b, complex, magnitude, noise)
+    return joined(list(_recover_in_batches(chosen, prior, whole, seed)), b, is_single).scored(reference, magnitude)

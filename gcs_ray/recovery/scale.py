@@ -1,7 +1,6 @@
 """How large a signal the measurements suggest, and whether the prior was made for that size."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,13 +9,16 @@ from gcs_ray.core.batches import real_view, squared_norms
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import OFF_SCALE, Prior, PriorInfo
+from gcs_ray.core.prior import OFF_SCALE, Prior
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors._denoiser import Denoiser, from_parts
-from gcs_ray.priors.networks.probe import observed_scale
+from gcs_ray.priors.networks.probe import with_scale
+from gcs_ray.recovery.phase import beyond_real, has_phase
 from gcs_ray.solvers._verdict import bounds
 from gcs_ray.solvers.engines.decoder_statistics import sample_signals
 
+# Measurements within this factor of those of the prior's signals are in its units.
+_NEAR = 4
 # Probes of an operator have about this many entries in all, which fixes its gain to a few per cent.
 _PROBED_ENTRIES = 2**13
 
@@ -26,15 +28,6 @@ def gain(operator: Operator, keys: Keys) -> Tensor:
     n = operator.domain.n
     probes = keys.shared().split("gain").normal(math.ceil(_PROBED_ENTRIES / max(min(operator.m, n), 1024)), n)[0]
     return squared_norms(operator.forward_shared(probes)).mean(-1) / n
-
-
-def with_scale(prior: Prior) -> PriorInfo:
-    """The prior's `info`, in which a scale that it does not state has been found."""
-    if prior.info.scale or prior.info.is_homogeneous:
-        return prior.info
-    if isinstance(prior, Denoiser):
-        return replace(prior.info, largest_value=float(prior.centre.abs().max()) + prior.unit)
-    return observed_scale(prior) if prior.info.role == "decoder" else prior.info
 
 
 @torch.no_grad()
@@ -60,6 +53,20 @@ def is_atypical(prior: Denoiser, x: Tensor) -> Tensor:
     return (denoised - x).norm(dim=1) > level * (math.sqrt(prior.parts) + 3)
 
 
+def _faintness(prior: Prior, problem: Fit) -> Tensor:
+    """How many times smaller each trial's b is than the measurements of the faintest typical signal."""
+    typical = problem.operator.forward_shared(prior.remember(typical_signals).cpu()).norm(dim=2).amin(1)
+    return (typical / problem.loss_at_zero.sqrt()).nan_to_num(0, torch.inf)
+
+
+def is_as_it_stands(prior: Prior, problem: Fit) -> bool:
+    """Whether these are measurements of real signals in the prior's own units, as a scan's are not."""
+    if prior.remember(with_scale).scale and not 1 / _NEAR < float(_faintness(prior, problem).min()) < _NEAR:
+        return False
+    noise = torch.zeros_like(problem.loss_at_zero) if problem.noise is None else problem.noise
+    return not has_phase(problem, beyond_real(problem.operator, problem.target), noise).any()
+
+
 def require_on_scale(prior: Prior, problem: Fit) -> None:
     """Refuse measurements if any is far too large for the prior, or if all are far too faint. The fit is on the CPU."""
     info, norm_of_b = prior.remember(with_scale), problem.loss_at_zero.sqrt()
@@ -69,8 +76,7 @@ def require_on_scale(prior: Prior, problem: Fit) -> None:
     without_noise = norm_of_b if problem.noise is None else norm_of_b - 2 * problem.noise
     back = problem.operator.adjoint(problem.target).norm(dim=1)
     least = float((norm_of_b * without_noise / back).nan_to_num(0, 0, 0).max()) / math.sqrt(info.n)
-    typical = problem.operator.forward_shared(prior.remember(typical_signals).cpu()).norm(dim=2).amin(1)
-    faintness = float((typical / norm_of_b).nan_to_num(0, torch.inf).min())
+    faintness = float(_faintness(prior, problem).min())
     if least > (2 * info.scale if bounds(info) else info.largest_allowed):
         seen = f"the signals must have values of {least:.2g} or more"
     elif faintness > OFF_SCALE:

@@ -47,8 +47,8 @@ FINDINGS = {
     ),
     "phase": Finding(
         "poor_fit",
-        "x is real, but b seems to come from an image that has a phase: give {complex}. If it is only very noisy, "
-        "give {noise}.",
+        "x is real, but b seems to come from an image that has a phase: give {complex}, or for a rough phase "
+        "a complex prior. If b is only very noisy, give {noise}.",
     ),
     "scale": Finding(
         "poor_fit",

@@ -9,6 +9,7 @@ from .mlp import gaussian_layers as gaussian_layers
 from .mlp import gaussian_mlp as gaussian_mlp
 from .probe import observed_info as observed_info
 from .probe import unfilled_batch_norms as unfilled_batch_norms
+from .probe import with_scale as with_scale
 from .splits import Split as Split
 from .splits import split_count as split_count
 from .stacked import StackedDecoder as StackedDecoder

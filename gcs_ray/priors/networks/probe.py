@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.priors.networks.splits import split_count
 
 
@@ -90,7 +91,7 @@ def probe(module: nn.Module, latent_shape: tuple[int, ...], device: torch.device
 
 
 @torch.no_grad()
-def observed_scale(prior: Prior) -> PriorInfo:
+def _observed_scale(prior: Prior) -> PriorInfo:
     """The prior's `info`, completed from a few of its signals: their scale and sign, and whether G(2 z) = 2 G(z)."""
     info, latents = prior.info, Keys.of(0, trials=range(4), device=prior.device).split("probe").normal(prior.k)
     samples, doubled = prior.decode(latents), prior.decode(2 * latents)
@@ -107,4 +108,13 @@ def observed_scale(prior: Prior) -> PriorInfo:
 
 def observed_info(prior: Prior) -> PriorInfo:
     """`observed_scale`, with the depth of a decoder that is not fully connected."""
-    return replace(observed_scale(prior), module_depth=0 if prior.info.widths else split_count(prior) + 1)
+    return replace(_observed_scale(prior), module_depth=0 if prior.info.widths else split_count(prior) + 1)
+
+
+def with_scale(prior: Prior) -> PriorInfo:
+    """The prior's `info`, in which a scale that it does not state has been found."""
+    if prior.info.scale or prior.info.is_homogeneous:
+        return prior.info
+    if isinstance(prior, Denoiser):
+        return replace(prior.info, largest_value=float(prior.centre.abs().max()) + prior.unit)
+    return _observed_scale(prior) if prior.info.role == "decoder" else prior.info

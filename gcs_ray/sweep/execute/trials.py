@@ -14,7 +14,7 @@ from gcs_ray.core.errors import InputError, returned
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.metric import Metric
 from gcs_ray.core.pictures import is_picture
-from gcs_ray.core.prior import Prior
+from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.signal import Truth
 from gcs_ray.core.solver import Estimate, Solve, checked_estimate
@@ -22,6 +22,7 @@ from gcs_ray.metrics._standard import aligned, relative_error, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
 from gcs_ray.operators.matrices import Identity
 from gcs_ray.solvers import engines
+from gcs_ray.solvers._scans import Scan, is_scan
 from gcs_ray.solvers._verdict import Evidence, judge
 from gcs_ray.solvers.lm import LmSolver
 from gcs_ray.sweep.spec.curve import Curve
@@ -82,7 +83,8 @@ def _draw(curve: Curve, prior: Prior, keys: Keys) -> Truth:
     truth = returned(Truth, curve.signal.draw(prior, keys.split("signal")), "`draw`")
     if truth.x.shape != (len(keys), prior.n):
         raise InputError(f"the signals must have shape {(len(keys), prior.n)}, not {tuple(truth.x.shape)}")
-    return replace(truth, x=truth.x.detach().to(prior.device, prior.info.domain.dtype))
+    dtype = torch.complex128 if truth.x.is_complex() else prior.info.domain.dtype
+    return replace(truth, x=truth.x.detach().to(prior.device, dtype))
 
 
 def _metrics_of(curve: Curve, truth: Truth) -> tuple[Metric, ...]:
@@ -102,8 +104,11 @@ def _scored(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
     return Recovered(truth, estimate, scores | standard_scores(truth, estimate))
 
 
-def _iterate_scores(curve: Curve, truth: Truth, problem: Problem, x: Tensor, trials: Tensor) -> dict[str, Tensor]:
+def _iterate_scores(
+    curve: Curve, truth: Truth, problem: Problem, scan: Scan | None, x: Tensor, trials: Tensor
+) -> dict[str, Tensor]:
     """The scores of the iterates `x`, which belong to these `trials` of the batch."""
+    x = scan.signals(x, trials) if scan else x
     own, x = Truth(truth.x[trials], truth.shape, peak=truth.peak), x.to(torch.promote_types(x.dtype, truth.x.dtype))
     compared = Estimate(aligned(x, own.x) if curve.measurement.hides_sign else x)
     x = x if own.x.is_complex() else x.real
@@ -116,19 +121,23 @@ def _solved(
     curve: Curve, prior: Prior, solve: Solve, truth: Truth, problem: Problem, keys: Keys
 ) -> tuple[Estimate, float, dict[str, ndarray] | None]:
     """The estimate, the solver's seconds, and the history if the curve keeps one."""
-    began = time.perf_counter()
+    began, points = time.perf_counter(), None
+    scan = Scan.of(prior, problem) if is_scan(problem, prior) else None
+    posed = scan.problem if scan else problem
     if not curve.keeps_history:
-        return checked_estimate(solve(problem, keys), prior, len(keys)), time.perf_counter() - began, None
-    if (rehearsal := (curve.network.key, curve.measurement.kind, curve.solver.key)) not in _REHEARSED:
-        _REHEARSED.add(rehearsal)
-        first = torch.zeros(1, dtype=torch.int64, device=prior.device)
-        iterates.rehearse(lambda: solve(problem.select(first), keys.select(first)), prior.n, prior.device)
-        began = time.perf_counter()
-    score = partial(_iterate_scores, curve, truth, problem)
-    with iterates.listening(len(keys), prior.n, prior.device, score) as history:
-        estimate = checked_estimate(solve(problem, keys), prior, len(keys))
-    points = history.ending_with(estimate.x, estimate.stats.get("iterations"))
-    return estimate, time.perf_counter() - began - history.overhead, points
+        estimate = checked_estimate(solve(posed, keys), prior, len(keys))
+    else:
+        if (rehearsal := (curve.network.key, curve.measurement.kind, curve.solver.key)) not in _REHEARSED:
+            _REHEARSED.add(rehearsal)
+            first = torch.zeros(1, dtype=torch.int64, device=prior.device)
+            iterates.rehearse(lambda: solve(posed.select(first), keys.select(first)), prior.n, prior.device)
+            began = time.perf_counter()
+        score = partial(_iterate_scores, curve, truth, problem, scan)
+        with iterates.listening(len(keys), prior.n, prior.device, score) as history:
+            estimate = checked_estimate(solve(posed, keys), prior, len(keys))
+        points = history.ending_with(estimate.x, estimate.stats.get("iterations"))
+        began += history.overhead
+    return scan.restored(estimate) if scan else estimate, time.perf_counter() - began, points
 
 
 def recover_trials(
@@ -152,7 +161,10 @@ def recover_trials(
     true_residual = problem.relative_residual(truth.x) if curve.measurement.is_noisy else torch.zeros_like(residual)
     recovered.scores.update(residual=residual, true_residual=true_residual)
     evidence = Evidence(residual, true_residual, torch.linalg.vector_norm(truth.x, dim=1))
-    checked = replace(recovered.estimate, status=judge(estimate, prior.info, evidence)[0])
+    # A baseline owes nothing to the prior's range, and a scan is in other units.
+    is_own = curve.solver.prior_role != "none" and not is_scan(problem, prior)
+    info = prior.info if is_own else PriorInfo(prior.shape, 0, role="none")
+    checked = replace(recovered.estimate, status=judge(estimate, info, evidence)[0])
     if curve.signal.is_projected and prior.info.role == "decoder":
         recovered.scores.update(_representation_scores(prior, truth, problem, keys))
     return replace(recovered, estimate=checked, history=history)

@@ -1,0 +1,98 @@
+"""How a prior for real images serves a scan, whose image is complex and in the scanner's units.
+
+The image is taken to be x = scale * phase * (u - black), where u is a signal of the prior and `black` is its value for
+nothing. The scale and a smooth phase come from a rough image that needs no prior, and the solver looks for u.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeGuard
+
+from gcs_ray.core.batches import real_view, squared_norms
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.operator import Operator
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.core.solver import Estimate
+from gcs_ray.operators.matrices import Diagonal
+from gcs_ray.priors import networks
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_ROUGH_STEPS = 5
+# The phase is that of the rough image under a Gaussian blur, whose deviation is this fraction of each side.
+_BLUR = 1 / 32
+
+
+def rough_fit(operator: Operator, target: Tensor, part: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+    """A few steps of conjugate gradients towards A x = b, of which the first is zero-filling.
+
+    With `torch.real` as `part`, x is real.
+    """
+    x = direction = torch.zeros((), device=target.device)
+    last = torch.ones_like(target.real[:, :1])
+    for _ in range(_ROUGH_STEPS):
+        back = part(operator.adjoint(target))
+        size = squared_norms(back)[:, None]
+        direction, last = back + (size / last).nan_to_num(0, 0) * direction, size
+        image = operator.forward(direction)
+        length = ((real_view(image) * real_view(target)).sum(1) / squared_norms(image)).nan_to_num(0, 0, 0)[:, None]
+        x, target = x + length * direction, target - length * image
+    return x
+
+
+def _smooth_phase(images: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Numbers of modulus 1, for flat complex images (B, n)."""
+    sides = (1, *shape)[-2:]
+    down, across = (torch.fft.fftfreq(side, 1 / side, device=images.device) for side in sides)
+    window = (-2 * (math.pi * _BLUR) ** 2 * (down[:, None] ** 2 + across**2)).exp()
+    blurred = torch.fft.ifft2(torch.fft.fft2(images.reshape(len(images), -1, *sides)) * window).flatten(1)
+    return blurred.sgn().where(blurred != 0, 1)
+
+
+def _black_and_white(info: PriorInfo) -> tuple[float, float]:
+    """The prior's values for nothing, and for the brightest pixel."""
+    white = info.largest_value or 1.0
+    ends = info.value_range if info.value_range and not info.largest_value else (-white * info.is_signed, white)
+    return ends[::-1] if info.is_inverted else ends
+
+
+def is_scan(problem: Problem, prior: Prior) -> TypeGuard[Fit]:
+    """Whether the problem's signals are complex, and the prior's are not."""
+    return isinstance(problem, Fit) and problem.operator.domain.is_complex and not prior.is_complex
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """The `problem` of finding u, for B trials; and the `gain` (B, n) for which x = gain * (u - black)."""
+
+    problem: Fit
+    gain: Tensor
+    black: float
+
+    @classmethod
+    def of(cls, prior: Prior, fit: Fit) -> Scan:
+        """`fit` has linear measurements of complex signals."""
+        black, white = _black_and_white(prior.remember(networks.with_scale))
+        rough = rough_fit(fit.operator, fit.target)
+        peak = rough.abs().amax(1)
+        scale = peak.where(peak > 0, 1) / abs(white - black)
+        phase = _smooth_phase(rough, prior.shape) * math.copysign(1, white - black)
+        operator = fit.operator @ Diagonal(prior.info.domain, phase)
+        target = fit.target / scale[:, None] + (black * fit.operator.forward(phase) if black else 0)
+        noise = None if fit.noise is None else fit.noise / scale
+        problem = replace(fit, operator=operator, target=target, noise=noise, noise_only=False, noise_model=None)
+        return cls(problem, scale[:, None] * phase, black)
+
+    def signals(self, u: Tensor, trials: Tensor | slice = slice(None)) -> Tensor:
+        """The images in the scanner's units, for the prior's signals `u` of these trials."""
+        return self.gain[trials] * (u - self.black)
+
+    def restored(self, found: Estimate) -> Estimate:
+        """An estimate of u, as one of x."""
+        spread = None if found.spread is None else found.spread * self.gain.abs()
+        return replace(found, x=self.signals(found.x), spread=spread)
