@@ -23,8 +23,8 @@ from gcs_ray.core.figure import Figure
 from gcs_ray.core.schema import HISTORY
 from gcs_ray.core.scores import SCORES
 
-# The most points that a line has, and the most bars.
-_POINTS, _BARS = 80, 8
+# The most points that a line has.
+_POINTS = 80
 
 
 def _path(history: np.ndarray, clock: str, score: str, has_restarted: bool) -> np.ndarray:
@@ -84,7 +84,7 @@ def convergence(layout: Layout, figure: Figure) -> Content:
     spread = Spread.of(layout, figure, "interval")
     x, line, (low, high) = numbers[clock].to_numpy(), numbers[mean].to_numpy(), spread.ends(numbers, mean)
     hues, hue = levels(numbers, layout.hue)
-    styles = series_styles(hues, figure)
+    styles = series_styles(hues, layout, figure)
     name = score_name(score, figure.labels)
 
     def paint(ax: Axes, in_panel: np.ndarray) -> None:
@@ -95,7 +95,7 @@ def convergence(layout: Layout, figure: Figure) -> Content:
             ax.xaxis.set_major_formatter("{x:g}")
         for index in np.unique(hue[in_panel]):
             at, style = np.flatnonzero(in_panel & (hue == index)), styles[index]
-            shown = at[np.unique(np.linspace(0, len(at) - 1, _BARS).astype(int))] if spread.as_bars else at
+            shown = at[-1:] if spread.as_bars else at
             spread.paint(ax, x[shown], low[shown], high[shown], style["color"], is_joined=True)
             ax.plot(x[at], line[at], **style, markevery=[len(at) - 1], zorder=3)
             ax.plot([x[at[-1]], x.max()], line[at[[-1, -1]]], color=style["color"], linewidth=0.6, alpha=0.6)

@@ -193,7 +193,7 @@ def curves(layout: Layout, figure: Figure) -> Content:
     x = scale.places[column]
     if not scale.numeric:  # The lines' points stand side by side.
         x = x + 0.6 * ((hue + 0.5) / len(hues) - 0.5)
-    styles, ink = series_styles(hues, figure), rcParams["text.color"]
+    styles, ink = series_styles(hues, layout, figure), rcParams["text.color"]
     floor, floor_names = _floors(numbers, layout, figure)
     floor_colours = [styles[hue[floor == index][0]]["color"] for index in range(len(floor_names))]
     floor_styles = [_FLOOR_STYLE | {"color": colour if len(floor_names) > 1 else ink} for colour in floor_colours]
@@ -225,7 +225,8 @@ def curves(layout: Layout, figure: Figure) -> Content:
         if score == "success":
             ax.set_ylim(-0.03, 1.03)
         elif layout.trials.scores[score].scale == "log":
-            tidy_log_axis(ax, pd.concat([dots["value"], line, numbers.get("law"), numbers.get("floor")]).to_numpy())
+            around = pd.Series([*low, *high]) if dots.empty else dots["value"]
+            tidy_log_axis(ax, pd.concat([around, line, numbers.get("law"), numbers.get("floor")]).to_numpy())
         ax.set_ylabel(literal(points.y_label))
 
     legend = legend_of(hues, styles, figure)

@@ -154,7 +154,7 @@ def images(layout: Layout, figure: Figure) -> Content:
     return Content(
         numbers.reset_index(drop=True),
         paint,
-        notes=[legend, *caveats(layout.counted, pool=figure.pool), *of_columns, *of_rows],
+        notes=[legend, *caveats(layout.counted, pool=figure.pool, has_intervals=False), *of_columns, *of_rows],
         description=_description(layout, figure, chosen, grid),
         colour_bar=("absolute error / range of the image", scale) if scale else None,
         inches=(size[0] / grid.per_inch + left, size[1] / grid.per_inch + top),

@@ -8,9 +8,11 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 
 from gcs_analysis.data.wording import row_names, value_name
+from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.settings import is_changed
 from gcs_analysis.plots.text import literal, shortened
 from gcs_ray.core.figure import Figure
+from gcs_ray.core.schema import LABELS
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -32,7 +34,7 @@ def series_style(index: int, count: int, is_ordered: bool = True) -> dict[str, A
     return style | (cycle[index % len(cycle)] if is_changed("axes.prop_cycle") else {})
 
 
-def series_styles(keys: pd.DataFrame, figure: Figure) -> list[dict[str, Any]]:
+def series_styles(keys: pd.DataFrame, layout: Layout, figure: Figure) -> list[dict[str, Any]]:
     """The style of the line for each row of `keys`, with the colours that the figure asks for."""
     is_ordered = all(column.dtype.kind in "iuf" for _, column in keys.items())
     styles = [series_style(index, len(keys), is_ordered) for index in range(len(keys))]
@@ -40,6 +42,9 @@ def series_styles(keys: pd.DataFrame, figure: Figure) -> list[dict[str, Any]]:
         return styles
     if isinstance(colours, list):
         return [style | {"color": colours[index % len(colours)]} for index, style in enumerate(styles)]
+    if not layout.hue:  # A lone line goes by the labels that hold throughout.
+        labels = layout.trials.cells[list(LABELS)]
+        keys = labels.loc[:, labels.nunique() == 1].head(1)
     spellings = zip(row_names(keys, figure.labels), row_names(keys, {}), keys.astype(object).to_numpy(), strict=True)
     for style, (labelled, plain, values) in zip(styles, spellings, strict=True):
         # A line's whole name comes before any one of its values. Each may be spelt with or without the labels.

@@ -12,8 +12,8 @@ from gcs_analysis.stats.units import Units
 from gcs_ray.core.errors import require_choice
 
 _NO_INTERVAL = (
-    "Where all of a cell's trials succeeded, or all failed, one trial of the other kind could move a mean or SD far. "
-    "Those have no interval; quote the success rate there."
+    "A mean or SD has no interval where all of a cell's trials were recovered, or none was, and a rare trial of the "
+    "other kind would move it far."
 )
 ONE_BATCH = "Trials that were timed together count as one, so the seconds of a single batch have no interval."
 

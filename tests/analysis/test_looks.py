@@ -161,6 +161,15 @@ def test_a_mistyped_key_of_labels_or_colours_is_reported_once(sweep, capsys, com
     assert reported == [("tvv", "labels", "tv"), ("pnsr", "labels", "psnr"), ("Our", "colours", "Ours")]
 
 
+def test_a_colour_is_used_or_reported(sweep, capsys):
+    style = Figure(colours={"dct": "red"}, labels={"stats_stpes": "Steps"})
+    lone = draw(load(sweep.cell(20, [0.1]).cell(40, [0.1]).write()), style)
+    assert lone.canvas.axes[0].lines[-1].get_color() == "red"
+    assert re.findall("The key '(.*?)'", capsys.readouterr().err) == ["stats_stpes"]
+    draw(load(sweep.cell(20, [0.1], solver="tv").write("more")), style)
+    assert re.findall("The key '(.*?)'", capsys.readouterr().err) == ["stats_stpes", "dct"]
+
+
 def test_only_keys_that_name_nothing_are_reported(sweep, capsys):
     for solver, restarts in itertools.product(("lm", "tv, tuned"), (0, 5)):
         sweep.cell(20, [0.1], solver=solver, config={"solver_restarts": restarts})
