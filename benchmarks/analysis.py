@@ -32,10 +32,12 @@ def write_sweep(out: str, rows: int) -> None:
         how="cross",
     ).assign(network="blend", measurement="dct", signal="latent", k=20, n=784, noise=0.0)
     cells["cell_id"] = [rng.bytes(8).hex() for _ in range(len(cells))]
-    options = {"seed": 0, **{f"solver_option{index}": 0.5 for index in range(12)}}
+    options = {"seed": 0, "signal_kind": "latent", **{f"solver_option{index}": 0.5 for index in range(12)}}
     cells["config"] = [
-        json.dumps({**options, "network_position": position, "network_weights": f"{position:.30f}"})
-        for position in cells["position"]
+        json.dumps(
+            {**options, "solver_kind": solver, "network_position": position, "network_weights": f"{position:.30f}"}
+        )
+        for solver, position in zip(cells["solver"], cells["position"], strict=True)
     ]
     per_file = max(rows // len(cells) // FILES, 1)
     plan = cells.assign(trials=per_file * FILES)

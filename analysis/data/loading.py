@@ -49,7 +49,7 @@ def open_sweeps(*outs: Location | Sequence[Location]) -> list[Output]:
 def _read(
     outputs: list[Output], wanted: Callable[[str], bool], everything: bool, pending: bool, tuning: bool
 ) -> Trials:
-    """The trials in order of cell and number, with the `wanted` columns. Their cells include those without rows."""
+    """The trials in order of cell and number, with the `wanted` columns."""
     sources = {source for name, own in migration.SOURCES.items() if wanted(name) for source in own}
     stored = read_rows(outputs, lambda name: name in sources or wanted(name), pending=pending, tuning=tuning)
     table, notes = pa.concat_tables(stored.pieces, promote_options="default"), stored.notes
@@ -68,8 +68,13 @@ def _read(
     # The rows are sorted column by column, so that the whole is never held twice.
     rows = pd.DataFrame({name: rows.pop(name).array.take(order) for name in list(rows)}, copy=False)
     migration.fill_in(rows, stored.cells)
-    stored.cells.attrs["aliases"] = stored.aliases
-    return Trials(stored.cells, stored.scores, rows, np.arange(len(rows)), rows.pop("cell").to_numpy(), notes)
+    cell, present = pd.factorize(rows.pop("cell"))
+    cells = stored.cells.iloc[present].reset_index(drop=True)
+    cells = cells.assign(
+        **{name: cells[name].cat.remove_unused_categories() for name in cells.select_dtypes("category")}
+    )
+    cells.attrs["aliases"] = stored.aliases
+    return Trials(cells, stored.scores, rows, np.arange(len(rows)), cell, notes)
 
 
 def load(
@@ -140,5 +145,4 @@ def load_all_purposes(out: Location) -> pd.DataFrame:
 
 def load_trials(outputs: list[Output], columns: Collection[str], everything: bool, tuning: bool = False) -> Trials:
     """The trials that `load` gives with `pending`, with only the basic columns and these, in less time and memory."""
-    trials = _read(outputs, {*BASIC_COLUMNS, *columns}.__contains__, everything, True, tuning)
-    return trials.in_cells(trials.cells.iloc[np.unique(trials.cell)])
+    return _read(outputs, {*BASIC_COLUMNS, *columns}.__contains__, everything, pending=True, tuning=tuning)

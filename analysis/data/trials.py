@@ -49,7 +49,8 @@ class Trials:
     def rows(self, *columns: str) -> pd.DataFrame:
         """A row for each trial, with "cell", and those of the `columns` and BASIC_COLUMNS that exist."""
         names = [name for name in dict.fromkeys([*BASIC_COLUMNS, *columns]) if name in self.frame]
-        taken = {name: self.frame[name].array.take(self.places) for name in names}
+        is_all = np.array_equal(self.places, np.arange(len(self.frame)))
+        taken = {name: self.frame[name].array[slice(None) if is_all else self.places] for name in names}
         return pd.DataFrame(taken | {"cell": self.cell}, copy=False)
 
     def in_cells(self, cells: pd.DataFrame) -> Self:

@@ -1,9 +1,10 @@
 """Recovered images beside their signals, with one trial for each cell.
 
 The trial shown is the first that most cells kept, never the best. Where a row's signal is the same throughout it stands
-once, on the left; otherwise each recovery has its own signal above it.
+once, on the left; where a column's is, it stands at the top; otherwise each recovery has its own signal above it.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 
 _MOST_COLUMNS, _MOST_COLUMNS_OF_PAIRS, _MOST_ROWS = 12, 8, 12
+_NAME_WIDTH = 18
 _SCORE_FORMATS = {"rre": "{:.1e}", "psnr": "{:.1f} dB", "ssim": "{:.3f}"}
 
 
@@ -65,13 +67,19 @@ def _all_close(signals: list[np.ndarray]) -> bool:
     return all(x.shape == signals[0].shape and np.allclose(x, signals[0], atol=1e-4 * abs(x).max()) for x in signals)
 
 
+def _in_lines(name: str) -> str:
+    """A row's name, broken at its commas first if it is too long."""
+    parts = [name] if len(name) <= _NAME_WIDTH else re.split("(?<=,) ", name)
+    return "\n".join(wrapped(part, _NAME_WIDTH) for part in parts)
+
+
 def _label_block(ax: Axes, grid: Grid, headings: list[str], names: list[str], signal: str) -> None:
     """Put the `headings` above the columns, and the `names` beside the rows."""
     above = {grid.left(j) + grid.width / 2: heading for j, heading in enumerate(headings)}
     beside = {grid.top(i) + grid.tile[1] / 2: name for i, name in enumerate(names)}
-    if grid.signal_above:
+    if grid.signal_rows:
         beside = {place: name or "recovered" for place, name in beside.items()}
-        beside |= {grid.top(i, of_signal=True) + grid.tile[1] / 2: signal for i in range(len(names))}
+        beside |= {grid.top(i, of_signal=True) + grid.tile[1] / 2: signal for i in range(grid.signal_rows)}
     else:
         above = {grid.tile[0] / 2: signal} | above
     ax.set_xticks(list(above), list(above.values()))
@@ -88,7 +96,7 @@ def _description(layout: Layout, figure: Figure, chosen: pd.DataFrame, grid: Gri
     text = f"Recoveries of {source}, with a column for each {column_name(layout.x, figure.labels)}"
     if layout.y:
         text += f" and a row for each {subjects(layout.y, figure)}"
-    text += f". The true signal is {'above each' if grid.signal_above else 'on the left'}."
+    text += f". The true signal is {'above' if grid.signal_rows else 'on the left'}."
     if grid.tiles > 1:
         text += " Beside each is its absolute error, on one scale for the whole figure."
     if figure.zoom:
@@ -116,19 +124,24 @@ def images(layout: Layout, figure: Figure) -> Content:
     numbers, of_rows = _thinned(numbers, layout.y, _MOST_ROWS, figure)
 
     (across, column), (down, row) = levels(numbers, [layout.x]), levels(numbers, layout.y)
-    signals = chosen["x_true"].reindex(numbers.index).groupby(levels(numbers, layout.row + layout.col + layout.y)[1])
-    signal_above = not all(_all_close(list(of_row.dropna())) for _, of_row in signals)
+    signals = chosen["x_true"].reindex(numbers.index)
+
+    def has_one_signal(axes: list[str]) -> bool:
+        lines = signals.groupby(levels(numbers, layout.row + layout.col + axes)[1])
+        return all(_all_close(list(line.dropna())) for _, line in lines)
+
+    signal_rows = 0 if has_one_signal(layout.y) else 1 if has_one_signal([layout.x]) else len(down)
     tiles, text_lines = (2, 1) if has_differences else (1, len(scores))
-    grid = grid_for(chosen, len(across), tiles, text_lines, signal_above, figure.zoom)
+    grid = grid_for(chosen, len(across), tiles, text_lines, signal_rows, figure.zoom)
     size = grid.left(len(across) - 1) + grid.width + 2, grid.top(len(down), of_signal=True)
     scale = difference_scale(chosen) if has_differences else None
 
     # The labels around a block, and the inches that they need to its left and above it.
     per_character = 0.62 * points("small") / 72
     room = max(int(grid.width / grid.per_inch / per_character), 6)
-    names = [wrapped(name, 18) for name in row_names(down, figure.labels, shortened)]
+    names = [_in_lines(name) for name in row_names(down, figure.labels, shortened)]
     headings = [wrapped(shortened(value_name(value, figure.labels)), room) for value in across[layout.x]]
-    beside = [*names, "recovered"] if signal_above else names
+    beside = [*names, "recovered"] if signal_rows else names
     left = per_character * max(len(line) for name in beside for line in name.split("\n"))
     top = 0.45 + 0.15 * max(heading.count("\n") + 1 for heading in headings) + 0.25 * bool(layout.row + layout.col)
     shrink = min((figure.size[0] - left - 0.9) * grid.per_inch / size[0], 1) if figure.size else 1

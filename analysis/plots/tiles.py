@@ -37,7 +37,7 @@ class Grid:
         gap: The space between two tiles.
         text: The height of the scores under a recovery.
         tiles: The number of tiles for each recovery, which is 2 if it has its difference beside it.
-        signal_above: Whether each recovery has its signal above it. Otherwise a row's signal is on its left.
+        signal_rows: How many of the first rows have their signals above them. With 0, a row's signal is on its left.
         per_inch: The number of pixels in an inch of the figure.
         zoom: The part of each image that its inset shows, as a figure's option has it; or None.
     """
@@ -46,7 +46,7 @@ class Grid:
     gap: int
     text: int
     tiles: int
-    signal_above: bool
+    signal_rows: int
     per_inch: float
     zoom: Zoom | None
 
@@ -56,18 +56,18 @@ class Grid:
         return self.tiles * (self.tile[0] + self.gap) - self.gap
 
     def left(self, column: int) -> int:
-        first = 0 if self.signal_above else self.tile[0] + 3 * self.gap
+        first = 0 if self.signal_rows else self.tile[0] + 3 * self.gap
         return first + column * (self.width + (self.tiles * 2 - 1) * self.gap)
 
     def top(self, row: int, of_signal: bool = False) -> int:
-        above = self.tile[1] + self.gap if self.signal_above else 0
-        return row * (above + self.tile[1] + self.text) + (0 if of_signal else above)
+        signals_above = min(row + (not of_signal), self.signal_rows)
+        return row * (self.tile[1] + self.text) + signals_above * (self.tile[1] + self.gap)
 
     def paste(self, block: Image.Image, trial: pd.Series, row: int, column: int, scale: ScalarMappable | None) -> None:
         """Paste a trial's recovery and its signal; and given a colour `scale`, their difference."""
         x, y = self.left(column), self.top(row)
         block.paste(self._tile(_picture(trial, "x_hat")), (x, y))
-        signal_place = (x if self.signal_above else 0, self.top(row, of_signal=True))
+        signal_place = (x, self.top(min(row, self.signal_rows - 1), of_signal=True)) if self.signal_rows else (0, y)
         block.paste(self._tile(_picture(trial, "x_true")), signal_place)
         if scale:
             colours = scale.to_rgba(_difference(trial))[..., :3]
@@ -100,7 +100,7 @@ def _add_inset(fitted: Image.Image, picture: Image.Image, zoom: Zoom) -> None:
 
 
 def grid_for(
-    trials: pd.DataFrame, columns: int, tiles: int, text_lines: int, signal_above: bool, zoom: Zoom | None
+    trials: pd.DataFrame, columns: int, tiles: int, text_lines: int, signal_rows: int, zoom: Zoom | None
 ) -> Grid:
     """A grid that suits the trials' images. Larger images get the room to show their detail."""
     height, width = np.max([_picture(trial, "x_true").shape[:2] for _, trial in trials.iterrows()], 0).tolist()
@@ -112,7 +112,7 @@ def grid_for(
     inches = np.clip(_WIDEST_INCHES / (columns * tiles + 1), least, most)
     per_inch = max(tile[0], 0.8 * tile[1]) / inches
     text = round(per_inch * (text_lines * 1.2 + 0.7) * points("small") / 72)
-    return Grid(tile, max(round(0.025 * per_inch), 3), text, tiles, signal_above, per_inch, zoom)
+    return Grid(tile, max(round(0.025 * per_inch), 3), text, tiles, signal_rows, per_inch, zoom)
 
 
 def _black_and_white(trial: pd.Series) -> tuple[float, float]:

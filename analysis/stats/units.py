@@ -19,7 +19,7 @@ _ROUNDING = 1e-4
 
 def _column(table: pd.DataFrame, name: str) -> np.ndarray:
     """Its values numbered from 0, with -1 for a missing one."""
-    return pd.factorize(table[name])[0] if name in table else np.full(len(table), -1)
+    return pd.factorize(table[name])[0] if name in table and table[name].notna().any() else np.full(len(table), -1)
 
 
 def _spread(values: np.ndarray, by: np.ndarray) -> np.ndarray:
@@ -45,6 +45,16 @@ def _items(rows: pd.DataFrame, cells: pd.DataFrame, point: np.ndarray) -> np.nda
         are_copies = _spread(rre, cell) <= _ROUNDING * pd.Series(rre).groupby(cell).transform("max").to_numpy()
         item[is_named & ~are_copies & (_spread(np.where(is_known, item, np.nan), point) == 0)] = -1
     return item
+
+
+def _draws(rows: pd.DataFrame, cells: pd.DataFrame, point: np.ndarray, across_m: bool) -> np.ndarray:
+    """A number for each row, which it shares with those of its point that have the same random draws."""
+    cell, some_cell = rows["cell"].to_numpy(), np.zeros(point.max(initial=0) + 1, int)
+    some_cell[point] = cell
+    if (some_cell[point] == cell).all():  # Nothing is pooled, as in most tables of many rows.
+        return np.arange(len(rows))
+    shared = ("seed", "draws_revision") if across_m else ("seed", "draws_revision", "m")
+    return joint_codes(point, joint_codes(*(_column(cells, name) for name in shared))[cell], rows["trial"].to_numpy())
 
 
 class Units:
@@ -79,9 +89,7 @@ class Units:
     ) -> None:
         self.point, self._count, self.trials = point, count, np.bincount(point, minlength=count)
         cell, item = rows["cell"].to_numpy(), _items(rows, cells, point)
-        shared = ("seed", "draws_revision") if across_m else ("seed", "draws_revision", "m")
-        draws = joint_codes(np.zeros(len(cells), int), *(_column(cells, name) for name in shared))
-        unit, weight = joint_codes(point, draws[cell], rows["trial"].to_numpy()), np.ones(len(rows))
+        unit, weight = _draws(rows, cells, point, across_m), np.ones(len(rows))
         self.items = np.zeros(count, int)
         if (has_item := item >= 0).any():
             group, repeats = np.where(has_item, _column(rows, "group"), -1), joint_codes(cell, item)
