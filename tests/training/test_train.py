@@ -3,9 +3,11 @@ import signal
 import subprocess
 import sys
 
+import nibabel
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.io
 import torch
 from click.testing import CliRunner
 
@@ -170,3 +172,15 @@ def test_the_manual_gives_the_options_that_made_a_shipped_network(name, manual):
     stated = Recipe(**{option: value for option, value in options if option != "data"}, invert="mnist" in name)
     stored = read_header(pretrained_path(name).read_bytes(), name).training
     assert stated == Recipe(**{option: stored[option] for option in stored.keys() & Recipe.model_fields})
+
+
+def test_stacks_and_folders_of_volumes_are_read_as_a_sweep_reads_them(tmp_path):
+    (tmp_path / "scans").mkdir()
+    for number, part in enumerate(np.split(DIGITS.transpose(1, 2, 0), 2, axis=2)):
+        nibabel.save(nibabel.Nifti1Image(4 * part.astype(np.int16), np.eye(4)), f"scans/{number}.nii.gz")
+    scipy.io.savemat("stack.mat", {"x": DIGITS.transpose(1, 2, 0)})
+    assert "--axes hwn for 256 of 9 x 9" in train(data="stack.mat", status=2)
+    train("--epochs", 1, out="rows")
+    train("--epochs", 1, "--axes", "hwn", data="stack.mat", out="stack")
+    assert f"range = [0, {1 / 1020:.6g}]" in train("--epochs", 1, data="scans", out="volumes")
+    assert len({(tmp_path / out).read_bytes() for out in ("rows", "stack", "volumes")}) == 1
