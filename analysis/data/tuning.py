@@ -58,7 +58,7 @@ def _notes(cells: pd.DataFrame, is_done: bool) -> list[str]:
     tuned = cells[cells["tuned"] != ""]
     has_winner = (tuned["planned"] > tuned["tuning"]).groupby([tuned[name] for name in (*_CURVE, "m")], observed=True)
     if is_done and (count := (~has_winner.any()).sum()):
-        notes.append(f"Nothing is reported at {count:,} points, where no trial for tuning had a finite score.")
+        notes.append(f"Tuning found no finite score, so nothing is reported, for {count:,} of the curves' points.")
     for column, name in zip(columns, names, strict=True):
         if cells[column].dtype.kind not in "iuf":
             continue

@@ -68,8 +68,8 @@ class Figure(SuccessRule, Style):
     y_label: str | None = None
     """The label of the vertical axis. Left out, it is the name of `y`."""
     slope: bool = False
-    """Whether to fit a power law to each curve of an error, and print its exponent. Both axes become logarithmic, and
-    dots that lie far beyond all the bands are left out, with a note."""
+    """Whether to fit a power law to each curve of an error, past any transition, and print its exponent. Both axes
+    become logarithmic, and dots that lie far beyond all the bands are left out, with a note."""
     floor: bool = True
     """Whether curves of `rre`, `mse` and `psnr` also show each network's representation error. That is the score of the
     nearest signal in the network's range that `lm` finds when it is given the whole image."""
