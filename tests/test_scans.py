@@ -72,6 +72,19 @@ def test_real_images_on_the_priors_scale_are_fitted_as_they_stand():
         recover(decoder, MRI, measured(1e-4 * x), complex=False)
 
 
+def test_k_space_in_a_scanners_units_under_a_denoiser_for_the_unit_range(launch, tmp_path):
+    x = 1e-4 * IMAGES * PHASE
+    kspace = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(x, (1, 2)), norm="ortho"), (1, 2)) * LINES
+    data = pictures(np.random.default_rng(1).uniform(0.2, 1, (200, 6)))
+    np.savez(tmp_path / "in.npz", k=kspace, data=data, crop=abs(x[:, 4:20, 4:20]))
+    words = "recover mixture:in.npz:data in.npz:k --coils 1 --axes nhw --set steps=12 --reference in.npz:crop"
+    assert "signal 1: finished" in launch(*words.split(), "--out", "x.npz")
+    saved = np.load(tmp_path / "x.npz")
+    assert error(saved["x"], x) < 0.06 and saved["psnr"].min() > 30
+    real = gcs_ray.recover_kspace(kspace[0], 1, complex=False, reference=x[0])
+    assert real.x.dtype == float and "phase" in real.cause and real.rre > 0.5
+
+
 def test_a_history_of_a_scan_is_in_its_units(trials):
     class Scan(gcs_ray.Signal):
         def draw(self, prior, keys):

@@ -25,7 +25,7 @@ from gcs_ray.operators.coils import read_coils
 from gcs_ray.operators.masks import mask_rows
 from gcs_ray.operators.rows import rows_of
 from gcs_ray.recovery.kspace import ESTIMATE
-from gcs_ray.recovery.recover import Recovery
+from gcs_ray.recovery.result import Recovery
 
 
 def _read_maps(reader: Reader, given: object) -> Input | int | str:

@@ -19,7 +19,8 @@ from gcs_ray.operators.espirit import estimated_maps
 from gcs_ray.operators.masks import kspace_points
 from gcs_ray.operators.sense import Sense, coil_spectra, sense
 from gcs_ray.priors.networks.decoder import prepare
-from gcs_ray.recovery.recover import Array, Recovery, absent_prior, joined, recover
+from gcs_ray.recovery.recover import absent_prior, recover
+from gcs_ray.recovery.result import Array, Recovery, joined
 
 ESTIMATE = "estimate"
 _PLANE = (-2, -1)
@@ -114,6 +115,8 @@ def recover_kspace(
     mask: np.ndarray | Tensor | None = None,
     centred: bool | None = None,
     axes: str | None = None,
+    complex: bool | None = None,
+    reference: np.ndarray | Tensor | None = None,
     device: str | None = None,
     **options: Any,
 ) -> Recovery[Array]:
@@ -125,13 +128,16 @@ def recover_kspace(
         maps: The coils' sensitivities (C, H, W) or (S, C, H, W); 1 for a single flat coil; or "estimate", to have
             ESPIRiT find them for each slice from the fully sampled centre of k-space.
         solver: A kind of solver; by default "tv", or with a `decoder` as in `recover`.
-        decoder: A network, for the solvers that need one. Without it the images are complex.
+        decoder: A network, for the solvers that need one.
         mask: The points (H, W), or the lines, to use. It must have frequency zero where `kspace` has. By default each
             slice uses the points at which any coil's value is not zero.
         centred: Whether `kspace` and `mask` have frequency zero in the middle, as after `fftshift`, and not in their
             first entry. If it is None, frequency zero is taken to be where the energy is.
         axes: The order of the axes of `kspace`, and of `maps` if they fit it, such as "hwcn": n for slices, c for
             coils, h, w, and 2 for real and imaginary parts. It is needed only if they can be read in several ways.
+        complex: Whether the images are complex. With None they are, unless k-space is that of real images on the scale
+            of a real `decoder`. Under a real decoder, their scale and a smooth phase are taken from the data.
+        reference: The true images, their magnitudes or a crop of those, for the result's `rre`, `psnr` and `ssim`.
         device: Where to compute.
         **options: Any other arguments of `recover`, and the solver's options, such as `alpha=0.005`.
 
@@ -152,13 +158,14 @@ def recover_kspace(
     spectra, maps = _spectra_and_maps(as_array(kspace), maps, axes)
     sides, centred = spectra.shape[-2:], _is_centred(spectra) if centred is None else centred
     if decoder is None:
-        decoder = absent_prior(None, sides, device, is_complex=True)
+        decoder = absent_prior(None, sides, device, is_complex=complex is not False)
     elif not isinstance(decoder, Prior):
         decoder = prepare(decoder, options.pop("latent_shape", None), device=device)
     if decoder.n != np.prod(sides) or (len(decoder.shape) > 1 and image_sides(decoder.shape) != sides):
         raise InputError(f"k-space has sides {list(sides)}, but the network's signals have shape {list(decoder.shape)}")
     spectra = np.fft.ifftshift(spectra, _PLANE) if centred else spectra
     masks = _masks(spectra, None if mask is None else as_array(mask), centred)
-    problems = _problems(_without_image_shift(spectra, maps, centred), maps, masks, Domain(sides, decoder.is_complex))
+    problems = _problems(_without_image_shift(spectra, maps, centred), maps, masks, Domain(sides, complex is not False))
+    options["complex"] = complex
     parts = [_as_images(recover(decoder, operator, b, solver, **options), sides) for operator, b in problems]
-    return joined(parts, kspace, is_single=len(spectra) == 1)
+    return joined(parts, kspace, is_single=len(spectra) == 1).scored(reference)
