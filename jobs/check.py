@@ -39,6 +39,12 @@ def _may_work_on_the_cluster(error: BaseException | None, installs_packages: boo
     return False
 
 
+def _texts(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for inner in (value.values() if isinstance(value, dict) else value) for text in _texts(inner)]
+    return [value] if isinstance(value, str) else []
+
+
 def _what_is_unchecked(spec: Spec, out: str | None, update: bool, installs_packages: bool) -> str:
     """Check all that this machine can. Returns the reason if that is not everything."""
     if unseen := sorted(found.reference for found in spec.inputs if found.is_unseen):
@@ -49,6 +55,10 @@ def _what_is_unchecked(spec: Spec, out: str | None, update: bool, installs_packa
         if _may_work_on_the_cluster(error, installs_packages):
             return str(error)
         raise
+    # Such a file is an input where it exists, and only text here, so it would seem to have changed.
+    for path in (text for entry in spec.all_entries for text in _texts(entry.options.get("args"))):
+        if path.startswith(("/", "~/")) and not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111
+            return f"{path} cannot be seen from here"
     try:
         if out:
             check_against_output(plan, out, update)

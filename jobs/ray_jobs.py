@@ -36,6 +36,7 @@ from gcs_ray.core.progress import say
 from gcs_ray.core.remote import is_uri, with_companions
 from gcs_ray.sweep.execute.ray_session import without_a_proxy
 from gcs_ray.sweep.spec.snapshot import named_files
+from gcs_ray.sweep.store.jobs import note_stopped
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails, JobSubmissionClient
@@ -200,5 +201,7 @@ def stop(job_id: str, address: str) -> None:
     with _client(address) as client:
         _require_job(client, job_id)
         was_running = client.stop_job(job_id)
-        _wait_for_end(client, job_id)
+        entrypoint = _wait_for_end(client, job_id).entrypoint
+    if was_running and "--asked-at" in (words := shlex.split(entrypoint)) and "--out" in words:
+        note_stopped(words[words.index("--out") + 1], float(words[words.index("--asked-at") + 1]))
     say(f"Stopped {job_id}. Submit it again to go on." if was_running else f"Job {job_id} had ended already.")

@@ -171,7 +171,7 @@ class Reader:
         try:
             found = load(self, text)
         except NotHereError:
-            if not _IS_FOR_A_CLUSTER.get():
+            if not _IS_FOR_A_CLUSTER.get() or ".py:" in text:  # A spec cannot be read without its code.
                 raise
             return Input(text, None, bytes_digest(text.encode()), None)
         if not isinstance(found, Input):

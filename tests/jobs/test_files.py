@@ -1,6 +1,7 @@
 """Which of a spec's files travel with a job, and what is checked and recorded before it is queued."""
 
 import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 import gcs_jobs
 from gcs_jobs.same_files import stamp
 from gcs_ray import InputError
+from gcs_ray.core.output import Output
 from gcs_ray.sweep.run import load_spec
 from gcs_ray.sweep.spec.plan import make_plan
+from gcs_ray.sweep.store.jobs import JobRecord, note_stopped, record_job, recorded_jobs
 from gcs_ray.sweep.store.manifest import input_names
 
 BASELINE = {"networks": None, "m": [4], "solvers": [{"kind": "adjoint"}]}
@@ -54,6 +57,7 @@ def test_copies_keep_their_names_and_a_data_set_is_not_copied(sweep):
         {"networks": [{"kind": "pretrained", "id": "FILE"}]},
         {"networks": [{"kind": "diffusion", "id": "FILE"}]},
         {"networks": [{"kind": "mixture", "data": "FILE"}]},
+        {"signals": [{"kind": "dataset", "data": "FILE", "groups": "FILE.txt"}], "trials": "all"},
         {"networks": [{"kind": "module", "factory": "torch.nn:Identity", "weights": "FILE", "latent_shape": [3]}]},
     ],
     ids=str,
@@ -66,6 +70,12 @@ def test_a_file_that_only_the_cluster_sees_is_left_to_the_job(sweep, entry, tmp_
     sweep.spec.write_text(text.replace("FILE", "a/b/c/d.npy"))
     with pytest.raises(InputError, match="does not exist"):
         staged(sweep.spec)
+
+
+@pytest.mark.parametrize("solver", [{"kind": "custom", "function": "/absent/a.py:f"}, {"kind": "/absent/a.py:Kind"}])
+def test_code_must_be_here(sweep, solver):
+    with pytest.raises(InputError, match="does not exist"):
+        staged(sweep.write(solvers=[solver]).spec)
 
 
 def test_live_objects_are_the_same_trials_in_a_job():
@@ -91,6 +101,14 @@ def test_a_spec_that_does_not_fit_the_output_is_refused_before_it_is_queued(swee
     refused = sweep.command("submit", sweep.spec, "--out", sweep.out, *target)
     assert refused.exit_code == 2 and "--update" in refused.output and not (sweep.out / "jobs").exists()
     assert sweep.command("submit", sweep.spec, "--out", sweep.out, *target, "--update").exit_code == 0
+
+
+def test_a_file_in_args_that_only_the_cluster_sees_is_not_taken_for_a_change(sweep):
+    Path("metric.py").write_text("def first(x, x_hat, table):\n    return x[:, 0]")
+    (table := sweep.folder / "table.txt").write_text("1")
+    sweep.write(metrics=[{"function": "metric.py:first", "args": {"table": str(table)}}]).run()
+    table.unlink()
+    assert str(table) in staged(sweep.spec)[0].read_text()
 
 
 def test_code_that_opens_a_file_here_is_refused_where_it_could_not(sweep):
@@ -134,3 +152,11 @@ def test_files_are_the_same_only_with_the_same_names_and_content():
 def test_wrong_arguments_from_python(options, message):
     with pytest.raises(InputError, match=message):
         gcs_jobs.submit("quickstart", "/results", dry_run=True, **options)
+
+
+def test_a_ray_job_that_never_started_is_not_queued_for_ever(sweep):
+    now = time.time()
+    for asked_at in now - 1000, now - 1, now:
+        record_job(Output("out"), JobRecord(asked_at, "ray"))
+    note_stopped("out", now - 1)
+    assert [job.state for job in recorded_jobs(Output("out"))] == ["gone", "stopped", "queued"]

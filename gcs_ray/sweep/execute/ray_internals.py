@@ -41,9 +41,13 @@ def without_outside_calls(loopback_only: bool) -> Iterator[None]:
         yield
 
 
-def start_node(head: str | None, **resources: Any) -> Node:
+def own_address(head: str | None) -> str:
+    """This machine's IP address, as the `head` sees it."""
+    return str(services.get_node_ip_address(head) if head else ray.util.get_node_ip_address())
+
+
+def start_node(head: str | None, address: str, **resources: Any) -> Node:
     """Start a node on ports that the system picks. `ray start` uses fixed ones, which clash between jobs."""
-    address = services.get_node_ip_address(head) if head else ray.util.get_node_ip_address()
     with without_outside_calls(loopback_only=False):
         parameters = RayParams(gcs_address=head, node_ip_address=address, no_monitor=True, **resources)
         return Node(parameters, head=head is None, shutdown_at_exit=False)

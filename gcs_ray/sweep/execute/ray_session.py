@@ -42,11 +42,11 @@ def has_tokens() -> bool:
     return tuple(map(int, metadata.version("ray").split(".")[:2])) >= (2, 52)
 
 
-def without_a_proxy() -> dict[str, str]:
-    """The variables that keep traffic to this machine away from any proxy. Ray's metrics would go there."""
+def without_a_proxy(*hosts: str) -> dict[str, str]:
+    """The variables that keep traffic to this machine and these hosts from any proxy. Ray's metrics would go there."""
     direct = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
     if direct != "*":
-        direct = ",".join(filter(None, [direct, "localhost", "127.0.0.1", "::1"]))
+        direct = ",".join(filter(None, [direct, "localhost", "127.0.0.1", "::1", *hosts]))
     return dict.fromkeys(["no_proxy", "NO_PROXY"], direct)
 
 
@@ -73,10 +73,11 @@ def _object_store_bytes(shared_bytes: int) -> int:
 @contextmanager
 def cluster_node(head: str | None, cpus: int, gpus: int | None, shared_bytes: int) -> Iterator[Any]:
     """Run a Ray node for the length of the block. It joins the `head` at that address; with None it is a head."""
-    with environment(_NO_STATISTICS | without_a_proxy()), private_scratch() as scratch:
+    address = ray_internals.own_address(head)
+    with environment(_NO_STATISTICS | without_a_proxy(address)), private_scratch() as scratch:
         memory = _object_store_bytes(shared_bytes)
         node = ray_internals.start_node(
-            head, num_cpus=cpus, num_gpus=gpus, object_store_memory=memory, temp_dir=scratch
+            head, address, num_cpus=cpus, num_gpus=gpus, object_store_memory=memory, temp_dir=scratch
         )
         try:
             yield node
@@ -123,6 +124,8 @@ def _listening_at(address: str) -> str:
 def _attached(address: str, packages: Sequence[Path]) -> Iterator[None]:
     with environment(_ALWAYS | without_a_proxy()):
         address = _listening_at(address)
+        if not address.startswith("ray://"):  # Then this machine is one of the cluster's nodes.
+            os.environ.update(without_a_proxy(ray_internals.own_address(address)))
         shipped = {"py_modules": list(map(str, packages)), "excludes": ["__pycache__"]}
         try:
             _connect(address, runtime_env=shipped if packages else None)

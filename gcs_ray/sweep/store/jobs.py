@@ -18,6 +18,8 @@ from gcs_ray.core.output import JOBS, Output
 from gcs_ray.core.progress import duration
 
 _SCHEDULERS = {"ray": "Ray Jobs", "slurm": "Slurm", "kuberay": "KubeRay"}
+# Ray gives up on a job that has not started within this time.
+_SECONDS_IN_RAYS_QUEUE = 900
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class JobRecord:
 
     def __str__(self) -> str:
         place = " ".join(filter(None, [_SCHEDULERS.get(self.to), self.id or self.name, self.address]))
-        state = {"printed": "printed, and not started yet", "gone": "cancelled or killed"}.get(self.state, self.state)
+        state = {"printed": "printed, and not started yet", "gone": "cancelled, or died"}.get(self.state, self.state)
         age = duration(max(time.time() - self.asked_at, 0))
         return f"{place}, submitted {age} ago: {state}{f' ({self.problem})' if self.problem else ''}"
 
@@ -55,6 +57,14 @@ def _file(asked_at: float, part: str = "") -> str:
 
 def record_job(output: Output, job: JobRecord) -> None:
     output.write_json(_file(job.asked_at), {name: value for name, value in vars(job).items() if value})
+
+
+def note_stopped(out: str, asked_at: float) -> None:
+    """Record that a job was stopped before it could say so itself, if this machine can reach its output."""
+    with contextlib.suppress(OSError, InputError):
+        output = Output(out)
+        if output.exists(_file(asked_at)) and not output.exists(_file(asked_at, ".state")):
+            output.write_json(_file(asked_at, ".state"), {"asked_at": asked_at, "state": "stopped"})
 
 
 @contextlib.contextmanager
@@ -91,11 +101,17 @@ def _in_slurm() -> dict[tuple[str, str], str] | None:
     return {(id_, name): state for id_, state, name in (line.split(" ", 2) for line in listed.splitlines())}
 
 
-def _as_slurm_has_it(job: JobRecord, queue: dict[tuple[str, str], str]) -> JobRecord:
+def _as_it_is_now(job: JobRecord, queue: dict[tuple[str, str], str] | None) -> JobRecord:
     """A job cannot itself record that it was requeued, killed, or cancelled before it started."""
+    if job.to == "ray" and job.state == "queued" and time.time() > job.asked_at + _SECONDS_IN_RAYS_QUEUE:
+        return replace(job, state="gone")
+    if queue is None or job.to != "slurm" or not job.id:
+        return job
     if (job.id, job.name) not in queue:
         return replace(job, state="gone") if job.state in ("queued", "started") else job
-    return replace(job, state="started" if queue[job.id, job.name] in ("RUNNING", "COMPLETING") else "queued")
+    if queue[job.id, job.name] not in ("RUNNING", "COMPLETING"):
+        return replace(job, state="queued")
+    return replace(job, state="started") if job.state == "queued" else job
 
 
 def recorded_jobs(output: Output) -> list[JobRecord]:
@@ -108,4 +124,4 @@ def recorded_jobs(output: Output) -> list[JobRecord]:
             submitted |= {key: record[key] for key in known & record.keys() if not (key == "id" and key in submitted)}
     jobs = [JobRecord(**record) for _, record in sorted(merged.items())]
     queue = _in_slurm() if any(job.to == "slurm" and job.state != "finished" for job in jobs) else None
-    return [_as_slurm_has_it(job, queue) if queue is not None and job.to == "slurm" and job.id else job for job in jobs]
+    return [_as_it_is_now(job, queue) for job in jobs]
