@@ -47,7 +47,6 @@ def success_columns(trials: Trials, groups: Groups, criterion: Criterion, confid
 def _sample(units: Units, values: np.ndarray, recovered: np.ndarray, confidence: float) -> intervals.Sample:
     mean, error, failed = units.mean(values), units.error_of_mean(values), units.mean(~recovered)
     squares = (values - mean[units.point]) ** 2
-    variance = units.mean(squares)
     return intervals.Sample(
         mean=mean,
         error=error,
@@ -55,7 +54,7 @@ def _sample(units: Units, values: np.ndarray, recovered: np.ndarray, confidence:
         skewness=units.skewness(values),
         sd=units.sd(values),
         size=units.worth(values, confidence),
-        kurtosis=np.fmax(units.mean(squares**2) / variance**2, 1),
+        kurtosis=np.fmax(units.mean(squares**2) / units.mean(squares) ** 2, 1),
         failed=failed,
         gap=units.mean(values * ~recovered) / failed - units.mean(values * recovered) / units.mean(recovered),
     )

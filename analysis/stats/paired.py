@@ -121,6 +121,9 @@ def compare(
         first, second = beside_each_network(first, second), beside_each_network(second, first)
     matched, unmatched, shown = pairing(first, second, column, pool)
 
+    # Two data sets that are compared may differ in how many items and groups they have.
+    of_b = ["item_b", "group_b"] if column in ("signal", "signal_data") else []
+
     def paired(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The pairs, and the table for one score."""
         sides = zip((first, second), unmatched, strict=True)
@@ -130,9 +133,9 @@ def compare(
             raise InputError(f"{column} = {as_text(a)} and {as_text(b)} have no seed, m and trial in common")
         keys, row = levels(pairs, shown)
         sides_cells, pairs = cells_of(first), pairs.assign(row=row)
-        of_success = _success_statistics(pairs, _units(pairs, sides_cells, len(keys)), confidence)
+        of_success = _success_statistics(pairs, _units(pairs, sides_cells, len(keys), of_b), confidence)
         scored = pairs.dropna(subset=["value_a", "value_b"])
-        units = _units(scored, sides_cells, len(keys), ["batch_a", "batch_b"] if name == "seconds" else [])
+        units = _units(scored, sides_cells, len(keys), of_b + ["batch_a", "batch_b"] * (name == "seconds"))
         return pairs, keys.assign(**of_success, **_score_statistics(scored, units, scores[name], confidence))
 
     pairs, table = paired(score)
@@ -171,7 +174,7 @@ def _side(frame: pd.DataFrame, axes: list[str], criterion: Criterion, name: str,
     )[state.judged]
 
 
-def _units(pairs: pd.DataFrame, cells: pd.DataFrame, count: int, batches: Sequence[str] = ()) -> Units:
+def _units(pairs: pd.DataFrame, cells: pd.DataFrame, count: int, rivals: Sequence[str]) -> Units:
     """The pairs as the units of the table's `count` rows. `cells` are those of the first side."""
     cell = joint_codes(pairs["cell_a"].to_numpy(), pairs["cell_b"].to_numpy())
     rows = pairs.assign(cell=cell, rre=pairs["rre_a"] + pairs["rre_b"])
@@ -179,7 +182,7 @@ def _units(pairs: pd.DataFrame, cells: pd.DataFrame, count: int, batches: Sequen
         if f"{name}_a" in pairs:  # A trial that raised an exception has neither.
             rows[name] = pairs[f"{name}_a"].astype(object).fillna(pairs[f"{name}_b"].astype(object))
     described = cells.iloc[pairs["cell_a"].groupby(cell).first()]
-    return Units(rows, described, pairs["row"].to_numpy(), count, batches)
+    return Units(rows, described, pairs["row"].to_numpy(), count, rivals)
 
 
 def _success_statistics(pairs: pd.DataFrame, units: Units, confidence: float) -> dict[str, np.ndarray]:

@@ -65,8 +65,8 @@ class Units:
         cells: Their cells.
         point: The number of each row's point.
         count: The number of points.
-        batches: Columns of `rows` that number the batches in which they were timed. Where a point has fewer batches
-            than units, the batches are its units.
+        rivals: Columns of `rows` that tie them together in another way, as the batch in which they were timed does.
+            Where a point has fewer values of one than it has units, those are its units.
         across_m: Whether trials with the same number are one unit at every m.
 
     Attributes:
@@ -84,7 +84,7 @@ class Units:
         cells: pd.DataFrame,
         point: np.ndarray,
         count: int,
-        batches: Sequence[str] = (),
+        rivals: Sequence[str] = (),
         across_m: bool = False,
     ) -> None:
         self.point, self._count, self.trials = point, count, np.bincount(point, minlength=count)
@@ -96,10 +96,10 @@ class Units:
             unit = joint_codes(point, group, np.where(group < 0, item, -1), np.where(has_item, -1, unit))
             weight[has_item] /= np.bincount(repeats)[repeats[has_item]]
             self.items = self._distinct(joint_codes(point, item), has_item)
-        for batch in (_column(rows, name) for name in batches):
-            timed = joint_codes(point, batch, np.where(batch < 0, unit, -1))
-            are_fewer = (self._distinct(timed) < self._distinct(unit))[point]
-            unit = joint_codes(point, are_fewer, np.where(are_fewer, timed, unit))
+        for rival in (_column(rows, name) for name in rivals):
+            tied = joint_codes(point, rival, np.where(rival < 0, unit, -1))
+            are_fewer = (self._distinct(tied) < self._distinct(unit))[point]
+            unit = joint_codes(point, are_fewer, np.where(are_fewer, tied, unit))
         self.share = weight / self.total(weight)[point]
         self._unit, self._share_of_unit = unit, np.bincount(unit, self.share)
         self._point_of_unit = np.zeros(len(self._share_of_unit), int)
@@ -132,6 +132,10 @@ class Units:
         """For each point, the weighted mean of its rows' values; NaN if it has none."""
         return np.where(self.trials, self.total(self.share * values), np.nan)
 
+    def variance(self, values: np.ndarray) -> np.ndarray:
+        """The weighted mean of the squared distances from the mean."""
+        return self.mean((values - self.mean(values)[self.point]) ** 2)
+
     def error(self, effects: np.ndarray) -> np.ndarray:
         """The standard error of a statistic on which each row has this effect; NaN for a single unit.
 
@@ -152,9 +156,7 @@ class Units:
 
     def sd(self, values: np.ndarray) -> np.ndarray:
         """That of single rows. They lie nearer to their own mean than to the true one, by that mean's variance."""
-        variance = self.mean((values - self.mean(values)[self.point]) ** 2) + np.nan_to_num(
-            self.error_of_mean(values) ** 2
-        )
+        variance = self.variance(values) + np.nan_to_num(self.error_of_mean(values) ** 2)
         return np.sqrt(np.where(self.trials > 1, variance, np.nan))
 
     def skewness(self, values: np.ndarray) -> np.ndarray:
@@ -178,7 +180,7 @@ class Units:
         """
         if not (may_be_more := (self.items == 0) & (self.number < self.trials)).any():
             return self.size
-        variance, level = self.mean((values - self.mean(values)[self.point]) ** 2), 0.5 + confidence / 2
+        variance, level = self.variance(values), 0.5 + confidence / 2
         with np.errstate(all="ignore"):
             # Few units give a rough variance, which Student's t allows for.
             caution = (ndtri(level) / stdtrit(self.size - 1, level)) ** 2

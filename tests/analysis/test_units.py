@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import gcs_ray
 from gcs_analysis import (
     Adaptive,
     Figure,
@@ -59,6 +60,12 @@ def test_slices_of_one_patient_are_one_unit(sweep):
     assert (row["score_p_value"], row["groups"]) == (pytest.approx(test.pvalue), 4)
     rate = summarise(frame, on="psnr", threshold=0).iloc[0]
     assert rate["success_low"] == pytest.approx(wilson(np.array(4), np.array(4))[0])
+
+
+def test_a_comparison_of_two_data_sets_counts_the_items_of_the_smaller(sweep):
+    images(images(sweep, TV, np.arange(12), signal="large"), LASSO, np.arange(12) % 3, signal="small")
+    row = compare(load(sweep.write()), "signal", "large", "small", score="psnr").squeeze()
+    assert row["score_p_value"] == pytest.approx(stats.ttest_rel(TV.reshape(4, 3).mean(0), LASSO[:3]).pvalue)
 
 
 def test_one_group_or_one_item_gives_no_interval(sweep, other):
@@ -129,6 +136,28 @@ def test_a_method_does_not_become_the_best_by_failing_on_the_hard_images(sweep):
 )
 def test_tuning_goes_by_the_finite_scores_of_items(psnr, items, best):
     assert _best(np.array(psnr, float), np.array(items), Score("linear", "higher")) == best
+
+
+def test_a_blank_image_does_not_decide_the_tuning(tmp_path):
+    """The noise gives it a finite PSNR, which is highest for the solver that returns the least."""
+
+    def scaled(decoder, problem, z, gain=1.0):
+        return gain * problem.target
+
+    pixels = np.random.default_rng(0).random((3, 4, 4)) * np.array([1, 0, 1])[:, None, None]
+    signals = [
+        {"kind": "dataset", "name": name, "data": data, "axes": "nhw"}
+        for name, data in (("a", pixels[:2]), ("b", pixels[2:]))
+    ]
+    spec = {
+        "measurements": [{"kind": "identity", "noise": 0.01}],
+        "signals": signals,
+        "solvers": [{"kind": "custom", "function": scaled, "needs": "none", "args": {"gain": [1e-6, 1.0]}}],
+        "tune": {"options": ["gain"], "signal": "a"},
+        "figures": [{"y": "psnr"}],
+    }
+    gcs_ray.run(spec, out=tmp_path, local=True)
+    assert set(load(tmp_path)["tuned_gain"]) == {1.0}
 
 
 @pytest.mark.parametrize(

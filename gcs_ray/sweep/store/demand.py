@@ -14,6 +14,12 @@ from gcs_ray.sweep.store.results import Store
 Allocate = Callable[..., np.ndarray]
 
 
+def _scores(plan: Plan, store: Store, trials: int, name: str) -> np.ndarray:
+    """A grid (cell, trial) of one score. As in the tables, a trial has none unless its error is finite."""
+    read = {column: store.values(plan.cell_ids, trials, column) for column in {name, "rre"}}
+    return np.where(np.isfinite(read["rre"]), read[name], np.nan)
+
+
 def _best(values: np.ndarray, items: np.ndarray, score: Score) -> int | None:
     """Given scores (candidate, trial), the candidate with the fewest failures, then the best mean over the items.
 
@@ -36,9 +42,7 @@ def _tuned_demand(plan: Plan, store: Store, done: np.ndarray, tune: Tune) -> np.
     """The trials wanted in each cell. Only a group's winner gets reported trials, once all its tuning is done."""
     tuning, most = plan.tuning_trials, plan.most_trials
     wanted = np.where(tuning > 0, tuning, most) if tune.signal else most.copy()
-    values, rre, items = (store.values(plan.cell_ids, tuning.max(), name) for name in (tune.on, "rre", "item"))
-    # As in the tables, a trial without a finite error has no score. A blank image is one.
-    values[~np.isfinite(rre)] = np.nan
+    values, items = _scores(plan, store, tuning.max(), tune.on), store.values(plan.cell_ids, tuning.max(), "item")
     for group in plan.tuning_groups:
         wanted[group.reported_cells] = tuning[group.reported_cells]
         tried = np.s_[group.tuning_cells, : tuning[group.tuning_cells[0]]]
@@ -60,7 +64,7 @@ def demand(plan: Plan, store: Store, done: np.ndarray, allocate: Allocate) -> tu
     rule, cap = plan.spec.adaptive, plan.trials
     wanted = _tuned_demand(plan, store, done, tune) if (tune := plan.spec.tune) else plan.most_trials.copy()
     if rule:
-        successes = plan.scores[rule.on].passes(store.values(plan.cell_ids, cap, rule.on), rule.threshold)
+        successes = plan.scores[rule.on].passes(_scores(plan, store, cap, rule.on), rule.threshold)
         # The rule sees each cell's trials up to the first gap, so the order in which they finished has no effect.
         known = np.where(done.all(1), cap, done.argmin(1))
         items, groups = (store.values(plan.cell_ids, cap, name) for name in ("item", "group"))
