@@ -28,7 +28,7 @@ from timing import Contestant, ours, print_header, print_row, race
 from workloads import DCT3, workload
 
 import gcs_ray
-from gcs_ray.solvers.engines import fast_path
+from gcs_ray.solvers.latent import fast_path
 
 NETWORKS = ("mnist-low-coherence", "mnist-high-coherence")
 SWEEP = """

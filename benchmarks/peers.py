@@ -18,7 +18,7 @@ import gcs_ray
 from gcs_ray import Fit
 from gcs_ray.core.batches import real_view
 from gcs_ray.operators import Dense, Rows
-from gcs_ray.solvers.engines.derivatives import objective_of
+from gcs_ray.solvers.latent.derivatives import objective_of
 
 
 def hand_batched_adam(

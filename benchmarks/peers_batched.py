@@ -8,7 +8,7 @@ import torch
 from workloads import Workload
 
 import gcs_ray
-from gcs_ray.solvers.engines.derivatives import objective_of
+from gcs_ray.solvers.latent.derivatives import objective_of
 
 
 def hand_batched_lm(work: Workload, device: str, steps: int = 200) -> np.ndarray:

@@ -7,7 +7,7 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.limits import LARGEST_DENSE_LATENT
 from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit
-from gcs_ray.solvers.engines.decoder_statistics import sample_signals
+from gcs_ray.solvers.latent.decoder_statistics import sample_signals
 
 
 def _rank(vectors: Tensor) -> Tensor:

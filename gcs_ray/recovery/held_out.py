@@ -19,7 +19,7 @@ from gcs_ray.operators.matrices import Dense
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.recovery.scale import gain, typical_signals
-from gcs_ray.solvers.engines.derivatives import in_float32
+from gcs_ray.solvers.latent.derivatives import in_float32
 
 # A row with this many times the mean energy, as in the centre of k-space, is unlike those that were not measured.
 _DOMINANT = 10

@@ -15,7 +15,7 @@ from gcs_ray.priors._denoiser import Denoiser, from_parts
 from gcs_ray.priors.networks.probe import with_scale
 from gcs_ray.recovery.phase import beyond_real, has_phase
 from gcs_ray.solvers._verdict import bounds
-from gcs_ray.solvers.engines.decoder_statistics import sample_signals
+from gcs_ray.solvers.latent.decoder_statistics import sample_signals
 
 # Measurements within this factor of those of the prior's signals are in its units.
 _NEAR = 4

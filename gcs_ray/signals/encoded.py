@@ -9,7 +9,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.signal import Truth
 from gcs_ray.signals._images import ImagesSignal, flat_images
-from gcs_ray.solvers import engines
+from gcs_ray.solvers.latent.choice import generate
 
 if TYPE_CHECKING:
     from gcs_ray.priors.networks.decoder import Decoder
@@ -35,4 +35,4 @@ class EncodedSignal(ImagesSignal):
         numbers, items = self.pick(prior, keys)
         mean, log_variance = cast("Decoder", prior).encode(flat_images(prior, items))
         z = mean + (log_variance / 2).exp() * keys.normal(prior.k) if self.sample else mean
-        return Truth(engines.generate(prior, z), prior.shape, z, numbers, items=items)
+        return Truth(generate(prior, z), prior.shape, z, numbers, items=items)

@@ -10,7 +10,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.signal import Signal, Truth
 from gcs_ray.priors._denoiser import Denoiser
-from gcs_ray.solvers import engines
+from gcs_ray.solvers.latent.choice import generate
 
 
 class LatentSignal(Signal):
@@ -36,7 +36,7 @@ class LatentSignal(Signal):
         if prior.info.serves("denoiser"):
             return Truth(cast(Denoiser, prior).draw(keys), prior.shape, in_range=True)
         z = keys.normal(prior.k)
-        x = engines.generate(prior, z)
+        x = generate(prior, z)
         if self.norm:
             scale = self.norm / squared_norms(x).sqrt().clamp(min=1e-300)[:, None]
             x, z = x * scale, z * scale

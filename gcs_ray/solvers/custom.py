@@ -18,8 +18,8 @@ from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.seeding import seeded_by
 from gcs_ray.core.solver import ERROR, RUNNING, STATUS_NAMES, Estimate, Solve, Solver
-from gcs_ray.solvers import engines
-from gcs_ray.solvers._iterative import random_starts
+from gcs_ray.solvers.latent.choice import generate
+from gcs_ray.solvers.latent.iterative import random_starts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -124,7 +124,7 @@ class CustomSolver(Solver):
             )
         z = _rows(parts.pop("z"), "latents", count, prior.k, prior) if "z" in parts else None
         if z is not None and self.stays_in_range:
-            x = engines.generate(prior, z)
+            x = generate(prior, z)
         else:
             x = _rows(parts.pop("x"), "signals", count, prior.n, prior)
         status = _status(parts.pop("status"), count, prior) if "status" in parts else None

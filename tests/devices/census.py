@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 
 from gcs_ray.core import devices
-from gcs_ray.solvers.engines import fast_path
-from gcs_ray.solvers.engines.fast_path import FastPath
-from gcs_ray.solvers.engines.slots import IDLE
+from gcs_ray.solvers.latent import fast_path
+from gcs_ray.solvers.latent.fast_path import FastPath
+from gcs_ray.solvers.latent.slots import IDLE
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import make_plan

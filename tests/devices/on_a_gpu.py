@@ -14,7 +14,7 @@ from gcs_ray import operators
 from gcs_ray.core import devices, lazy
 from gcs_ray.core.overrides import attribute
 from gcs_ray.core.precision import full_precision
-from gcs_ray.solvers.engines import fast_path, slot_engine
+from gcs_ray.solvers.latent import fast_path, slot_engine
 from gcs_ray.sweep import doctor
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.run import dry_run
@@ -249,7 +249,7 @@ def test_the_doctor_compares_the_gpu_with_the_cpu(monkeypatch):
         (on_cpu.fault, on_gpu.fault) == ("", "") and on_gpu.device == f"{devices.GPU}:0" and on_gpu.trials_a_second > 0
     )
     monkeypatch.setattr(
-        "gcs_ray.solvers.engines.steps._damped_move", lambda curvature, gradient, shift: (0 * gradient, curvature)
+        "gcs_ray.solvers.latent.steps._damped_move", lambda curvature, gradient, shift: (0 * gradient, curvature)
     )
     assert "elsewhere than on the CPU" in list(doctor.examine((check,)))[1].fault
 

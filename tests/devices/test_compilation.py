@@ -13,15 +13,15 @@ import gcs_ray
 from gcs_ray import Keys
 from gcs_ray.core.registry import find_kind
 from gcs_ray.recovery.recover import solver_of
-from gcs_ray.solvers.engines import fast_path
-from gcs_ray.solvers.engines.derivatives import objective_of
-from gcs_ray.solvers.engines.interface import AnnealedStart, Start
-from gcs_ray.solvers.engines.rules import Annealing
-from gcs_ray.solvers.engines.slots import Slots
-from gcs_ray.solvers.engines.start_order import order_of_starts
-from gcs_ray.solvers.engines.start_queues import OneStart, PlainStarts
-from gcs_ray.solvers.engines.steps import steps_of
-from gcs_ray.solvers.engines.tally import StoppingRule, blank_tally
+from gcs_ray.solvers.latent import fast_path
+from gcs_ray.solvers.latent.derivatives import objective_of
+from gcs_ray.solvers.latent.interface import AnnealedStart, Start
+from gcs_ray.solvers.latent.rules import Annealing
+from gcs_ray.solvers.latent.slots import Slots
+from gcs_ray.solvers.latent.start_order import order_of_starts
+from gcs_ray.solvers.latent.start_queues import OneStart, PlainStarts
+from gcs_ray.solvers.latent.steps import steps_of
+from gcs_ray.solvers.latent.tally import StoppingRule, blank_tally
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs g++ on a CPU")
 

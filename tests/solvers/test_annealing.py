@@ -9,12 +9,12 @@ import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.core.solver import MAX_ITERATIONS
 from gcs_ray.operators import sampling
-from gcs_ray.solvers.engines import decoder_statistics, rules, whitening
-from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
-from gcs_ray.solvers.engines.derivatives import objective_of
-from gcs_ray.solvers.engines.interface import AnnealedStart
-from gcs_ray.solvers.engines.slot_engine import SlotEngine
-from gcs_ray.solvers.lm import LmSolver
+from gcs_ray.solvers.latent import decoder_statistics, rules, whitening
+from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
+from gcs_ray.solvers.latent.derivatives import objective_of
+from gcs_ray.solvers.latent.interface import AnnealedStart
+from gcs_ray.solvers.latent.lm import LmSolver
+from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
 LM = rules.LevenbergMarquardt(50, 1e-12, 0.0, 6, False)
 
@@ -193,7 +193,7 @@ def test_a_start_that_was_ended_early_and_wins_is_completed(instances, precision
     decoder, problem, *_ = instances([6, 60, 70, 96], "linear", False, "dct", count=12, noise=0.05)
     solve = LmSolver(kind="lm").prepare(gcs_ray.prepare(decoder.module, precision=precision))
     whole = solve(problem, Keys.of(0, 0, range(12)))
-    monkeypatch.setattr("gcs_ray.solvers.engines.start_order._ITERATIONS_BEFORE_ANNEALING", 3)
+    monkeypatch.setattr("gcs_ray.solvers.latent.start_order._ITERATIONS_BEFORE_ANNEALING", 3)
     cut = solve(problem, Keys.of(0, 0, range(12)))
     assert (cut.stats["starts"] == 1).any() and (cut.status != MAX_ITERATIONS).all()
     torch.testing.assert_close(problem.loss(cut.x), problem.loss(whole.x), rtol=1e-2, atol=0)

@@ -8,10 +8,10 @@ import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS
 from gcs_ray.operators import Domain, Identity, as_basis, sampling
-from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.choice import engine_for, generate
-from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
-from gcs_ray.solvers.engines.slot_engine import SlotEngine
+from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.choice import engine_for, generate
+from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
+from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
 RULES = {
     "adam": rules.Adam(70, 1e-2, 0.0, 0.1),

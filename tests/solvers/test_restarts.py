@@ -9,9 +9,9 @@ from scipy.stats import sem
 
 import gcs_ray
 from gcs_ray.core.solver import NAN
-from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.restarts import descend_with_restarts
-from gcs_ray.solvers.lm import LmSolver
+from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.lm import LmSolver
+from gcs_ray.solvers.latent.restarts import descend_with_restarts
 
 LM = rules.LevenbergMarquardt(200, 1e-12, 0.0, 6, False)
 

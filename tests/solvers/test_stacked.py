@@ -7,10 +7,10 @@ import torch
 from gcs_ray import Keys
 from gcs_ray.core.registry import find_kind
 from gcs_ray.priors.random import RandomNetwork
-from gcs_ray.solvers.engines import rules
-from gcs_ray.solvers.engines.choice import generate
-from gcs_ray.solvers.engines.compiled.engine import CompiledEngine
-from gcs_ray.solvers.engines.slot_engine import SlotEngine
+from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.choice import generate
+from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
+from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
 RULES = [rules.Adam(40, 0, 0, 0.1), rules.Negation(40, 0, 0, 0.3), rules.LevenbergMarquardt(4, 1e-12, 0, 6, False)]
 

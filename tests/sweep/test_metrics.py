@@ -8,7 +8,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import gcs_analysis
 import gcs_ray
-from gcs_ray.solvers.lm import LmSolver
+from gcs_ray.solvers.latent.lm import LmSolver
 
 CODE = """
 def largest(truth, estimate):

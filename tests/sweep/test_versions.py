@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 
 import gcs_analysis
-from gcs_ray.solvers.adam import AdamSolver
+from gcs_ray.solvers.latent.adam import AdamSolver
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import read_spec
 from gcs_ray.sweep.spec.snapshot import snapshot

@@ -24,7 +24,7 @@ from gcs_ray.diagnostics.samples import affordable_passes, draw_latents, generat
 from gcs_ray.operators.bases import Basis, as_basis
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.priors.networks.mlp import MLP
-from gcs_ray.solvers.engines.choice import can_compile
+from gcs_ray.solvers.latent.choice import can_compile
 
 Line = tuple[str, str]  # A label and its text.
 SAMPLES = 16

@@ -21,10 +21,10 @@ from gcs_ray.core.solver import Estimate, Solve, checked_estimate
 from gcs_ray.metrics._standard import aligned, relative_error, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
 from gcs_ray.operators.matrices import Identity
-from gcs_ray.solvers import engines
 from gcs_ray.solvers._scans import Scan, is_scan
 from gcs_ray.solvers._verdict import Evidence, judge
-from gcs_ray.solvers.lm import LmSolver
+from gcs_ray.solvers.latent.choice import generate
+from gcs_ray.solvers.latent.lm import LmSolver
 from gcs_ray.sweep.spec.curve import Curve
 
 if TYPE_CHECKING:
@@ -173,4 +173,4 @@ def recover_trials(
 def score_latents(curve: Curve, prior: Prior, latents: Tensor, keys: Keys) -> Recovered:
     """Score trials that were solved before, by decoding their stored latents."""
     truth = _draw(curve, prior, keys.split(*curve.signal.own_draws))
-    return _scored(curve, truth, Estimate(engines.generate(prior, latents), latents))
+    return _scored(curve, truth, Estimate(generate(prior, latents), latents))

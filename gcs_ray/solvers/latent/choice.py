@@ -1,0 +1,50 @@
+"""The choice between the compiled engine and the slot engine. Only the one that is chosen gets imported."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.limits import LARGEST_TABLE
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.core.sizing import has_small_jacobian
+from gcs_ray.solvers import latent
+from gcs_ray.solvers.latent.rules import Rule
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray.solvers.latent.interface import Engine
+
+
+def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") -> bool:
+    """Whether the compiled engine can solve a `Fit` under this prior.
+
+    It applies the operator as one more layer of the network. `needs_table` says that the operator is not stored as a
+    matrix, and so must first be written out: as its product with a linear last layer, or else for all n x n entries.
+    """
+    if not (device == "cpu" and info.is_double and has_small_jacobian(info)):
+        return False
+    return not needs_table or info.n * info.widths[-2 if info.final == "linear" else -1] <= LARGEST_TABLE
+
+
+def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> Engine:
+    """The compiled engine where it applies, and otherwise the slot engine."""
+    if isinstance(problem, Fit) and rule.suits_compiled(decoder.info):
+        is_identity = problem.operator.factors() == (None, None) and not problem.magnitude
+        if can_compile(decoder.info, not (is_identity or problem.operator.is_stored), decoder.device.type):
+            return latent.CompiledEngine(decoder, problem, rule, traced)
+    return latent.SlotEngine(decoder, problem, rule, traced)
+
+
+def generate(prior: Prior, latents: Tensor) -> Tensor:
+    """G(z) for each row, in double precision and without gradients.
+
+    Where the network can be compiled, no row's rounding depends on the others.
+    """
+    if can_compile(prior.info, needs_table=False, device=prior.device.type):
+        return latent.generate_compiled(cast("Decoder", prior), latents)
+    with torch.no_grad():
+        return prior.decode(latents).to(prior.info.domain.dtype)

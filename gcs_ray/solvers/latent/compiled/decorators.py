@@ -1,0 +1,19 @@
+"""How functions are compiled here. A `kernel` is called from Python, and an `inner` one only by compiled code."""
+
+from pathlib import Path
+
+import numba
+
+from gcs_ray.core import solver
+from gcs_ray.core.jit import cached_njit
+from gcs_ray.solvers.latent import rules
+
+# Nothing is allocated, so no reference counts are needed (`_nrt`). A division by zero gives inf, as in torch.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "nogil": True}
+# The kernels also contain the rules, and the status codes of the solvers' contract.
+_SOURCES = [*Path(__file__).parent.glob("*.py"), Path(rules.__file__), Path(solver.__file__)]
+
+kernel = cached_njit(_SOURCES, no_cfunc_wrapper=True, **_OPTIONS)
+inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+# numba optimises a function's callees again at every level of nesting. To paste one into its callers saves a level.
+inlined = numba.njit(inline="always")

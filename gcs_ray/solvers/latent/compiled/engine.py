@@ -1,0 +1,166 @@
+"""Run a rule in the compiled kernels. They take trials one at a time, so no trial affects another's rounding."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcs_ray.core import iterates
+from gcs_ray.core.batches import real_view
+from gcs_ray.core.problem import Fit
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.compiled import first_order
+from gcs_ray.solvers.latent.compiled.batch import Batch, decode
+from gcs_ray.solvers.latent.compiled.layout import (
+    aligned,
+    lay_out,
+    layer_row,
+    new_curvature,
+    new_float32_model,
+    new_gradient_cache,
+    new_model,
+)
+from gcs_ray.solvers.latent.compiled.levenberg_marquardt import Settings, levenberg_marquardt
+from gcs_ray.solvers.latent.compiled.operator_layer import operator_layer
+from gcs_ray.solvers.latent.compiled.tracking import ACTIVATION, LEAKY, LINEAR, OWN, WIDTH, width_for
+from gcs_ray.solvers.latent.decoder_statistics import prior_variances
+from gcs_ray.solvers.latent.interface import AnnealedStart, Descent
+
+# For a larger latent, Levenberg-Marquardt is faster rebuilding its Jacobians in float32 than tracking them in float64.
+_LARGEST_TRACKED_LATENT = 40
+_NO_ANNEALING = rules.Annealing(steps=0, cooling=0.0, heat=0.0)
+
+
+def _with_constant(latents: Tensor, inputs: int) -> np.ndarray:
+    """A copy of the latents as the network's inputs. A network with biases has one more, which is always 1."""
+    values = np.ones((len(latents), inputs))
+    values[:, : latents.shape[1]] = latents.numpy(force=True)
+    return values
+
+
+def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | None = None) -> Tensor:
+    """G(z) for each row, to the same bits whatever the other rows are.
+
+    Where each trial has its own network, `trials` says whose each row takes; by default they are in order.
+    """
+    network, signals = decoder.remember(lay_out), np.empty((len(latents), decoder.n))
+    offsets = network.stride * (np.arange(len(latents)) if trials is None else trials)
+    decode(new_model(network, network.layers, aligned(1)), offsets, _with_constant(latents, network.inputs), signals)
+    # The kernel takes a unit that is NaN for one that is off, which would hide a latent that is not finite.
+    return torch.from_numpy(signals).masked_fill_(~latents.sum(1, keepdim=True).isfinite(), torch.nan)
+
+
+class CompiledEngine:
+    """An `Engine` for a `Fit` under a fully connected decoder, in float64 on a CPU."""
+
+    def __init__(self, decoder: Decoder, problem: Fit, rule: rules.Rule, traced: bool = False) -> None:
+        assert not isinstance(rule, rules.NoisyDescent)
+        self._decoder, self._rule, self._traced = decoder, rule, traced
+        self._network = decoder.remember(lay_out)
+        operator, layers, own_weights = problem.operator, self._network.layers, aligned(1)
+        # A linear last layer is multiplied into the operator. But for a matrix that serves only one trial, that product
+        # costs more than the few Jacobians that Levenberg-Marquardt takes.
+        single_use = operator.is_stored and operator.batch is not None and isinstance(rule, rules.LevenbergMarquardt)
+        folded = layers[-1][ACTIVATION] == LINEAR and not (single_use or decoder.is_stacked)
+        self._operator = operator_layer(decoder, problem, folded)
+        if self._operator.inputs:
+            outputs = self._operator.columns.shape[1]
+            layers = [*(layers[:-1] if folded else layers), layer_row(OWN, outputs, LINEAR)]
+            own_weights = aligned(self._operator.inputs * width_for(outputs))
+        self._layers, self._model = layers, new_model(self._network, layers, own_weights)
+        self._targets = real_view(problem.target).contiguous().numpy()
+        self._magnitude_parts = (1 + operator.is_complex) * problem.magnitude
+
+    def descend(
+        self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, max_iterations: int | None = None
+    ) -> Descent:
+        rule = self._rule._replace(max_iterations=max_iterations) if max_iterations else self._rule
+        longest = rule.max_iterations + (annealed.schedule.steps if annealed else 0)
+        kept = iterates.kept_iterations(longest) if iterates.is_wanted() else np.empty(0, np.int64)
+        batch = self._new_batch(trials, starts, longest, kept)
+        if isinstance(rule, rules.LevenbergMarquardt):
+            self._run_levenberg_marquardt(batch, rule, annealed)
+        else:
+            self._run_first_order(batch, rule)
+        if len(kept):
+            self._report(batch, kept)
+        trace = torch.from_numpy(batch.trace[: batch.iterations[-1] + 1]) if self._traced else None
+        z, loss, iterations, status = map(torch.from_numpy, (batch.z, batch.loss, batch.iterations, batch.status))
+        return Descent(z[:, : batch.k], loss, iterations, status, trace)
+
+    def _new_batch(self, trials: Tensor, starts: Tensor, longest: int, kept: np.ndarray) -> Batch:
+        """With room for `longest` iterations, and for the latents at the iterations `kept`."""
+        count, inputs, k = len(trials), self._network.inputs, self._decoder.k
+        kept_at = np.full(longest + 1, -1, np.int32)
+        kept_at[kept] = np.arange(len(kept))
+        return Batch(
+            trials=trials.contiguous().numpy(),
+            targets=self._targets,
+            network_stride=self._network.stride,
+            magnitude_parts=self._magnitude_parts,
+            penalty=float(self._rule.penalty),
+            k=k,
+            z=_with_constant(starts, inputs),
+            loss=np.empty(count),
+            iterations=np.empty(count, np.int64),
+            status=np.empty(count, np.int64),
+            trace=np.empty(longest + 1),
+            kept_at=kept_at,
+            iterates=np.empty((count, len(kept), k)),
+            work=np.empty((3, inputs)),
+        )
+
+    def _run_first_order(self, batch: Batch, rule: rules.Adam | rules.Negation) -> None:
+        model, operator, tolerance = self._model, self._operator, float(rule.tolerance)
+        cache = new_gradient_cache(self._network, model, batch.k)
+        if isinstance(rule, rules.Adam):
+            first_order.adam(model, cache, operator, batch, tolerance, float(rule.lr))
+            return
+        mirror = new_model(self._network, self._layers, model.own)
+        mirror_cache = new_gradient_cache(self._network, mirror, batch.k)
+        first_order.negation(model, cache, mirror, mirror_cache, operator, batch, tolerance, float(rule.step))
+
+    def _run_levenberg_marquardt(
+        self, batch: Batch, rule: rules.LevenbergMarquardt, annealed: AnnealedStart | None
+    ) -> None:
+        model, k = self._model, batch.k
+        activations, variances = model.layers[:, ACTIVATION].copy(), np.zeros_like(model.variances)
+        # Tracking ends with the first layer whose activation has no regions.
+        smooth = np.flatnonzero(activations >= LEAKY)
+        tracked = 1 if k > _LARGEST_TRACKED_LATENT else int(smooth[0]) + 1 if len(smooth) else len(activations)
+        if annealed:
+            schedule, centres, scales = annealed.schedule, annealed.centres.numpy(), annealed.scales.numpy()
+            for row, of_layer in zip(variances, self._decoder.remember(prior_variances), strict=False):
+                # Only a last layer that was folded into the operator can be too long. It is linear, and never blurred.
+                row[: len(of_layer)] = of_layer[: len(row)]
+        else:
+            schedule, centres, scales = _NO_ANNEALING, np.empty((0, 0)), np.empty(0)
+        settings = Settings(
+            max_iterations=rule.max_iterations,
+            tolerance=float(rule.tolerance),
+            patience=rule.patience,
+            tracked=tracked,
+            annealing=schedule,
+            centres=np.ascontiguousarray(centres),
+            scales=scales,
+            variances=variances,
+            activations=activations,
+            curvature=new_curvature(k),
+            factor=np.empty((k, k)),
+        )
+        needs_float32 = bool(annealed) or k > _LARGEST_TRACKED_LATENT or len(smooth) > 0
+        own_shape = self._operator.inputs, self._layers[-1][WIDTH]
+        model32 = new_float32_model(self._decoder, model, own_shape, needs_float32)
+        levenberg_marquardt(model, model32, self._operator, batch, settings)
+
+    def _report(self, batch: Batch, kept: np.ndarray) -> None:
+        """Hand a history the latents at the iterations `kept`, as far as each trial went, and its last."""
+        rows, places = np.nonzero(kept < batch.iterations[:, None])
+        latents = np.concatenate([batch.iterates[rows, places], batch.z[:, : batch.k]])
+        trials = np.concatenate([batch.trials[rows], batch.trials])
+        counts = np.concatenate([kept[places], batch.iterations])
+
+        def signals(index: np.ndarray) -> Tensor:
+            return generate_compiled(self._decoder, torch.from_numpy(latents[index]), trials[index])
+
+        iterates.report_recorded(np.arange(len(trials)), trials, counts, decode=signals)

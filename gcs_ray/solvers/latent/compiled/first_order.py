@@ -1,0 +1,83 @@
+"""The kernels of `adam` and `negation`: loops over the trials of a batch, and over the iterations of each."""
+
+from numba import intp
+
+from gcs_ray.core.solver import RUNNING
+from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.compiled.algebra import copy, dot
+from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration, use_network_at
+from gcs_ray.solvers.latent.compiled.decorators import inner, kernel
+from gcs_ray.solvers.latent.compiled.gradients import GradientCache, clear, gradient_at, loss_at
+from gcs_ray.solvers.latent.compiled.objective import evaluate
+from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer
+from gcs_ray.solvers.latent.compiled.tracking import SIZE, WIDTH, Model
+
+adam_schedule = inner(rules.adam_schedule)
+adam_step = inner(rules.adam_step)
+descent_step = inner(rules.descent_step)
+gradient_status = inner(rules.gradient_status)
+
+
+@kernel
+def adam(
+    model: Model, cache: GradientCache, operator: OperatorLayer, batch: Batch, tolerance: float, lr: float
+) -> None:
+    k, max_iterations = batch.k, len(batch.trace) - 1
+    gradient, mean, square = batch.work[0, :k], batch.work[1], batch.work[2]
+    for row in range(len(batch.trials)):
+        target, z = begin_trial(model, operator, batch, row), batch.z[row]
+        clear(model, cache, len(z))
+        iteration = 0
+        while True:
+            log_iteration(batch, row, iteration, loss_at(model, target, cache, z))
+            gradient_at(model, target, cache, z, gradient)
+            status = gradient_status(dot(gradient, gradient, k), tolerance)
+            if status != RUNNING or iteration == max_iterations:
+                break
+            iteration += 1
+            rate, correction = adam_schedule(lr, iteration)
+            for i in range(k):
+                z[i], mean[i], square[i] = adam_step(z[i], gradient[i], mean[i], square[i], rate, correction)
+        end_trial(batch, row, evaluate(model, target, z, intp(1)), iteration, status)
+
+
+@kernel
+def negation(
+    model: Model,
+    cache: GradientCache,
+    mirror: Model,
+    mirror_cache: GradientCache,
+    operator: OperatorLayer,
+    batch: Batch,
+    tolerance: float,
+    step: float,
+) -> None:
+    """`model` follows z and `mirror` follows -z, so that neither has to jump between distant regions.
+
+    The two must share the array `own`, so that loading a trial's operator into one loads it into both.
+    """
+    k, max_iterations = batch.k, len(batch.trace) - 1
+    gradient, opposite = batch.work[0, :k], batch.work[1]
+    for row in range(len(batch.trials)):
+        target, z = begin_trial(model, operator, batch, row), batch.z[row]
+        use_network_at(mirror, batch.network_stride * batch.trials[row])
+        mirror.layers[-1, SIZE], mirror.layers[-1, WIDTH] = model.layers[-1, SIZE], model.layers[-1, WIDTH]
+        clear(model, cache, len(z))
+        clear(mirror, mirror_cache, len(z))
+        iteration = 0
+        while True:
+            for i in range(len(z)):
+                opposite[i] = -z[i] if i < k else z[i]  # The constant input of the biases stays 1.
+            loss, opposite_loss = loss_at(model, target, cache, z), loss_at(mirror, target, mirror_cache, opposite)
+            if opposite_loss < loss:
+                model, cache, mirror, mirror_cache, loss = mirror, mirror_cache, model, cache, opposite_loss
+                copy(z, opposite, k)
+            log_iteration(batch, row, iteration, loss)
+            gradient_at(model, target, cache, z, gradient)
+            status = gradient_status(dot(gradient, gradient, k), tolerance)
+            if status != RUNNING or iteration == max_iterations:
+                break
+            iteration += 1
+            for i in range(k):
+                z[i] = descent_step(z[i], gradient[i], step)
+        end_trial(batch, row, evaluate(model, target, z, intp(1)), iteration, status)

@@ -1,0 +1,184 @@
+"""Losses and gradients for the first-order solvers, which take thousands of small steps.
+
+Each step takes the cheapest of three ways to the same numbers:
+
+1. While many units flip at each step, the layers are evaluated directly.
+2. When few do, the layers are tracked (see tracking.py).
+3. When none has flipped for a while, the network is not run at all. Inside a region the loss is an exact quadratic,
+   which is worked out once at a point, the *anchor*. In a small ball around the anchor only a few units can flip. So
+   a step needs just one k x k product, and a look at those *watched* units.
+"""
+
+from typing import NamedTuple
+
+from numba import intp
+from numpy import ndarray
+
+from gcs_ray.solvers.latent.compiled.algebra import copy, dot, set_product
+from gcs_ray.solvers.latent.compiled.decorators import inner
+from gcs_ray.solvers.latent.compiled.objective import Target, differentiate, evaluate, gauss_newton, trackable
+from gcs_ray.solvers.latent.compiled.tracking import (
+    ACTIVATION,
+    ACTIVE,
+    FEW_FLIPS,
+    FLIPS,
+    LEAKY,
+    RELU,
+    WIDTH,
+    Model,
+    reset,
+    update_cost,
+)
+
+WATCHED = 32  # The most units that are watched.
+
+# The entries of `GradientCache.state`.
+TRACKED = 0  # How many layers are tracked.
+CALM = 1  # For how many steps no unit has flipped.
+IS_ANCHORED = 2  # Whether the quadratic at the anchor is in use.
+SQUARED_RADIUS = 3  # Of the ball around the anchor.
+ANCHOR_LOSS = 4
+
+# The rows of `GradientCache.vectors`.
+ANCHOR = 0
+ANCHOR_GRADIENT = 1
+MOVE = 2  # z minus the anchor.
+GRADIENT_CHANGE = 3  # The curvature times that move.
+MARGINS = 4  # The watched units' pre-activations, with the signs that make them positive inside the region.
+SAVINGS = 5  # For each layer, a running mean of the multiplications that tracking it saves for each unit in a step.
+
+
+class GradientCache(NamedTuple):
+    """What is carried from one step to the next, beside the `Model`."""
+
+    state: ndarray
+    vectors: ndarray
+    curvature: ndarray  # of the quadratic, as `gauss_newton` writes it
+    normals: ndarray  # flat (inputs, WATCHED): the watched units' gradients, whose product with z is the margins
+
+
+@inner
+def clear(model: Model, cache: GradientCache, inputs: int) -> None:
+    """Forget the last trial. A new one begins as if all its units had just flipped."""
+    reset(model, inputs)
+    state = cache.state
+    state[TRACKED], state[CALM], state[IS_ANCHORED], state[SQUARED_RADIUS] = 1, 0, 0, 1e-3
+    for layer in range(len(model.layers)):
+        cache.vectors[SAVINGS, layer] = 0
+        model.layers[layer, FLIPS] = model.layers[layer, WIDTH]
+
+
+@inner
+def _choose_depth(model: Model, inputs: int, tracked: int, savings: ndarray) -> int:
+    """How many layers to track in the next step: the number with the largest savings, which are updated here."""
+    layers, rank, best, best_gain, gain = model.layers, intp(0), 1, 0.0, 0.0
+    for layer in range(1, trackable(model)):
+        active, flips = layers[layer - 1, ACTIVE], layers[layer - 1, FLIPS]
+        upkeep = min(update_cost(inputs, active, rank, flips), inputs * active)
+        if layer == 2 and rank < FEW_FLIPS:
+            upkeep -= rank * active // 2  # Many of these units' effects on the third layer are known already.
+        rank += flips
+        # A direct pass reads the weights twice, and from a slower cache than the Jacobians are in.
+        saving = 3.0 * active - upkeep - inputs
+        savings[layer] += (max(saving, -6.0 * active) - savings[layer]) / 6
+        # To start tracking costs a rebuild, which must pay for itself within a few dozen steps.
+        entry = inputs * active / 32 if layer >= tracked else 0.0
+        gain += (savings[layer] - entry) * layers[layer, WIDTH]
+        if gain > best_gain:
+            best, best_gain = layer + 1, gain
+    return best
+
+
+@inner
+def _watch(model: Model, cache: GradientCache, inputs: int, k: int) -> None:
+    """Choose a ball around the anchor in which at most WATCHED units can flip, and copy their gradients."""
+    layers, distances, count = model.layers, model.scratch[0], 0
+    for layer in range(len(layers)):
+        if layers[layer, ACTIVATION] == RELU:
+            width, squares, values = layers[layer, WIDTH], distances[count:], model.values[layer]
+            for unit in range(width):
+                squares[unit] = 0.0
+            for i in range(k):
+                line = model.jacobians[layer, i * width :]
+                for unit in range(width):
+                    squares[unit] += line[unit] * line[unit]
+            # The squared distance from z to where the unit flips. If z cannot move it, that is NaN or inf: never near.
+            for unit in range(width):
+                squares[unit] = values[unit] * values[unit] / squares[unit]
+            count += width
+    # Try a larger ball than the last, and shrink it until few enough units are near.
+    squared_radius, near = min(3 * cache.state[SQUARED_RADIUS], 1e6) + 1e-20, WATCHED + 1
+    while near > WATCHED:
+        squared_radius, near = (squared_radius / 1.5 if squared_radius > 1e-30 else 0.0), 0
+        for unit in range(count):
+            near += distances[unit] < squared_radius
+    cache.state[SQUARED_RADIUS] = squared_radius
+
+    for at in range(inputs * WATCHED):
+        cache.normals[at] = 0.0
+    watched = count = 0
+    for layer in range(len(layers)):
+        width = layers[layer, WIDTH] if layers[layer, ACTIVATION] == RELU else 0
+        for unit in range(width):
+            if distances[count + unit] < squared_radius:
+                sign = 2 * model.slopes[layer, unit] - 1
+                for i in range(inputs):
+                    cache.normals[i * WATCHED + watched] = sign * model.jacobians[layer, i * width + unit]
+                watched += 1
+        count += width
+
+
+@inner
+def _in_region(model: Model, cache: GradientCache, z: ndarray, k: int) -> bool:
+    """Whether z is in the ball, with no watched unit flipped. It also sets MOVE."""
+    move, margins = cache.vectors[MOVE], cache.vectors[MARGINS]
+    for i in range(k):
+        move[i] = z[i] - cache.vectors[ANCHOR, i]
+    set_product(margins, intp(1), z, cache.normals, model.units[-1], len(z), intp(WATCHED))
+    crossed = 0
+    for watched in range(WATCHED):
+        crossed += margins[watched] < 0
+    return not crossed and dot(move, move, k) < cache.state[SQUARED_RADIUS]
+
+
+@inner
+def loss_at(model: Model, target: Target, cache: GradientCache, z: ndarray) -> float:
+    """The loss at z, in the cheapest of the three ways.
+
+    From the quadratic, it carries the rounding error of the anchor's larger loss. So take a final loss from `evaluate`.
+    """
+    state, vectors, k, depth = cache.state, cache.vectors, target.k, len(model.layers)
+    if state[IS_ANCHORED] and _in_region(model, cache, z, k):
+        width = len(cache.curvature) // k
+        set_product(vectors[GRADIENT_CHANGE], intp(1), vectors[MOVE], cache.curvature, model.units[-1], k, width)
+        change = dot(vectors[MOVE], vectors[ANCHOR_GRADIENT], k) + dot(vectors[MOVE], vectors[GRADIENT_CHANGE], k) / 2
+        return max(state[ANCHOR_LOSS] + change, 0.0)
+
+    tracked = _choose_depth(model, len(z), intp(state[TRACKED]), vectors[SAVINGS])
+    loss = evaluate(model, target, z, tracked)
+    state[TRACKED], state[IS_ANCHORED] = tracked, 0
+    state[CALM] += 1
+    for layer in range(depth):
+        if model.layers[layer, FLIPS] or model.layers[layer, ACTIVATION] >= LEAKY:
+            state[CALM] = 0
+    # An anchor costs about 1 + k / 10 tracked steps. Waiting that long first means that at most half the time is lost
+    # if a unit flips right away. The loss of magnitudes is not quadratic.
+    if state[CALM] > 1 + k / 10 and tracked == depth and not target.magnitude_parts:
+        differentiate(model, target, z, tracked, vectors[ANCHOR_GRADIENT, :k])
+        gauss_newton(model, target, model.jacobians[-1], model.layers[-1, WIDTH], cache.curvature)
+        _watch(model, cache, len(z), k)
+        copy(vectors[ANCHOR], z, k)
+        for i in range(k):
+            vectors[GRADIENT_CHANGE, i] = 0.0
+        state[CALM], state[IS_ANCHORED], state[ANCHOR_LOSS] = 0, 1, loss
+    return loss
+
+
+@inner
+def gradient_at(model: Model, target: Target, cache: GradientCache, z: ndarray, gradient: ndarray) -> None:
+    """Write to `gradient` the loss's gradient at the z of the last `loss_at`."""
+    if cache.state[IS_ANCHORED]:
+        for i in range(target.k):
+            gradient[i] = cache.vectors[ANCHOR_GRADIENT, i] + cache.vectors[GRADIENT_CHANGE, i]
+    else:
+        differentiate(model, target, z, intp(cache.state[TRACKED]), gradient)
