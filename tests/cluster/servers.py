@@ -78,12 +78,12 @@ class RayCluster:
         self._folder, self._python = folder, python_without_the_package(shell.folder / "bare")
         self._shell, self._path = shell, f"{self._python.parent}:{os.defpath}"
         assert "No module named" in shell.start(self._python, "-c", "import gcs_ray").ends_with(1).log
-        port, dashboard, client = free_ports(3)
+        port, dashboard, client, agent = free_ports(4)
         self.address, self.url = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}"
         self.client = f"ray://127.0.0.1:{client}"
         options = f"""
             --head --block --num-cpus=0 --num-gpus=0 --object-store-memory={2**27} --port={port}
-            --dashboard-host=127.0.0.1 --dashboard-port={dashboard} --dashboard-agent-listen-port=0
+            --dashboard-host=127.0.0.1 --dashboard-port={dashboard} --dashboard-agent-listen-port={agent}
             --ray-client-server-port={client} --min-worker-port=0 --max-worker-port=0 --temp-dir={folder}
         """
         head = shell.start(self._python, "-m", "ray.scripts.scripts", "start", *options.split(), PATH=self._path)

@@ -24,7 +24,8 @@ from gcs_ray.sweep.execute.scratch import private_scratch
 
 # Ray remembers the first token that it sees, so one serves all of a process's sweeps.
 _TOKEN = secrets.token_hex(32)
-_ALWAYS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+# The second is the default of the latest Ray, and some earlier ones print a warning unless it is set.
+_ALWAYS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 # For each ray:// client the head forks a server. About one in ten dies at once, because of a race in gRPC's fork
 # handlers, so that error is retried.
