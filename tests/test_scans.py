@@ -85,6 +85,15 @@ def test_k_space_in_a_scanners_units_under_a_denoiser_for_the_unit_range(launch,
     assert real.x.dtype == float and "phase" in real.cause and real.rre > 0.5
 
 
+def test_nothing_is_invented_where_no_coil_sees():
+    inside = U**2 + V**2 < 0.3
+    prior = load_prior("mixture", means=np.full((1, 24, 24), 0.5), covariances=np.array([0.04]))
+    x = 1e-4 * (0.5 + 0.2 * np.random.default_rng(1).standard_normal((24, 24))).clip(0, 1) * inside * np.exp(2j)
+    operator = gcs_ray.operators.mri(np.ones(24, bool), inside[None].astype(complex), centred=False)
+    result = recover(prior, operator, np.fft.fft2(x, norm="ortho").ravel(), "ddnm", steps=10)
+    assert result.is_usable and error(result.x, x) < 0.01 and result.estimated_error < 0.2
+
+
 def test_a_history_of_a_scan_is_in_its_units(trials):
     class Scan(gcs_ray.Signal):
         def draw(self, prior, keys):

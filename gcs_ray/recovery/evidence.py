@@ -16,6 +16,7 @@ from gcs_ray.recovery.determined import is_determined
 from gcs_ray.recovery.held_out import held_out_error
 from gcs_ray.recovery.phase import explained, has_phase
 from gcs_ray.recovery.scale import gain, is_atypical
+from gcs_ray.solvers._scans import in_view
 from gcs_ray.solvers._verdict import Evidence
 
 # A relative residual below this is an exact fit, for each precision that a decoder may run in.
@@ -51,8 +52,9 @@ def examine(solver: Solver, prior: Prior, info: PriorInfo, problem: Fit, found: 
         # A posterior's spread is the error only if the noise is declared, and x is a signal that the prior knows.
         is_doubtful &= is_atypical(prior, found.x)
 
-    norm = found.x.norm(dim=1)
-    doubt = zeros + (torch.nan if found.spread is None else found.spread.norm(dim=1))
+    shown = in_view(problem.operator)
+    norm = (found.x * shown).norm(dim=1)
+    doubt = zeros + (torch.nan if found.spread is None else (found.spread * shown).norm(dim=1))
     error, predicts_nothing = doubt.clone(), torch.zeros_like(is_doubtful)
     if len(rows := is_doubtful.nonzero()[:, 0]):
         theirs = Estimate(found.x[rows], None if found.z is None else found.z[rows])

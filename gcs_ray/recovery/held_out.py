@@ -19,6 +19,7 @@ from gcs_ray.operators.matrices import Dense
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.recovery.scale import gain, typical_signals
+from gcs_ray.solvers._scans import in_view
 from gcs_ray.solvers.latent.derivatives import in_float32
 
 # A row with this many times the mean energy, as in the centre of k-space, is unlike those that were not measured.
@@ -85,7 +86,8 @@ def _refitted(solver: Solver, prior: Prior, problem: Fit, found: Estimate, kept:
 
 def held_out_error(solver: Solver, prior: Prior, problem: Fit, found: Estimate, keys: Keys) -> HeldOut:
     typical, m = prior.remember(typical_signals).mean(0).expand_as(found.x), problem.operator.m
-    gains, norm = gain(problem.operator, keys), found.x.norm(dim=1)
+    gains, shown = gain(problem.operator, keys), in_view(problem.operator)
+    norm = (found.x * shown).norm(dim=1)
     doubt = torch.zeros_like(norm)
     if solver.stays_in_range and isinstance(prior, Decoder) and has_small_jacobian(prior.info):
         missed = _missed_leaving_each_out(prior, problem, found, typical)
@@ -97,7 +99,7 @@ def held_out_error(solver: Solver, prior: Prior, problem: Fit, found: Estimate, 
         other = aligned(other, found.x) if problem.hides_sign else other
         seen, unseen = residual[:, held], problem.residual(other)[:, held]
         missed = squared_norms(residual) + (squared_norms(unseen) - squared_norms(seen)).clamp(min=0) * m / len(held)
-        moved, norm = (other - found.x).norm(dim=1), norm.fmin(other.norm(dim=1))
+        moved, norm = ((other - found.x) * shown).norm(dim=1), norm.fmin((other * shown).norm(dim=1))
         # A row's squared norm is about gain n / m. If the rows are orthogonal, this leaves what no row measures.
         doubt = (moved.square() - squared_norms(unseen - seen) * m / (gains * prior.n)).clamp(min=0).sqrt()
 

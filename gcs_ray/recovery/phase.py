@@ -8,10 +8,10 @@ from torch import Tensor
 from gcs_ray.core.batches import real_view, squared_norms
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.problem import Fit
-from gcs_ray.solvers._scans import rough_fit
 
 # An image has a phase if a smooth imaginary part explains this fraction of b, or any imaginary part the second.
 _SMOOTH_PHASE, _ANY_PHASE = 0.05, 0.25
+_REAL_STEPS = 5
 
 
 def explained(direction: Tensor, residual: Tensor) -> Tensor:
@@ -20,8 +20,15 @@ def explained(direction: Tensor, residual: Tensor) -> Tensor:
 
 
 def beyond_real(operator: Operator, residual: Tensor) -> Tensor:
-    """What is left of the residual once real images have explained what they readily can."""
-    return residual - operator.forward(rough_fit(operator, residual, torch.real))
+    """What is left of the residual once real images have explained what they can, by a few conjugate gradients."""
+    image, last = torch.zeros_like(residual), torch.ones_like(residual.real[:, :1])
+    for _ in range(_REAL_STEPS):
+        back = operator.adjoint(residual).real
+        size = squared_norms(back)[:, None]
+        image, last = operator.forward(back) + (size / last).nan_to_num(0, 0) * image, size
+        length = (real_view(image) * real_view(residual)).sum(1) / squared_norms(image)
+        residual = residual - length.nan_to_num(0, 0, 0)[:, None] * image
+    return residual
 
 
 def _coarse(images: Tensor, shape: tuple[int, ...], cells: int) -> Tensor:

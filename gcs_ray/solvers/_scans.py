@@ -7,51 +7,49 @@ nothing. The scale and a smooth phase come from a rough image that needs no prio
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard, cast
 
-from gcs_ray.core.batches import real_view, squared_norms
+from gcs_ray.core.draws import Keys
 from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Operator
+from gcs_ray.core.operator import Operator, Product
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.matrices import Diagonal
+from gcs_ray.operators.sense import Sense
 from gcs_ray.priors import networks
+from gcs_ray.priors._absent import absent_for
+from gcs_ray.solvers.tv import TvSolver
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_ROUGH_STEPS = 5
-# The phase is that of the rough image under a Gaussian blur, whose deviation is this fraction of each side.
-_BLUR = 1 / 32
+# The phase is that of the rough image under a Gaussian blur of this many pixels. A wider one fits real scans worse.
+_BLUR = 1.0
 
 
-def rough_fit(operator: Operator, target: Tensor, part: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
-    """A few steps of conjugate gradients towards A x = b, of which the first is zero-filling.
-
-    With `torch.real` as `part`, x is real.
-    """
-    x = direction = torch.zeros((), device=target.device)
-    last = torch.ones_like(target.real[:, :1])
-    for _ in range(_ROUGH_STEPS):
-        back = part(operator.adjoint(target))
-        size = squared_norms(back)[:, None]
-        direction, last = back + (size / last).nan_to_num(0, 0) * direction, size
-        image = operator.forward(direction)
-        length = ((real_view(image) * real_view(target)).sum(1) / squared_norms(image)).nan_to_num(0, 0, 0)[:, None]
-        x, target = x + length * direction, target - length * image
-    return x
+def _rough_images(fit: Fit) -> Tensor:
+    """By total variation. Zero-filling would leave its aliasing in the phase, where no real prior can remove it."""
+    keys = Keys.of(0, trials=[0] * len(fit), device=fit.target.device)
+    return TvSolver(kind="tv").solve(absent_for(fit.operator.domain).build(keys), fit, keys).x
 
 
 def _smooth_phase(images: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Numbers of modulus 1, for flat complex images (B, n)."""
     sides = (1, *shape)[-2:]
-    down, across = (torch.fft.fftfreq(side, 1 / side, device=images.device) for side in sides)
-    window = (-2 * (math.pi * _BLUR) ** 2 * (down[:, None] ** 2 + across**2)).exp()
+    down, across = (_BLUR * torch.fft.fftfreq(side, device=images.device) for side in sides)
+    window = (-2 * math.pi**2 * (down[:, None] ** 2 + across**2)).exp()
     blurred = torch.fft.ifft2(torch.fft.fft2(images.reshape(len(images), -1, *sides)) * window).flatten(1)
     return blurred.sgn().where(blurred != 0, 1)
+
+
+def in_view(operator: Operator) -> Tensor | bool:
+    """The pixels (n,) that some coil sees. Estimated maps are zero around the body, which a prior would fill."""
+    if isinstance(operator, Sense):
+        return operator.inner.maps.any(0).flatten()
+    is_weighted = isinstance(operator, Product) and isinstance(operator.inner, Diagonal)
+    return in_view(cast(Product, operator).outer) if is_weighted else True
 
 
 def _black_and_white(info: PriorInfo) -> tuple[float, float]:
@@ -78,7 +76,7 @@ class Scan:
     def of(cls, prior: Prior, fit: Fit) -> Scan:
         """`fit` has linear measurements of complex signals."""
         black, white = _black_and_white(prior.remember(networks.with_scale))
-        rough = rough_fit(fit.operator, fit.target)
+        rough = _rough_images(fit)
         peak = rough.abs().amax(1)
         scale = peak.where(peak > 0, 1) / abs(white - black)
         phase = _smooth_phase(rough, prior.shape) * math.copysign(1, white - black)
@@ -86,7 +84,7 @@ class Scan:
         target = fit.target / scale[:, None] + (black * fit.operator.forward(phase) if black else 0)
         noise = None if fit.noise is None else fit.noise / scale
         problem = replace(fit, operator=operator, target=target, noise=noise, noise_only=False, noise_model=None)
-        return cls(problem, scale[:, None] * phase, black)
+        return cls(problem, scale[:, None] * phase * in_view(fit.operator), black)
 
     def signals(self, u: Tensor, trials: Tensor | slice = slice(None)) -> Tensor:
         """The images in the scanner's units, for the prior's signals `u` of these trials."""
