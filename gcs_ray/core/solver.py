@@ -158,6 +158,14 @@ class Solver(Entry):
         """
         return False
 
+    def trial_bytes(self, info: PriorInfo) -> int:
+        """Roughly how many bytes one trial needs beyond one pass through the prior. It limits the size of a batch.
+
+        Args:
+            info: What is known of the prior before it is built.
+        """
+        return 0
+
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
         """Refuse, before any work, a combination that it cannot solve. By default it accepts all.
 

@@ -96,7 +96,8 @@ def _pose(
 def _recover_in_batches(solver: Solver, prior: Prior, whole: Fit, seed: int) -> Iterator[dict[str, np.ndarray]]:
     """The fields of a `Recovery`, for as many signals at a time as the device's memory allows."""
     shape, latent_shape = (prior.returns, prior.latent_shape) if isinstance(prior, Decoder) else (prior.shape, ())
-    batch_size = max(1, CPU_BYTES * (2 if prior.device.type == "cpu" else 64) // working_bytes(prior.info))
+    room = CPU_BYTES * (2 if prior.device.type == "cpu" else 64)
+    batch_size = max(1, room // (working_bytes(prior.info) + solver.trial_bytes(prior.info)))
     solve, causes = solver.prepare(prior), np.array([*(finding.cause for finding in FINDINGS.values()), ""])
     info = prior.remember(with_scale) if solver.prior_role != "none" else absent_for(prior.info.domain).describe()
     for rows in torch.arange(len(whole), device="cpu").split(batch_size):
@@ -119,6 +120,8 @@ def _recover_in_batches(solver: Solver, prior: Prior, whole: Fit, seed: int) -> 
         }
         if found.spread is not None:
             tensors["spread"] = found.spread.reshape(len(rows), *shape)
+        if "effective_particles" in found.stats:
+            tensors["effective_particles"] = found.stats["effective_particles"]
         words = {"status": np.array(STATUS_NAMES, dtype=object)[status], "cause": causes[finding]}
         yield {name: tensor.numpy(force=True) for name, tensor in tensors.items()} | words
 

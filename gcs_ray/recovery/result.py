@@ -40,6 +40,7 @@ class Recovery(Generic[Array]):
         rre: With a `reference`, the relative error ‖x - reference‖ / ‖reference‖. Otherwise None, as the next two are.
         psnr: The PSNR in dB. Its peak is the range of all the references, or for complex images their largest modulus.
         ssim: The structural similarity, for images of at least 7 x 7. It and `psnr` compare complex images by modulus.
+        effective_particles: For `dps` with `particles`, how many of them counted where fewest did. Otherwise None.
 
     Examples:
         >>> import numpy as np
@@ -60,6 +61,7 @@ class Recovery(Generic[Array]):
     rre: Array | None = None
     psnr: Array | None = None
     ssim: Array | None = None
+    effective_particles: Array | None = None
 
     @property
     def is_usable(self) -> np.ndarray | np.bool_:
@@ -69,7 +71,8 @@ class Recovery(Generic[Array]):
     def summary(self) -> str:
         """The statuses, residuals and likely causes in a few lines, as `gcs-ray recover` prints them."""
         measures = {"relative residual": self.residual, "estimated error": self.estimated_error}
-        measures |= {name: one for name in ("rre", "psnr", "ssim") if (one := getattr(self, name)) is not None}
+        optional = "rre", "psnr", "ssim", "effective_particles"
+        measures |= {name.replace("_", " "): one for name in optional if (one := getattr(self, name)) is not None}
         return "\n".join(describe(self.status, self.cause, {name: one.tolist() for name, one in measures.items()}))
 
     def scored(self, reference: np.ndarray | Tensor | None, up_to_sign: bool = False) -> Self:

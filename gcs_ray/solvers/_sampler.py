@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self, cast
 
@@ -50,15 +50,18 @@ def ddpm_levels(prior: Denoiser, count: int) -> list[float]:
 class Chains:
     """T chains for each of B trials. A chain goes down the noise levels, and its last state is one draw.
 
-    The chains' state is a real tensor (B, T, d), in which a complex entry is two real ones.
+    The chains' state is a real tensor (B, T, d), in which a complex entry is two real ones. With P `particles` it is
+    (B, T P, d), until one of each P is chosen.
     """
 
     prior: Denoiser
     keys: list[Keys]  # The batch's keys for each of the T chains.
+    particles: int = 1
+    stats: dict[str, Tensor] = field(default_factory=dict)  # A run may leave numbers (B, T) here, to be averaged.
 
     def noise(self, step: int, size: int = 0) -> Tensor:
         """Standard normal numbers for this step: (B, T, d), or (B, T, `size`)."""
-        return torch.stack([keys.normal(size or self.prior.parts, draw=step) for keys in self.keys], 1)
+        return torch.cat([keys.normal(self.particles, size or self.prior.parts, draw=step) for keys in self.keys], 1)
 
     def start(self, level: float) -> Tensor:
         """The first state: a typical signal with noise of this level."""
@@ -72,7 +75,7 @@ class Chains:
 
     def report(self, state: Tensor, steps: int = 1) -> None:
         """Give a history the chains' mean, after `steps` more calls of the denoiser for each chain."""
-        iterates.report_iterate(lambda: self.signals(state.mean(1)), steps=steps * len(self.keys))
+        iterates.report_iterate(lambda: self.signals(state.mean(1)), steps=steps * state.shape[1])
 
 
 # Takes chains down the levels, and returns their last states.
@@ -139,6 +142,14 @@ class Sampler(Solver):
         """How often a chain calls the denoiser at each level."""
         return 1
 
+    @property
+    def chains_per_draw(self) -> int:
+        """How many chains are run for each draw."""
+        return 1
+
+    def trial_bytes(self, info: PriorInfo) -> int:
+        return (self.chains_per_draw - 1) * working_bytes(info)
+
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
         require_linear(measurement, or_magnitudes=self.takes_magnitudes)
         if self.levels:
@@ -158,11 +169,14 @@ class Sampler(Solver):
         levels = list(self.levels or self.default_levels(denoiser))
         # The chains are run in groups that fit in memory.
         room = CPU_BYTES * (1 if prior.device.type == "cpu" else 64)
-        at_once = max(1, room // (len(keys) * working_bytes(prior.info)))
+        at_once = max(1, room // (len(keys) * self.chains_per_draw * working_bytes(prior.info)))
+        stats: list[dict[str, Tensor]] = []
 
         def groups(run: Run) -> Iterator[Tensor]:
             for start in range(0, self.draws, at_once):
-                chains = Chains(denoiser, [keys.split(draw) for draw in range(start, min(start + at_once, self.draws))])
+                draws = range(start, min(start + at_once, self.draws))
+                chains = Chains(denoiser, [keys.split(draw) for draw in draws], self.chains_per_draw)
+                stats.append(chains.stats)
                 # A history follows only the first group. The others would show the same levels again.
                 with iterates.unreported() if start else nullcontext():
                     state = run(chains)
@@ -170,5 +184,6 @@ class Sampler(Solver):
 
         with torch.no_grad():
             x, spread = averaged(groups(self.runner(denoiser, fit, levels, keys)), fit.hides_sign)
-        calls = torch.full_like(keys.trial, self.draws * len(levels) * self.calls_per_level)
-        return with_spread(x, spread, iterations=calls)
+        calls = torch.full_like(keys.trial, self.draws * self.chains_per_draw * len(levels) * self.calls_per_level)
+        means = {name: torch.cat([group[name] for group in stats], 1).mean(1) for name in stats[0]}
+        return with_spread(x, spread, iterations=calls, **means)

@@ -93,7 +93,7 @@ class Curve:
     def trials_at_once(self, m: int, gpu_bytes: float = 0) -> int:
         """How many trials are solved together: on a GPU with this much memory, or by default on a CPU."""
         own_bytes = self.measurement.trial_bytes(self.info, m) + self.stacks_networks * 16 * self.info.weight_count
-        return trials_at_once(self.info, own_bytes, self.ignores_batch, gpu_bytes)
+        return trials_at_once(self.info, own_bytes + self.solver.trial_bytes(self.info), self.ignores_batch, gpu_bytes)
 
 
 @dataclass(frozen=True)
