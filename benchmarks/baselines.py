@@ -1,8 +1,9 @@
-"""The baselines beside SigPy and scikit-learn, on one core: python benchmarks/baselines.py [KSPACE.npy]
+"""The baselines beside BART, SigPy and scikit-learn, on one core: python benchmarks/baselines.py [KSPACE.npy]
 
 KSPACE.npy is undersampled, centred k-space of shape (coils, height, width), for which SigPy estimates the maps. A
 simulated scan of 320 x 320 with 16 coils is always run. Each peer runs with its defaults. Ours runs with its own, and
 again for the fewest iterations (from a geometric series) that bring the peer's objective as low as the peer does.
+BART, which must be installed, is compared by the error of the image: see bart.py.
 """
 
 import sys
@@ -10,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable
 
+import bart
 import numpy as np
 import scipy.fft
 import sigpy
@@ -53,7 +55,7 @@ def race(
 
 def race_scan(name: str, kspace: np.ndarray, maps: np.ndarray) -> None:
     sense, shape = sigpy.mri.linop.Sense(maps, weights=kspace.any(0).astype(np.float32)), kspace.shape[1:]
-    wavelets = {"solver": "lasso", "basis": "db4", "extension": "zero"}
+    wavelets = {"solver": "lasso", "basis": "db4", "extension": "zero", "offset": 0.0}
     for method, app, penalised, options in (
         ("total variation", sigpy.mri.app.TotalVariationRecon, sigpy.linop.FiniteDifference(shape), {"solver": "tv"}),
         ("wavelets", sigpy.mri.app.L1WaveletRecon, sigpy.linop.Wavelet(shape), wavelets),
@@ -96,7 +98,9 @@ def race_dense(m: int, count: int, alpha: float) -> None:
         return dct(np.atleast_2d(Lasso(alpha / m, fit_intercept=False).fit(dct(matrix), b.T).coef_), inverse=True)
 
     def ours(**limits: float) -> np.ndarray:
-        return gcs_ray.recover(None, matrix, b, "lasso", shape=FACE, basis="dct-2d", alpha=alpha, **limits).x
+        return gcs_ray.recover(
+            None, matrix, b, "lasso", shape=FACE, basis="dct-2d", alpha=alpha, offset=0.0, **limits
+        ).x
 
     def objective(x: np.ndarray) -> float:
         return np.sum((x.reshape(count, -1) @ matrix.T - b) ** 2) / 2 + alpha * abs(dct(x)).sum()
@@ -108,6 +112,8 @@ def main() -> None:
     one_core()
     warnings.simplefilter("ignore", ConvergenceWarning)
     np.random.seed(0)
+    bart.main(sys.argv[1:])
+    print()
     print_header("Beside SigPy", *COLUMNS)
     for path in sys.argv[1:]:
         kspace = np.load(path)

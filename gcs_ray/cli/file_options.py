@@ -12,6 +12,7 @@ from gcs_ray.data.arrays import read_array, split_key
 from gcs_ray.data.folders import data_files
 from gcs_ray.data.header import MNIST_DIGESTS, array_digest
 from gcs_ray.data.mnist import download_mnist
+from gcs_ray.data.scans import holds_kspace, training_images
 from gcs_ray.data.sets import read_set
 from gcs_ray.data.signals import signals_of
 from gcs_ray.operators.bases import BASIS_NAMES
@@ -27,7 +28,10 @@ def training_signals(
         return training_phantoms(image_sides(shape or (64, 64)), count or 20_000), False
     file, named = split_key(data or "")
     place = located(Reader(Path.cwd()), file) if data else download_mnist()
-    found = read_set(data_files(place, for_training=True), key or named)
+    files = data_files(place, for_training=True)
+    if not (key or named or axes) and holds_kspace(files[0]):
+        return training_images(place, shape, count), False
+    found = read_set(files, key or named)
     signals = signals_of(found, axes, shape or None)
     if len(signals) < 2:
         raise InputError(f"{place} holds one signal, of shape {list(signals.shapes[0])}; training needs many")

@@ -50,6 +50,7 @@ KINDS = {
         "encoded": "signals.encoded:EncodedSignal",
         "latent": "signals.latent:LatentSignal",
         "phantom": "signals.phantom:PhantomSignal",
+        "scans": "signals.scans:ScansSignal",
     },
     "solver": {
         "adam": "solvers.latent.adam:AdamSolver",

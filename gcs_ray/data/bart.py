@@ -13,7 +13,7 @@ _COILS, _SETS = 3, 4
 _VALUES = np.dtype("<c8")
 
 
-def cfl_shape(header: bytes, size: int, name: str) -> tuple[int, ...]:
+def _shape_in(header: bytes, size: int, name: str) -> tuple[int, ...]:
     """The lengths in the text of a header, without the 1s at their end. `size` is that of the values, in bytes."""
     lines = [line.strip() for line in header.decode(errors="replace").splitlines()]
     words = lines[lines.index("# Dimensions") + 1].split() if "# Dimensions" in lines[:-1] else []
@@ -27,13 +27,34 @@ def cfl_shape(header: bytes, size: int, name: str) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def read_cfl(path: Place) -> np.ndarray:
-    """The array of `x.cfl`, with its axes in BART's order. `path` may name either of the two files."""
+def _stored_shape(path: Place) -> tuple[int, ...]:
     values, header = (path.with_suffix(suffix) for suffix in CFL_SUFFIXES)
     for file in (file for file in (values, header) if not file.is_file()):
         raise InputError(f"{file} does not exist; a BART array is a .cfl file with a .hdr file beside it")
-    shape = cfl_shape(header.read_bytes(), values.stat().st_size, str(values))
-    return np.frombuffer(bytearray(values.read_bytes()), _VALUES).reshape(shape, order="F")
+    return _shape_in(header.read_bytes(), values.stat().st_size, str(values))
+
+
+def _values(path: Place, start: int, count: int) -> np.ndarray:
+    with path.with_suffix(".cfl").open("rb") as file:
+        file.seek(start * _VALUES.itemsize)
+        return np.frombuffer(bytearray(file.read(count * _VALUES.itemsize)), _VALUES)
+
+
+def read_cfl(path: Place) -> np.ndarray:
+    """The array of `x.cfl`, with its axes in BART's order. `path` may name either of the two files."""
+    shape = _stored_shape(path)
+    return _values(path, 0, math.prod(shape)).reshape(shape, order="F")
+
+
+def slices_shape(path: Place) -> tuple[int, int, int, int]:
+    """The `planes_shape` of a file."""
+    return planes_shape(_stored_shape(path), str(path))
+
+
+def read_cfl_slice(path: Place, shape: tuple[int, ...], position: int) -> np.ndarray:
+    """One slice (C, H, W) of a file whose `slices_shape` is `shape`."""
+    _, coils, height, width = shape
+    return _values(path, position * coils * height * width, coils * height * width).reshape(coils, width, height).mT
 
 
 def planes_shape(shape: tuple[int, ...], name: str) -> tuple[int, int, int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 
@@ -16,17 +17,22 @@ from gcs_ray.core.entry import Options
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.inputs import Input
 from gcs_ray.core.lazy import diagnostics, torch
-from gcs_ray.core.operator import Operator
+from gcs_ray.core.operator import Domain, Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
 from gcs_ray.data.axes import Axes
 from gcs_ray.data.kspace import maps_of_one_slice, saved
+from gcs_ray.data.scans import ScanItem
 from gcs_ray.measurements._linear import Decibels
 from gcs_ray.measurements._schemes import SchemeMeasurement
 from gcs_ray.operators import patterns, sampling
 from gcs_ray.operators.coils import CoilsInput, image_sides, simulated_maps
+from gcs_ray.operators.espirit import require_centre
 from gcs_ray.operators.masks import kspace_points
+from gcs_ray.operators.scans import in_window, noise_of, undersampled
 from gcs_ray.operators.sense import CoilSpectra, Sense, coil_spectra, sense
+from gcs_ray.priors._absent import absent_for
+from gcs_ray.solvers._scans import rough_images
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -68,6 +74,7 @@ class MriMeasurement(SchemeMeasurement):
     S multiplies the image by each coil's sensitivity map, F is the orthonormal 2-D DFT, and P keeps the same m points
     of every coil's spectrum. So m counts the points of the mask, each coil gives m measurements, and the acceleration
     is n / m. No matrix is built. Images have one channel, may be real or complex, and may have any height and width.
+    With the signal [`scans`](signals.md#scans) nothing is simulated: P keeps those points of the stored k-space.
 
     Each pattern takes exactly m points. Below, r is the distance from frequency zero, with the spectrum's edges at 1.
 
@@ -244,6 +251,28 @@ class MriMeasurement(SchemeMeasurement):
                 prior.remember(_spectra, self.coils, self.axes), *self.points(prior, m, keys.split("operator"))
             )
         return self.measure_by(operator, x, operator.m, keys)
+
+    def check_scans(self, info: PriorInfo, grid: PriorInfo, needs_calibration: bool, m: int) -> None:
+        """Refuse to undersample k-space that has the shape of `grid` to m points, for the prior of `info`."""
+        if self.coils != 1:
+            raise InputError("scans have their own coils, so leave coils out; give the signal any `maps` that you have")
+        if self.uses_network and image_sides(info.shape) != grid.shape:
+            raise InputError(
+                f"the network must have the shape of k-space, {list(grid.shape)}, to adapt the lines to it"
+            )
+        if needs_calibration and not (self.mask or self.sampling == "radial"):
+            require_centre(*self._centre_sides(image_sides(grid.shape), m))
+
+    def undersample(self, prior: Prior, item: ScanItem, m: int, keys: Keys) -> tuple[Fit, Tensor]:
+        """One trial's problem from a scan; and its image (1, n) from the whole k-space, with its phase."""
+        is_whole = image_sides(prior.shape) == item.shape
+        grid = prior if is_whole else absent_for(Domain(item.shape, True)).build(keys)
+        own = Keys.of(keys.seed, device=keys.device) if self.redraw is False else keys
+        points, weights = self.points(grid, m, own.split("operator"))
+        operator, target, x = undersampled(item, points[0], None if weights is None else weights[0])
+        fit = self.pose(operator, x, target, operator.m, keys)
+        fit = replace(fit, noise=noise_of(fit), noise_model=None, noise_only=False)
+        return (fit, x) if is_whole else in_window(fit, rough_images(fit), x, prior.shape)
 
     def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
         """The norm that A x has on average over uniform masks, so that all patterns get the same noise."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gcs_ray.core.batches import modulus, squared_norms
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.signal import Truth
 from gcs_ray.core.solver import Estimate
+from gcs_ray.data.scans import ScanItem, middle
+from gcs_ray.operators.coils import image_sides
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,6 +36,16 @@ def aligned(estimate: Tensor, truth: Tensor) -> Tensor:
     """The estimate with the sign, or phase, that brings it nearest to the truth."""
     overlap = (estimate.conj() * truth).sum(1, keepdim=True)
     return estimate * torch.where(overlap == 0, 1, overlap.sgn())
+
+
+def as_scored(truth: Truth, estimate: Estimate) -> tuple[Truth, Estimate]:
+    """For a scan, its reference image, and the same centre of the estimate's magnitude. Anything else is unchanged."""
+    if not (truth.items and isinstance(item := truth.items[0], ScanItem)):
+        return truth, estimate
+    sides = image_sides(truth.shape)
+    x = modulus(estimate.x).reshape(-1, *sides)[middle(sides, item.crop)].flatten(1)
+    reference = torch.as_tensor(item.arrays["image"]).to(x).flatten().expand_as(x)
+    return replace(truth, x=reference, shape=item.crop), replace(estimate, x=x)
 
 
 def standard_scores(truth: Truth, estimate: Estimate) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar
@@ -27,7 +28,8 @@ class CustomMetric(Metric):
 
     function: CodeInput
     """`"file.py:name"`, or the function itself. It is called as `function(truth, estimate, **args)`, with two tensors
-    of shape `(B, *shape)`, and returns one number for each of the B trials."""
+    of shape `(B, *shape)`, and returns one number for each of the B trials. If it has a parameter `items`, that gets
+    each trial's [`Item`](python.md#item), or None if the signals come from no data set."""
     args: Arguments | None = None
     """Keyword arguments for the function. If it is left out, the function gets none."""
 
@@ -35,12 +37,22 @@ class CustomMetric(Metric):
         return str(self.function.value.name)
 
     @cached_property
-    def _bound(self) -> Callable[[Tensor, Tensor], Tensor]:
+    def _bound(self) -> Callable[..., Tensor]:
         return partial(self.function.value.load(), **keyword_arguments(self.args))
+
+    @cached_property
+    def _takes_items(self) -> bool:
+        function = self.function.value.load()
+        try:
+            parameters = inspect.signature(getattr(function, "forward", function)).parameters
+        except ValueError:  # A compiled function may have no signature.
+            return False
+        return "items" in parameters and "items" not in (self.args or {})
 
     def check(self, info: PriorInfo) -> None:
         self.function.value.load()
 
     def score(self, truth: Truth, estimate: Estimate) -> Tensor:
         # Copies, in case the function works in place.
-        return self._bound(*(signals.reshape(-1, *truth.shape).clone() for signals in (truth.x, estimate.x)))
+        images = (signals.reshape(-1, *truth.shape).clone() for signals in (truth.x, estimate.x))
+        return self._bound(*images, **({"items": truth.items} if self._takes_items else {}))

@@ -12,12 +12,20 @@ import numpy as np
 from gcs_ray.core.errors import InputError
 
 # The largest sides of the centre that is used, of a patch, and of the coarse grid.
-_CENTRE, _PATCH, _GRID = 24, 6, 64
-_SMALLEST_CENTRE = 6
+_CENTRE, _PATCH, _GRID = 24, 6, 48
+_SMALLEST_CENTRE = 4
 # The subspace keeps singular values above this fraction of the largest.
 _LEAST_SINGULAR_VALUE = 0.02
 # A pixel with a smaller eigenvalue holds no signal, and its maps are zero.
 _LEAST_EIGENVALUE = 0.8
+
+
+def require_centre(height: int, width: int) -> None:
+    if min(height, width) < _SMALLEST_CENTRE:
+        raise InputError(
+            f"coil maps are estimated from the fully sampled centre of k-space, which has {height} x {width} points "
+            f"and needs {_SMALLEST_CENTRE} x {_SMALLEST_CENTRE}. Sample a larger centre, or give the maps"
+        )
 
 
 def _centre(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,11 +37,7 @@ def _centre(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     heights, widths = (range(1, min(side, _CENTRE) + 1) for side in mask.shape)
     filled = [(height, width) for height in heights for width in widths if mask[block(height, width)].all()]
     height, width = max(filled, key=lambda sides: (min(sides), sum(sides)), default=(0, 0))
-    if min(height, width) < _SMALLEST_CENTRE:
-        raise InputError(
-            f"coil maps are estimated from the fully sampled centre of k-space, which has {height} x {width} points "
-            f"and needs {_SMALLEST_CENTRE} x {_SMALLEST_CENTRE}. Sample a larger centre, or give the maps"
-        )
+    require_centre(height, width)
     return block(height, width)
 
 

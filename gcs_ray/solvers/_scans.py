@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _BLUR = 1.0
 
 
-def _rough_images(fit: Fit) -> Tensor:
+def rough_images(fit: Fit) -> Tensor:
     """By total variation. Zero-filling would leave its aliasing in the phase, where no real prior can remove it."""
     keys = Keys.of(0, trials=[0] * len(fit), device=fit.target.device)
     return TvSolver(kind="tv").solve(absent_for(fit.operator.domain).build(keys), fit, keys).x
@@ -76,7 +76,7 @@ class Scan:
     def of(cls, prior: Prior, fit: Fit) -> Scan:
         """`fit` has linear measurements of complex signals."""
         black, white = _black_and_white(prior.remember(networks.with_scale))
-        rough = _rough_images(fit)
+        rough = rough_images(fit)
         peak = rough.abs().amax(1)
         scale = peak.where(peak > 0, 1) / abs(white - black)
         phase = _smooth_phase(rough, prior.shape) * math.copysign(1, white - black)

@@ -8,6 +8,7 @@ from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.rows import Rows
+from gcs_ray.operators.scans import ScanSense
 from gcs_ray.solvers._baseline import Baseline
 
 
@@ -17,12 +18,16 @@ class AdjointSolver(Baseline):
     It is a baseline, so it needs no network, and it takes any linear measurement. For rows of a basis, inpainting,
     block means and MRI with one coil, it is the solution of least norm. For several coils it is the usual combination:
     the sum of each coil's zero-filled image times the conjugate of its map. If the signals are real, it returns the
-    real part.
+    real part. For the signal `scans` its magnitude is the root sum of squares of the coils' images, as in fastMRI.
     """
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
         fit = problem.as_linear("zero-filling")
         operator, target = fit.operator, fit.target
+        if isinstance(operator, ScanSense):
+            spectra = operator.outer.adjoint(target / operator.outer.scale**2).unflatten(1, operator.inner.maps.shape)
+            moduli = torch.linalg.vector_norm(torch.fft.ifft2(spectra, norm="ortho"), dim=1).flatten(1)
+            return Estimate(torch.polar(moduli, operator.adjoint(target).angle()))
         if isinstance(operator, Product) and isinstance(operator.outer, Rows):
             density = operator.outer.density()
             target = operator.outer.adjoint(target) / torch.where(density > 0, density, 1)

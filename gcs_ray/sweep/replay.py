@@ -165,6 +165,7 @@ def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None =
     row = as_arrow(recovered, np.zeros(len(ms), bool), None).to_pylist()[place]
     title = f"{', '.join(stored[label] for label in LABELS)}, m = {stored['m']}, trial {stored['trial']}"
     truth, estimate = (
-        as_real(x[place]).reshape(curve.info.shape).cpu().numpy() for x in (recovered.truth.x, recovered.estimate.x)
+        as_real(x[place]).reshape(recovered.truth.shape).cpu().numpy()
+        for x in (recovered.truth.x, recovered.estimate.x)
     )
     return Replay(title, stored, row, truth, estimate, np.array(row.get("trace") or [], float))

@@ -1,5 +1,6 @@
 """What each kind computes, by revision. If a value here changes, raise the kind's `revision` and add a new line."""
 
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 from gcs_ray import Keys
 from gcs_ray.core import draws
-from gcs_ray.core.registry import FOLDERS, built_in, find_kind
+from gcs_ray.core.registry import KINDS, built_in, find_kind
 from gcs_ray.measurements.mri import Pattern
 
 SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
@@ -49,6 +50,10 @@ NEEDS = {
     ("measurement", "subsampled"): ({"snr_db": 20, "sampling": ["uniform", "bernoulli", "adapted"]}, {}),
     ("signal", "dataset"): ({}, {"networks": SHIPPED, "m": 100}),
     ("signal", "phantom"): ({"representation": False}, {}),
+    ("signal", "scans"): (
+        {"data": Path(__file__).with_name("scan.cfl")},
+        {"measurements": [{"kind": "mri", "acceleration": 1.5, "centre": 0.5}]},
+    ),
     ("signal", "encoded"): ({"sample": True}, {"networks": SHIPPED}),
     ("solver", "custom"): ({"function": stay}, {}),
     **{("solver", kind): ({}, {"networks": [MIXTURE]}) for kind in ("daps", "ddnm", "dps", "exact")},
@@ -79,6 +84,7 @@ GOLDEN = {
     ("signal", "encoded", 1): [30.05561, 1.21513, 0.0],
     ("signal", "latent", 1): [35.12474, 3.316523, 0.0],
     ("signal", "phantom", 1): [30.27, 2.705808, 0.0],
+    ("signal", "scans", 1): [27.18202, 2.839753, 0.0],
     ("solver", "adjoint", 1): [2.742266, 0.0],
     ("solver", "adam", 1): [0.01275406, 943.0],
     ("solver", "custom", 2): [3.141803, 0.0],
@@ -114,7 +120,7 @@ def fingerprint(trials, section, kind):
     return [rows.psnr.sum(), rows.residual.sum(), rows.representation_rre.sum()]
 
 
-@pytest.mark.parametrize(("section", "kind"), [(section, kind) for section in FOLDERS for kind in built_in(section)])
+@pytest.mark.parametrize(("section", "kind"), [(section, kind) for section in KINDS for kind in built_in(section)])
 def test_a_kind_computes_what_its_revision_did(trials, section, kind):
     revision = find_kind(section, kind, "kind").revision
     # The count of iterations, unlike the error, may change by a little with rounding.

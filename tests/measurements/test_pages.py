@@ -23,7 +23,7 @@ def lines(width, step):
 
 
 def test_the_mri_specs(manual, trials, tmp_path):
-    first, own_files = map(tomllib.loads, manual("how-to/mri.md").blocks("toml"))
+    first, own_files, measured = map(tomllib.loads, manual("how-to/mri.md").blocks("toml"))
     first["signals"][0]["shape"] = [32, 32]
     errors = trials(**first | {"networks": None, "m": None, "trials": 1}).groupby("solver").rre.mean()
     assert errors["tv"] < errors["adjoint"] > errors["lasso"]
@@ -34,6 +34,13 @@ def test_the_mri_specs(manual, trials, tmp_path):
         np.save(tmp_path / f"mask-{step}x.npy", lines(32, step))
     rows = trials(**first | own_files | {"networks": None, "m": None, "trials": 1})
     assert set(rows.m) == {32 * lines(32, step).sum() for step in (4, 8)} and rows.rre.max() < 0.6
+
+    (tmp_path / "multicoil_val").mkdir()
+    images = np.fft.ifftshift(simulated_maps(2, (16, 96)) * phantoms((16, 96), gcs_ray.Keys.of(0)).numpy(), PLANE)
+    with h5py.File(tmp_path / "multicoil_val/a.h5", "w") as file:
+        file["kspace"] = np.fft.fftshift(np.fft.fft2(images), PLANE)[None]
+    rows = trials(**measured, networks=None, m=None, trials=1, solvers=[{"kind": "adjoint"}]).sort_values("m")
+    assert rows.m.tolist() == [16 * 12, 16 * 24] and rows.rre.is_monotonic_decreasing
 
 
 def test_adapted_sampling_beats_uniform(manual, trials):

@@ -6,7 +6,7 @@ import itertools
 import time
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gcs_ray.core import iterates
 from gcs_ray.core.draws import Keys
@@ -18,9 +18,12 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.signal import Truth
 from gcs_ray.core.solver import Estimate, Solve, checked_estimate
-from gcs_ray.metrics._standard import aligned, relative_error, standard_scores
+from gcs_ray.data.scans import ScanItem
+from gcs_ray.measurements.mri import MriMeasurement
+from gcs_ray.metrics._standard import aligned, as_scored, relative_error, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
 from gcs_ray.operators.matrices import Identity
+from gcs_ray.signals.scans import ScansSignal
 from gcs_ray.solvers._scans import Scan, is_scan
 from gcs_ray.solvers._verdict import Evidence, judge
 from gcs_ray.solvers.latent.choice import generate
@@ -100,6 +103,7 @@ def _scored(curve: Curve, truth: Truth, estimate: Estimate) -> Recovered:
     """The estimate with the scores that need only it and the truth."""
     if curve.measurement.hides_sign:
         estimate = replace(estimate, x=aligned(estimate.x, truth.x))
+    truth, estimate = as_scored(truth, estimate)
     scores = {metric.label: _metric_scores(metric, truth, estimate) for metric in _metrics_of(curve, truth)}
     return Recovered(truth, estimate, scores | standard_scores(truth, estimate))
 
@@ -109,12 +113,12 @@ def _iterate_scores(
 ) -> dict[str, Tensor]:
     """The scores of the iterates `x`, which belong to these `trials` of the batch."""
     x = scan.signals(x, trials) if scan else x
-    own, x = Truth(truth.x[trials], truth.shape, peak=truth.peak), x.to(torch.promote_types(x.dtype, truth.x.dtype))
+    own, x = replace(truth, x=truth.x[trials], z=None), x.to(torch.promote_types(x.dtype, truth.x.dtype))
     compared = Estimate(aligned(x, own.x) if curve.measurement.hides_sign else x)
     x = x if own.x.is_complex() else x.real
     is_whole_batch = len(trials) == len(problem) and bool((trials.diff() > 0).all())
     residual = (problem if is_whole_batch else problem.select(trials)).relative_residual(x)
-    return standard_scores(own, compared) | {"residual": residual}
+    return standard_scores(*as_scored(own, compared)) | {"residual": residual}
 
 
 def _solved(
@@ -149,16 +153,25 @@ def recover_trials(
     """
     keys = keys.split(*curve.signal.own_draws)
     truth = _draw(curve, prior, keys)
-    if nudge:
-        truth = replace(truth, x=truth.x * (1 + 2e-7 * keys.split("nudge", nudge).normal(prior.n)))
-    problem = _measure(curve, prior, truth, keys, ms)
+
+    def nudged(values: Tensor) -> Tensor:
+        return values * (1 + 2e-7 * keys.split("nudge", nudge).normal(values.shape[1])) if nudge else values
+
+    if is_stored := isinstance(curve.signal, ScansSignal):
+        assert isinstance(curve.measurement, MriMeasurement) and truth.items
+        fit, x = curve.measurement.undersample(prior, cast(ScanItem, truth.items[0]), ms[0][0], keys)
+        truth, problem = replace(truth, x=x), cast(Problem, replace(fit, target=nudged(fit.target)))
+    else:
+        truth = replace(truth, x=nudged(truth.x))
+        problem = _measure(curve, prior, truth, keys, ms)
     estimate, elapsed, history = _solved(curve, prior, solve, truth, problem, keys)
     # The batch's time is shared out by iterations.
     shares = estimate.stats.get("iterations", torch.zeros_like(keys.trial)).double() + 1
     seconds = shares / float(shares.sum()) * elapsed
     recovered = _scored(curve, truth, replace(estimate, stats={"seconds": seconds, **estimate.stats}))
     residual = problem.relative_residual(estimate.x)
-    true_residual = problem.relative_residual(truth.x) if curve.measurement.is_noisy else torch.zeros_like(residual)
+    is_noisy = is_stored or curve.measurement.is_noisy
+    true_residual = problem.relative_residual(truth.x) if is_noisy else torch.zeros_like(residual)
     recovered.scores.update(residual=residual, true_residual=true_residual)
     evidence = Evidence(residual, true_residual, torch.linalg.vector_norm(truth.x, dim=1))
     # A baseline owes nothing to the prior's range, and a scan is in other units.

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 from gcs_ray.core.array_inputs import changed
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.prior import Network, PriorInfo
 from gcs_ray.core.signal import Signal
+from gcs_ray.measurements.mri import MriMeasurement
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.signals._items import ItemsSignal
 from gcs_ray.signals.dataset import DatasetSignal
-from gcs_ray.sweep.spec.checks import about
+from gcs_ray.signals.scans import ScansSignal
+from gcs_ray.sweep.spec.checks import about, checked_ms
 from gcs_ray.sweep.spec.reading import DEFAULT_TRIALS, Spec
 
 
@@ -29,12 +33,48 @@ def trials_of(spec: Spec, signal: Signal, info: PriorInfo) -> int:
     return trials or min(DEFAULT_TRIALS, count if count and is_limited else DEFAULT_TRIALS)
 
 
+def _network_for_scans(network: Network, info: PriorInfo, signal: ScansSignal, sides: tuple[int, ...]) -> Network:
+    """A baseline finds the whole complex image. A network finds its middle, which must hold all that is scored."""
+    if info.role == "none":
+        return absent_for(Domain(sides, True))
+    if info.is_complex:
+        raise InputError("it needs a network for real images, which is then given each scan's scale and phase")
+    if not (item := signal.first_uncovered(info)):
+        return network
+    if _can_be_resized(network, info):
+        return cast(Network, changed(network, shape=(*info.shape[:-2], *sides)))
+    raise InputError(
+        f"the network's images are {list(info.shape)}, but must be no smaller than the {list(item.crop)} that are "
+        f"scored in {item.file}, and no larger than its k-space of {list(item.shape)}. To score less, give a `crop`"
+    )
+
+
+def _can_be_resized(network: Network, info: PriorInfo) -> bool:
+    return info.role in ("none", "denoiser") and "shape" in type(network).model_fields
+
+
+def measured_info(spec: Spec, info: PriorInfo, signal: Signal) -> PriorInfo:
+    """What sets a cell's m: the network's signals, or for scans the largest k-space."""
+    if not isinstance(signal, ScansSignal):
+        return info
+    return replace(info, shape=domains_without_network(spec, signal)[0].shape)
+
+
+def check_scans(spec: Spec, info: PriorInfo, grid: PriorInfo, measurement: Measurement, signal: ScansSignal) -> None:
+    """Refuse a measurement that cannot undersample k-space of the `grid`'s shape for the network of `info`."""
+    if not isinstance(measurement, MriMeasurement):
+        raise InputError(f'signal {signal.label!r} is measured k-space, which only kind = "mri" can undersample')
+    measurement.check_scans(info, grid, signal.needs_calibration, checked_ms(spec, grid, measurement)[0])
+
+
 def networks_by_shape(network: Network, info: PriorInfo, signal: Signal) -> dict[tuple[int, ...], Network]:
     """The network in each shape that the signal's items have. It is empty if they all have the network's own."""
     shapes = signal.shapes(info) if isinstance(signal, ItemsSignal) else []
+    if isinstance(signal, ScansSignal):
+        return {shape: _network_for_scans(network, info, signal, shape) for shape in shapes}
     if all([side for side in shape if side > 1] == [side for side in info.shape if side > 1] for shape in shapes):
         return {}
-    if info.role not in ("none", "denoiser") or "shape" not in type(network).model_fields:
+    if not _can_be_resized(network, info):
         raise InputError(
             f"the items have the shapes {', '.join(str(list(shape)) for shape in shapes[:4])}, and only a baseline or "
             f"a denoiser with the option `shape` can take others than {list(info.shape)}"

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from typing import cast
 
 import numpy as np
 
@@ -26,10 +27,11 @@ from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Solver
 from gcs_ray.priors._absent import AbsentNetwork
 from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.signals.scans import ScansSignal
 from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.checks import about, check_columns, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve
-from gcs_ray.sweep.spec.items import networks_by_shape, split_for_tuning, trials_of
+from gcs_ray.sweep.spec.items import check_scans, measured_info, networks_by_shape, split_for_tuning, trials_of
 from gcs_ray.sweep.spec.pairing import combinations_of, with_designs
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.sweep.spec.tuning import TuningGroup, tuned_curves, tuning_groups
@@ -154,20 +156,28 @@ def make_plan(spec: Spec) -> Plan:
             entry.check(info_of(network))
 
     @cache
-    def ms_of(network: Network, measurement: Measurement) -> tuple[int, ...]:
+    def ms_of(network: Network, measurement: Measurement, info: PriorInfo) -> tuple[int, ...]:
         with about(measurement, network):
-            return checked_ms(spec, info_of(network), measurement)
+            return checked_ms(spec, info, measurement)
 
     @cache
-    def check_solver(network: Network, measurement: Measurement, solver: Solver) -> None:
+    def cell_ms(network: Network, measurement: Measurement, signal: Signal) -> tuple[int, ...]:
+        for sized, grid in sizes_of(network, signal).values() if isinstance(signal, ScansSignal) else ():
+            with about(measurement, network):
+                check_scans(spec, info_of(sized), grid, measurement, cast(ScansSignal, signal))
+        return ms_of(network, measurement, measured_info(spec, info_of(network), signal))
+
+    @cache
+    def check_solver(network: Network, measurement: Measurement, solver: Solver, info: PriorInfo) -> None:
+        largest_m = ms_of(network, measurement, info)[-1]
         with about(solver, network, measurement):
-            solver.check(info_of(network), measurement, ms_of(network, measurement)[-1])
+            solver.check(info_of(network), measurement, largest_m)
 
     @cache
     def sizes_of(network: Network, signal: Signal) -> dict[tuple[int, ...], tuple[Network, PriorInfo]]:
         with about(signal, network):
             networks = networks_by_shape(network, info_of(network), signal)
-        return {shape: (sized, info_of(sized)) for shape, sized in networks.items()}
+        return {shape: (sized, replace(info_of(sized), shape=shape)) for shape, sized in networks.items()}
 
     infos = {network: info_of(network) for network in spec.entries("network")}
     spec = with_designs(_with_default_solvers(spec, infos), infos)
@@ -177,10 +187,10 @@ def make_plan(spec: Spec) -> Plan:
     for network, measurement, signal, solver in combinations:
         for entry in (signal, *spec.metrics):
             check_with(network, entry)
-        cells += len(ms_of(network, measurement))
+        cells += len(cell_ms(network, measurement, signal))
         check_size(cells, 1)
-        for sized in (network, *(sized for sized, _ in sizes_of(network, signal).values())):
-            check_solver(sized, measurement, solver)
+        for sized, info in sizes_of(network, signal).values() or [(network, info_of(network))]:
+            check_solver(sized, measurement, solver, info)
 
     spec, split = split_for_tuning(spec, {signal: info_of(network) for network, _, signal, _ in combinations})
     curves = []
@@ -192,7 +202,13 @@ def make_plan(spec: Spec) -> Plan:
         revisions["solver"] = solver.revision_under(measurement)
         identity = Identity(settings.seed, {entry.section: entry.options for entry in entries}, revisions)
         curve = Curve(
-            *entries, spec.metrics, info, ms_of(network, measurement), settings.pictures, settings.timeout, identity
+            *entries,
+            spec.metrics,
+            info,
+            cell_ms(network, measurement, signal),
+            settings.pictures,
+            settings.timeout,
+            identity,
         )
         trials, sizes = trials_of(spec, curve.signal, info), sizes_of(network, signal)
         curves.append(replace(curve, keeps_history=spec.keeps_history, trials=trials, sizes=sizes))

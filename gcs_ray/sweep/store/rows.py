@@ -102,7 +102,8 @@ class IncompleteRows:
         """The batch with its stored latents, if decoding them is enough; or else with the company that it had."""
         curve, rows = self._plan.curves[batch.curve], self._table.take(self._positions(batch))
         lacks_history = curve.keeps_history and rows[HISTORY].null_count
-        if rows["z"].null_count or lacks_history or not curve.solver.stays_in_range:
+        # Where a network is fitted to items of other sizes, as to scans, its latents are not the whole result.
+        if rows["z"].null_count or lacks_history or curve.sizes or not curve.solver.stays_in_range:
             return replace(batch, company=self._companies.of(batch.curve, rows) if self._companies else None)
         return replace(batch, latents=pc.list_flatten(rows["z"]).to_numpy().reshape(len(batch), -1))
 

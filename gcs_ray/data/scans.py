@@ -1,0 +1,283 @@
+"""Measured scans in fastMRI's or BART's files. Each file is a volume, and each of its slices is an item."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.items import Item
+from gcs_ray.core.lazy import h5py
+from gcs_ray.core.progress import say
+from gcs_ray.data.arrays import open_array
+from gcs_ray.data.bart import read_cfl_slice, slices_shape
+from gcs_ray.data.places import File, Place, files_at, remembered
+from gcs_ray.data.stored import checked
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+# Files with fewer bytes than this in all are read again each time, and not remembered.
+_QUICK_BYTES = 2**26
+# A scan is fully sampled if this share of its k-space is not zero, within any margin of zeros. An ellipse has 0.79.
+_LEAST_FILLED = 0.75
+_PLANE = (-2, -1)
+
+
+def middle(sides: Sequence[int], crop: Sequence[int]) -> tuple[Any, ...]:
+    """The index of the central `crop` of images with these `sides`, as fastMRI takes it."""
+    return ..., *(slice((side - kept) // 2, (side - kept) // 2 + kept) for side, kept in zip(sides, crop, strict=True))
+
+
+def coil_images(kspace: np.ndarray) -> np.ndarray:
+    """The images of centred k-space (C, H, W)."""
+    return np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(kspace, _PLANE), norm="ortho"), _PLANE)
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A file's complex array, whose slices are read one at a time. `shape` is (slices, coils, height, width)."""
+
+    file: File
+    key: str | None
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, file: File, key: str | None, third_axis: str) -> "Planes":
+        """In an array of three axes, the first is the `third_axis`: "n" for slices, or "c" for coils."""
+        if file.path.suffix == ".cfl":
+            return cls(file, None, slices_shape(file.path))
+        with open_array(file.path, key) as stored:
+            shape = stored.shape
+        if len(shape) not in (3, 4):
+            raise InputError(f"the array in {file.path} must have shape [slices, coils, H, W], not {list(shape)}")
+        full = shape if len(shape) == 4 else (1, *shape) if third_axis == "c" else (shape[0], 1, *shape[1:])
+        return cls(file, key, full)
+
+    def read(self, position: int) -> np.ndarray:
+        """One slice (C, H, W)."""
+        if (path := self.file.unchanged()).suffix == ".cfl":
+            return checked(read_cfl_slice(path, self.shape, position), str(path))
+        with open_array(path, self.key) as stored:
+            index = (slice(position, position + 1), *[slice(None)] * (len(stored.shape) - 1))
+            return checked(stored.take(index if self.shape[0] > 1 else ()), str(path)).reshape(self.shape[1:])
+
+
+@dataclass(frozen=True)
+class Volume:
+    """One file's k-space, with what a pass through it has shown.
+
+    Attributes:
+        reference: The name of the file's own reference images, if it has them.
+        crop: The sides of the reference images.
+        peak: Their largest value.
+    """
+
+    kspace: Planes
+    reference: str | None
+    crop: tuple[int, ...]
+    patient: str | None
+    peak: float = 0
+    digest: str = ""
+
+    def image(self, position: int, kspace: np.ndarray | None = None) -> np.ndarray:
+        """A slice's reference: the file's own, or else the root sum of squares of its coils' images."""
+        if self.reference:
+            image = Planes.of(self.kspace.file, self.reference, "n").read(position)[0]
+            return abs(image[middle(image.shape, self.crop)])
+        found: np.ndarray = np.linalg.norm(
+            coil_images(self.kspace.read(position) if kspace is None else kspace), axis=0
+        )
+        return found
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScanItem(Item):
+    """One slice of a scan, whose `shape` is that of its k-space.
+
+    Its arrays are the centred `"kspace"` (C, H, W), the reference `"image"` in the `crop`, and any `"maps"`.
+    """
+
+    volume: Volume
+    position: int
+    crop: tuple[int, ...]
+    maps: Planes | None = None
+
+    @property
+    def peak(self) -> float:
+        return self.volume.peak
+
+    def read(self) -> Mapping[str, np.ndarray]:
+        kspace = self.volume.kspace.read(self.position)
+        arrays = {
+            "kspace": kspace,
+            "image": self.volume.image(self.position, kspace)[middle(self.volume.crop, self.crop)],
+        }
+        return arrays | ({"maps": self.maps.read(self.position % self.maps.shape[0])} if self.maps else {})
+
+
+@contextmanager
+def _hdf5(place: Place) -> Iterator[Any]:
+    try:
+        with place.open("rb") as stream, h5py.File(stream, "r") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{place} is truncated or damaged: {error}") from None
+
+
+def holds_kspace(file: File) -> bool:
+    """Whether it is a fastMRI file, or BART's. A decoder's images are real, so BART's complex values are none."""
+    if file.path.suffix.lower() not in HDF5_SUFFIXES:
+        return file.path.suffix == ".cfl"
+    with _hdf5(file.path) as stored:
+        return "kspace" in stored
+
+
+def _described(file: File, key: str) -> Volume:
+    kspace = Planes.of(file, key, "n")
+    if file.path.suffix == ".cfl":
+        return Volume(kspace, None, kspace.shape[2:], None)
+    with _hdf5(file.path) as stored:
+        # A single-coil file also holds the root sum of squares of the coils that it was made from.
+        names = ["reconstruction_esc"] * (kspace.shape[1] == 1) + ["reconstruction_rss"]
+        name, patient = next((name for name in names if name in stored), None), stored.attrs.get("patient_id")
+        shape = stored[name].shape if name else (kspace.shape[0], *kspace.shape[2:])
+    if len(shape) != 3 or shape[0] != kspace.shape[0]:
+        raise InputError(f"{file.path} has {kspace.shape[0]} slices of k-space, but {name} has shape {list(shape)}")
+    patient = patient.decode(errors="replace") if isinstance(patient, bytes) else patient
+    return Volume(kspace, name, tuple(map(min, shape[1:], kspace.shape[2:])), None if patient is None else str(patient))
+
+
+def _require_fully_sampled(kspace: np.ndarray, name: str) -> None:
+    if kspace.dtype.kind != "c":
+        raise InputError(f"the k-space in {name} must be complex")
+    points = np.argwhere(kspace.any(0))
+    if len(points) and (filled := len(points) / math.prod(np.ptp(points, 0) + 1)) < _LEAST_FILLED:
+        raise InputError(
+            f"only {filled:.0%} of the k-space in {name} is not zero. A sweep needs fully sampled scans to score "
+            "against; for an undersampled one, use `gcs-ray recover`. Keep coil maps in a folder of their own"
+        )
+
+
+def _survey(file: File, key: str) -> list[Any]:
+    """Read every slice, and return the fields of the file's `Volume` as JSON values."""
+    volume, peak = _described(file, key), 0.0
+    digest = hashlib.sha256(str((volume.kspace.shape, volume.crop)).encode())
+    for position in range(volume.kspace.shape[0]):
+        _require_fully_sampled(kspace := volume.kspace.read(position), str(file.path))
+        peak = max(peak, float((image := volume.image(position, kspace)).max()))
+        # A computed image would be rounded differently on another machine.
+        digest.update(kspace.tobytes() + (image.tobytes() if volume.reference else b""))
+    if not peak:
+        raise InputError(f"every value of the images in {file.path} is zero")
+    return [volume.kspace.shape, volume.reference, volume.crop, volume.patient, peak, digest.hexdigest()]
+
+
+def _survey_maps(file: File, key: str | None) -> list[Any]:
+    planes = Planes.of(file, key, "c")
+    digest = hashlib.sha256(str(planes.shape).encode())
+    for position in range(planes.shape[0]):
+        digest.update(planes.read(position).tobytes())
+    return [planes.shape, digest.hexdigest()]
+
+
+def _surveys(files: Sequence[File], survey: partial[list[Any]]) -> Iterator[tuple[File, list[Any]]]:
+    """What `survey` finds of each file. Large sets are read once, for as long as their files are not touched."""
+    is_quick = sum(file.stat.st_size for file in files) < _QUICK_BYTES
+
+    def announced(file: File) -> list[Any]:
+        say(f"Reading {file.path} once, so that any change in it will be noticed.")
+        return survey(file)
+
+    for file in files:
+        both = [file, *(files_at(file.path.with_suffix(".hdr")) if file.path.suffix == ".cfl" else ())]
+        purpose = [survey.func.__name__, survey.keywords]
+        yield file, survey(file) if is_quick else remembered(both, purpose, partial(announced, file))
+
+
+def files_with(place: Place, suffixes: Sequence[str]) -> list[File]:
+    """The file, or a folder's files, with one of the `suffixes`."""
+    place = place.with_suffix(".cfl") if place.suffix == ".hdr" else place
+    if not (files := [file for file in files_at(place) if file.path.suffix.lower() in suffixes]):
+        raise InputError(f"{place} is not, and does not hold, a file of these kinds: {' '.join(suffixes)}")
+    return files
+
+
+@dataclass(frozen=True, eq=False)
+class Scans:
+    """The volumes of k-space, or the arrays of coil maps, in some files; and a digest of each."""
+
+    parts: tuple[Any, ...]
+    files: tuple[File, ...]
+    digests: tuple[str, ...]
+
+
+def read_scans(place: Place, key: str | None = None) -> Scans:
+    """`key` names the array of k-space in HDF5 files, where it is not fastMRI's."""
+    files, volumes = files_with(place, (*HDF5_SUFFIXES, ".cfl")), []
+    for file, (shape, reference, crop, *rest) in _surveys(files, partial(_survey, key=key or "kspace")):
+        volumes.append(Volume(Planes(file, key or "kspace", tuple(shape)), reference, tuple(crop), *rest))
+    return Scans(tuple(volumes), tuple(files), tuple(volume.digest for volume in volumes))
+
+
+def read_maps(place: Place, key: str | None) -> Scans:
+    files = files_with(place, (*HDF5_SUFFIXES, ".cfl", ".npy"))
+    found = list(_surveys(files, partial(_survey_maps, key=key)))
+    planes = tuple(Planes(file, key, tuple(shape)) for file, (shape, _) in found)
+    return Scans(planes, tuple(files), tuple(digest for _, (_, digest) in found))
+
+
+def _maps_of(volumes: Sequence[Volume], maps: Sequence[Planes]) -> Iterator[Planes]:
+    """Each volume's maps: those whose file has the same name, but for its suffix. A single pair needs no such name."""
+    by_name = {PurePosixPath(one.file.name).with_suffix(""): one for one in maps}
+    for kspace in (volume.kspace for volume in volumes):
+        name = PurePosixPath(kspace.file.name).with_suffix("")
+        if not (own := maps[0] if len(maps) == len(volumes) == 1 else by_name.get(name)):
+            raise InputError(f"maps has no file called {name}, with any suffix, for {kspace.file.path}")
+        if own.shape[1:] != kspace.shape[1:] or own.shape[0] not in (1, kspace.shape[0]):
+            raise InputError(
+                f"as slices x coils x height x width, {kspace.file.path} has shape {list(kspace.shape)}, but its maps "
+                f"in {own.file.path} have {list(own.shape)}"
+            )
+        yield own
+
+
+def scan_items(scans: Scans, maps: Scans | None = None, crop: Sequence[int] | None = None) -> list[ScanItem]:
+    """The slices of all the volumes. `crop` takes the centre of their reference images."""
+    volumes, items = scans.parts, []
+    are_names_unique = len({file.name for file in scans.files}) == len(volumes)
+    for volume, its_maps in zip(volumes, _maps_of(volumes, maps.parts) if maps else [None] * len(volumes), strict=True):
+        (count, _, *sides), file = volume.kspace.shape, volume.kspace.file
+        if crop and np.greater(crop, volume.crop).any():
+            raise InputError(f"the images in {file.path} are {list(volume.crop)}, and have no centre of {list(crop)}")
+        name = file.name if are_names_unique else str(file.path)
+        first = ScanItem(
+            name=name,
+            file=name,
+            group=volume.patient or name,
+            shape=tuple(sides),
+            volume=volume,
+            position=0,
+            crop=tuple(crop or volume.crop),
+            maps=its_maps,
+        )
+        items += [replace(first, name=f"{name}[{at}]", position=at) for at in range(count)] if count > 1 else [first]
+    return items
+
+
+def training_images(place: Place, shape: Sequence[int], count: int | None) -> np.ndarray:
+    """The first `count` reference images (N, H, W), each over its own largest value, as a solver scales a scan."""
+    items = scan_items(read_scans(place), crop=shape[-2:])[:count]
+    if len(crops := sorted({item.crop for item in items})) > 1:
+        smallest = ",".join(map(str, np.min(crops, 0)))
+        raise InputError(f"the images in {place} differ in size. To train on their centres, give --shape {smallest}")
+    say(f"Training on the {len(items):,} magnitude images of the scans in {place}, each scaled to [0, 1].")
+    images = np.empty((len(items), *crops[0]), np.float32)
+    for image, item in zip(images, items, strict=True):
+        image[:] = item.volume.image(item.position)[middle(item.volume.crop, item.crop)]
+        image /= image.max() or 1
+    return images

@@ -1,0 +1,100 @@
+"""The signal `scans`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from operator import le
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt
+
+from gcs_ray.core.array_inputs import located
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.identity import digest_of
+from gcs_ray.core.inputs import Input, Reader, read_by, text_of
+from gcs_ray.core.lazy import torch
+from gcs_ray.core.operator import Domain
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.signal import Truth
+from gcs_ray.data.arrays import split_key
+from gcs_ray.data.scans import ScanItem, Scans, middle, read_maps, read_scans, scan_items
+from gcs_ray.operators.coils import image_sides
+from gcs_ray.signals._items import ItemsSignal
+
+
+def _files(reader: Reader, given: Any, load: Callable[[Reader, Any], Input], read: Callable[..., Scans]) -> Input:
+    """A file or folder, which goes through `read`; or a list of them, each of which goes through `load`."""
+    if isinstance(given, list | tuple) and given:
+        parts = tuple(reader.once(load, str(one) if isinstance(one, Path) else one) for one in given)
+        reference = ", ".join(part.reference for part in parts)
+        if any(part.is_unseen for part in parts):
+            return Input(reference, None, digest_of(reference), None, parts=parts)
+        scans = Scans(*(sum((getattr(part.value, name) for part in parts), ()) for name in Scans.__annotations__))
+        return Input(reference, None, digest_of(scans.digests), scans, stays=True, parts=parts)
+    file, key = split_key(text_of(given, ", or a list of such"))
+    scans, path = read(place := located(reader, file), key), place if isinstance(place, Path) else None
+    reference = f"{place}{'/' * file.endswith('/')}:{key}" if key else str(place)
+    return Input(reference, path, digest_of(scans.digests), scans, stays=True)
+
+
+def _scans_input(reader: Reader, given: Any) -> Input:
+    return _files(reader, given, _scans_input, read_scans)
+
+
+def _maps_input(reader: Reader, given: Any) -> Input:
+    return _files(reader, given, _maps_input, read_maps)
+
+
+class ScansSignal(ItemsSignal):
+    """[Measured k-space](../how-to/mri.md#undersample-measured-scans), which the measurement `mri` undersamples.
+
+    Each slice is an item, and each file may have its own size and coils. Scores follow fastMRI: the magnitude is
+    cropped to the reference image and compared with it, and the peak is the volume's largest value. The reference is
+    the file's own, or else the root sum of squares of the coils' images. Slices are grouped by the file's `patient_id`,
+    or else by file.
+    """
+
+    data: Annotated[Input | tuple[str, ...], read_by(_scans_input, written_as=str | list[str])]
+    """A file, a folder, or a list of those, on a disk or S3: fully sampled, centred k-space in fastMRI's `.h5` or
+    BART's `.cfl` files."""
+    maps: Annotated[Input | tuple[str, ...] | None, read_by(_maps_input, written_as=str | list[str])] = None
+    """Your coil maps, given like `data`, with a `.cfl`, `.npy` or `.h5` file of the same name for each scan. Each holds
+    (slices, coils, H, W), or one set for all slices. Left out, ESPIRiT estimates each slice's maps from the centre that
+    the mask keeps."""
+    crop: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=2)] | None = None
+    """The height and width of the centre that is scored. Left out, it is the whole reference image."""
+
+    @property
+    def uses_network(self) -> bool:
+        return False
+
+    @cached_property
+    def _items(self) -> list[ScanItem]:
+        assert isinstance(self.data, Input)
+        return scan_items(self.data.value, getattr(self.maps, "value", None), self.crop)
+
+    @property
+    def needs_calibration(self) -> bool:
+        return not self.maps and any(item.volume.kspace.shape[1] > 1 for item in self._items)
+
+    def listed(self, info: PriorInfo) -> Sequence[ScanItem]:
+        return self._items
+
+    def own_domain(self) -> Domain:
+        return Domain(max((item.shape for item in self._items), key=lambda sides: (sides[0] * sides[1], sides)), True)
+
+    def first_uncovered(self, info: PriorInfo) -> ScanItem | None:
+        """A slice for which this prior's images are smaller than what is scored, or larger than k-space."""
+        sides = image_sides(info.shape)
+        covered = (all(map(le, item.crop, sides)) and all(map(le, sides, item.shape)) for item in self._items)
+        return next((item for item, is_covered in zip(self._items, covered, strict=True) if not is_covered), None)
+
+    def draw(self, prior: Prior, keys: Keys) -> Truth:
+        """x has the reference in its middle. `mri` then replaces it by the complex image of the whole k-space."""
+        numbers, (item,) = self.pick(prior, keys)
+        assert isinstance(item, ScanItem)
+        x = torch.zeros(sides := image_sides(prior.shape), dtype=torch.float64, device=prior.device)
+        x[middle(sides, item.crop)] = torch.as_tensor(item.arrays["image"], device=prior.device)
+        return Truth(x.reshape(1, -1), prior.shape, None, numbers, item.peak, (item,))
