@@ -18,9 +18,10 @@ from gcs_ray.recovery.phase import explained, has_phase
 from gcs_ray.recovery.scale import gain, is_atypical
 from gcs_ray.solvers._scans import in_view
 from gcs_ray.solvers._verdict import Evidence
+from gcs_ray.solvers.latent.good_fit import exact_residual
 
-# A relative residual below this is an exact fit, for each precision that a decoder may run in.
-_EXACT_RESIDUAL = {torch.float64: 1e-5, torch.float32: 1e-4}
+# A user's measurements may have been rounded to float32, so a fit is doubted only if it is this far from exact.
+_ROUNDING_ALLOWED = 10
 
 
 class Examined(NamedTuple):
@@ -43,7 +44,7 @@ def examine(solver: Solver, prior: Prior, info: PriorInfo, problem: Fit, found: 
     if prior.info.role == "decoder":
         # A solver that may leave the decoder's range can fit any measurements, so its small residual proves nothing.
         if solver.stays_in_range:
-            is_doubtful &= evidence.residual - evidence.noise > _EXACT_RESIDUAL[prior.dtype]
+            is_doubtful &= evidence.residual - evidence.noise > _ROUNDING_ALLOWED * exact_residual(prior)
             evidence = evidence._replace(has_too_few=~is_determined(prior, problem))
         evidence = evidence._replace(is_inexact=is_doubtful)
     elif solver.prior_role == "none" or not isinstance(prior, Denoiser):

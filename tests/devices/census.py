@@ -37,7 +37,7 @@ def census(network, solver, trials_a_cell):
         step = stepper(path, slots)
 
         def counted_step():
-            is_busy = stand_in.peek(slots.state["trial"]) != IDLE
+            is_busy = stand_in.peek(slots.state.trial) != IDLE
             own.update({"steps": 1, "slots": len(is_busy), "busy": int(is_busy.sum())})
             step()
 

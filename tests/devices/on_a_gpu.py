@@ -189,15 +189,15 @@ def test_a_step_that_cannot_be_recorded_takes_the_plain_path(capfd):
 
 
 def wrong_loss(slots):
-    slots.state["loss"].mul_(1.001)
+    slots.state.loss.mul_(1.001)
 
 
 def wrong_move(slots):
-    slots.state["candidate"].mul_(1.05)
+    slots.state.candidate.mul_(1.05)
 
 
 def wrong_result(slots):
-    slots.tally["z"].mul_(1.001)
+    slots.results[0].mul_(1.001)
 
 
 def failed_compilation(slots):
@@ -249,7 +249,7 @@ def test_the_doctor_compares_the_gpu_with_the_cpu(monkeypatch):
         (on_cpu.fault, on_gpu.fault) == ("", "") and on_gpu.device == f"{devices.GPU}:0" and on_gpu.trials_a_second > 0
     )
     monkeypatch.setattr(
-        "gcs_ray.solvers.latent.steps._damped_move", lambda curvature, gradient, shift: (0 * gradient, curvature)
+        "gcs_ray.solvers.latent.lm.damped_move", lambda curvature, gradient, damping: (0 * gradient, damping, None)
     )
     assert "elsewhere than on the CPU" in list(doctor.examine((check,)))[1].fault
 

@@ -2,7 +2,6 @@
 
 import shutil
 from functools import partial
-from itertools import takewhile
 
 import pytest
 import torch
@@ -14,14 +13,10 @@ from gcs_ray import Keys
 from gcs_ray.core.registry import find_kind
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.solvers.latent import fast_path
+from gcs_ray.solvers.latent.annealing import Annealing, Schedule
+from gcs_ray.solvers.latent.decoder_statistics import relu_variances
 from gcs_ray.solvers.latent.derivatives import objective_of
-from gcs_ray.solvers.latent.interface import AnnealedStart, Start
-from gcs_ray.solvers.latent.rules import Annealing
 from gcs_ray.solvers.latent.slots import Slots
-from gcs_ray.solvers.latent.start_order import order_of_starts
-from gcs_ray.solvers.latent.start_queues import OneStart, PlainStarts
-from gcs_ray.solvers.latent.steps import steps_of
-from gcs_ray.solvers.latent.tally import StoppingRule, blank_tally
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs g++ on a CPU")
 
@@ -39,16 +34,10 @@ def slots_for(decoder, solver, measurement, anneals, trials, m, count):
     keys, rule = Keys.of(0, m, range(trials)), solver.rule(decoder.info)
     kind = find_kind("measurement", measurement, "kind")(kind=measurement)
     problem = kind.measure(decoder, decoder(keys.normal(decoder.k)).double(), m, keys)
-    policy, objective = solver.policy(decoder.info), objective_of(decoder, problem, 0.0)
-    stopping = StoppingRule(decoder, problem, rule, policy)
-    plain = list(takewhile(lambda attempt: not attempt.annealing, order_of_starts(policy, decoder.info, problem, rule)))
-    queue = PlainStarts.of(stopping, plain, keys.split("starts").normal(len(plain), decoder.k))
-    tally = stopping.new_tally()
+    objective, z = objective_of(decoder, problem, 0.0), keys.split("starts").normal(decoder.k)
     if anneals:
-        z, scales = queue.latents[:, 0].clone(), torch.ones(trials, dtype=torch.float64)
-        queue = OneStart(Start(z, keys.trial + 50, AnnealedStart(Annealing(4, 0.4, 2.0), 0.1 * z, scales)))
-        tally = blank_tally(scales, decoder.k)
-    return Slots(objective, steps_of(rule, objective.decoder, queue.annealing), queue, tally, count)
+        rule = Annealing(Schedule(9, 0.4, 2.0), 0.0, 0.1 * z, torch.ones_like(z[:, 0]), relu_variances(decoder))
+    return Slots(objective, rule, z, count)
 
 
 @pytest.mark.slow

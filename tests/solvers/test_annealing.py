@@ -9,14 +9,14 @@ import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.core.solver import MAX_ITERATIONS
 from gcs_ray.operators import sampling
-from gcs_ray.solvers.latent import decoder_statistics, rules, whitening
+from gcs_ray.solvers.latent import decoder_statistics, whitening
+from gcs_ray.solvers.latent.annealing import Annealing, Schedule, blurred_relu
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
 from gcs_ray.solvers.latent.derivatives import objective_of
-from gcs_ray.solvers.latent.interface import AnnealedStart
-from gcs_ray.solvers.latent.lm import LmSolver
+from gcs_ray.solvers.latent.lm import GaussNewton, LmSolver
 from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
-LM = rules.LevenbergMarquardt(50, 1e-12, 0.0, 6, False)
+LM = GaussNewton(50, 1e-12, 0.0)
 
 
 def gaussian_trials(module, m, count, size=1.0):
@@ -42,8 +42,8 @@ def test_a_blurred_relu_is_the_mean_of_a_relu(value, leak):
 
     assert mean_of(lambda x: (x - value) ** 2) == pytest.approx(variance)
     expected = mean_of(lambda x: max(x, leak * x)), mean_of(lambda x: 1 if x > 0 else leak)
-    assert rules.blurred_relu(value, variance, leak) == pytest.approx(expected, abs=1e-9)
-    assert rules.blurred_relu(value, 0.0, leak)[0] == pytest.approx(max(value, leak * value))
+    assert blurred_relu(value, variance, leak) == pytest.approx(expected, abs=1e-9)
+    assert blurred_relu(value, 0.0, leak)[0] == pytest.approx(max(value, leak * value))
 
 
 @pytest.mark.parametrize("in_float32", [False, True])
@@ -54,7 +54,7 @@ def test_the_blurred_networks_derivatives_are_autograds(in_float32):
     def residual(values):
         for layer, (weight, bias, _) in enumerate(decoder.module.layers()):
             values = values @ weight.T + bias
-            values = rules.blurred_relu(values, variances[layer], 0.1)[0] if layer < 2 else values.tanh()
+            values = blurred_relu(values, variances[layer], 0.1)[0] if layer < 2 else values.tanh()
         return problem.residual(values)[0]
 
     jacobian, objective = torch.autograd.functional.jacobian(residual, z)[:, 0], objective_of(decoder, problem, 0.0)
@@ -68,7 +68,7 @@ def test_the_blurred_networks_derivatives_are_autograds(in_float32):
     sizes, values = torch.eye(5, dtype=torch.float64), z
     for layer, (weight, bias, _) in enumerate(decoder.module.layers()):
         values = values @ weight.T + bias
-        values, slopes = rules.blurred_relu(values, variances[layer], 0.1) if layer < 2 else (0, values.cosh() ** -2)
+        values, slopes = blurred_relu(values, variances[layer], 0.1) if layer < 2 else (0, values.cosh() ** -2)
         sizes = slopes.T * (weight.abs() @ sizes)
     roundoff = (4 + 3 * 2 + 30 + 40 + 64) * 2.0**-24
     error = roundoff / (1 - roundoff) * problem.operator.matrix[0].abs() @ sizes
@@ -80,7 +80,8 @@ def test_the_blurred_networks_derivatives_are_autograds(in_float32):
 def test_the_paths_anneal_alike(case, instances, reheating):
     decoder, problem, _, _, starts = instances(*case, noise=0.01)
     scales = decoder_statistics.latent_scales(decoder, problem)
-    start = AnnealedStart(rules.Annealing(5, 0.4, 2.0, reheating), 0.3 * starts[:, 1], scales)
+    variances = decoder_statistics.relu_variances(decoder)
+    start = Annealing(Schedule(5, 0.4, 2.0, reheating), 0.0, 0.3 * starts[:, 1], scales, variances)
     compiled, batched = (
         engine(decoder, problem, LM, True).descend(torch.arange(4), starts[:, 0], start)
         for engine in (CompiledEngine, SlotEngine)
@@ -193,7 +194,7 @@ def test_a_start_that_was_ended_early_and_wins_is_completed(instances, precision
     decoder, problem, *_ = instances([6, 60, 70, 96], "linear", False, "dct", count=12, noise=0.05)
     solve = LmSolver(kind="lm").prepare(gcs_ray.prepare(decoder.module, precision=precision))
     whole = solve(problem, Keys.of(0, 0, range(12)))
-    monkeypatch.setattr("gcs_ray.solvers.latent.start_order._ITERATIONS_BEFORE_ANNEALING", 3)
+    monkeypatch.setattr("gcs_ray.solvers.latent.starts._ITERATIONS_BEFORE_ANNEALING", 3)
     cut = solve(problem, Keys.of(0, 0, range(12)))
     assert (cut.stats["starts"] == 1).any() and (cut.status != MAX_ITERATIONS).all()
     torch.testing.assert_close(problem.loss(cut.x), problem.loss(whole.x), rtol=1e-2, atol=0)

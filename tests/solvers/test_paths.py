@@ -8,16 +8,17 @@ import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS
 from gcs_ray.operators import Domain, Identity, as_basis, sampling
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.adam import Adam
 from gcs_ray.solvers.latent.choice import engine_for, generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
+from gcs_ray.solvers.latent.lm import GaussNewton
+from gcs_ray.solvers.latent.negation import Negation
 from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
 RULES = {
-    "adam": rules.Adam(70, 1e-2, 0.0, 0.1),
-    "negation": rules.Negation(70, 5e-2, 0.01, 0.3),
-    "lm": rules.LevenbergMarquardt(50, 1e-12, 0.01, 6, False),
-    "secant": rules.LevenbergMarquardt(50, 1e-12, 0.01, 12, True),
+    "adam": Adam(70, 1e-2, 0.0, 0.1),
+    "negation": Negation(70, 5e-2, 0.01, 0.3),
+    "lm": GaussNewton(50, 1e-12, 0.01),
 }
 
 
@@ -41,7 +42,7 @@ def last(engine, problem, starts):
 @pytest.mark.parametrize("engine", [CompiledEngine, SlotEngine])
 def test_adam_follows_torch(case, instances, engine):
     decoder, problem, parts, _, starts = instances(*case, noise=0.01)
-    found = last(engine(decoder, problem, rules.Adam(150, 0.0, 0.02, 0.03), True), problem, starts)
+    found = last(engine(decoder, problem, Adam(150, 0.0, 0.02, 0.03), True), problem, starts)
     z, losses = torch_adam(decoder, parts[-1], starts[-1, 0], 150, 0.03, 0.02)
     np.testing.assert_allclose(found.trace, losses, rtol=1e-8)
     np.testing.assert_allclose(found.z[0], z, atol=1e-8)
@@ -54,7 +55,7 @@ def test_the_papers_protocol_follows_torch_on_the_papers_networks(name, steps):
     truth, start = keys.split("latents").normal(2, 20)[0]
     operator = sampling.uniform(as_basis("dct3", (784,)), 100, keys)
     problem = Fit(operator, operator.forward(decoder(truth[None])))
-    found = CompiledEngine(decoder, problem, rules.Adam(steps, 1e-7, 0.0, 0.1), True).descend(keys.trial, start[None])
+    found = CompiledEngine(decoder, problem, Adam(steps, 1e-7, 0.0, 0.1), True).descend(keys.trial, start[None])
     z, losses = torch_adam(decoder, problem, start, steps, 0.1, tolerance=1e-7)
     np.testing.assert_allclose(found.trace, losses, rtol=1e-6, atol=1e-14)
     np.testing.assert_allclose(found.z[0], z, atol=1e-7)
@@ -64,7 +65,7 @@ def test_zigzagging_along_kinks_keeps_the_jacobians_exact(instances):
     """Much noise puts the minimum on kinks. After thousands of flips the tracked loss must still be the true one."""
     decoder, problem, parts, _, starts = instances([6, 200, 200, 96], "linear", True, "dct", noise=1.0)
     short, long = (
-        last(CompiledEngine(decoder, problem, rules.Adam(n, 0, 0, 0.1), True), problem, starts) for n in (6000, 6001)
+        last(CompiledEngine(decoder, problem, Adam(n, 0, 0, 0.1), True), problem, starts) for n in (6000, 6001)
     )
     assert np.ptp(long.trace[-100:].numpy()) > 1e-6
     assert long.trace[6000] == pytest.approx(parts[-1].loss(decoder(short.z)).item(), rel=1e-11)
@@ -72,7 +73,7 @@ def test_zigzagging_along_kinks_keeps_the_jacobians_exact(instances):
 
 def test_adam_stops_where_torch_does(instances):
     decoder, problem, parts, _, starts = instances([6, 60, 70, 96], "linear", False, "dct")
-    found = CompiledEngine(decoder, problem, rules.Adam(5000, 1e-7, 0.0, 0.1)).descend(torch.arange(4), starts[:, 0])
+    found = CompiledEngine(decoder, problem, Adam(5000, 1e-7, 0.0, 0.1)).descend(torch.arange(4), starts[:, 0])
     for trial in np.flatnonzero(found.status == CONVERGED)[:2]:
         losses = torch_adam(decoder, parts[trial], starts[trial, 0], 5000, 0.1, tolerance=1e-7)[1]
         assert found.iterations[trial] == len(losses) - 1

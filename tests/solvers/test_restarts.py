@@ -9,16 +9,18 @@ from scipy.stats import sem
 
 import gcs_ray
 from gcs_ray.core.solver import NAN
-from gcs_ray.solvers.latent import rules
-from gcs_ray.solvers.latent.lm import LmSolver
-from gcs_ray.solvers.latent.restarts import descend_with_restarts
+from gcs_ray.solvers.latent.adam import Adam
+from gcs_ray.solvers.latent.iterative import RestartPolicy
+from gcs_ray.solvers.latent.lm import GaussNewton, LmSolver
+from gcs_ray.solvers.latent.secant import Secant
+from gcs_ray.solvers.latent.starts import descend_with_restarts
 
-LM = rules.LevenbergMarquardt(200, 1e-12, 0.0, 6, False)
+LM = GaussNewton(200, 1e-12, 0.0)
 
 
 def solve(decoder, problem, rule, starts, **policy):
     """From the `starts` (B, T, k) in turn. Returns arrays."""
-    restarts = rules.RestartPolicy(starts.shape[1] - 1, **policy)
+    restarts = RestartPolicy(starts.shape[1] - 1, **policy)
     found = descend_with_restarts(decoder, problem, rule, lambda trials, attempt: starts[trials, attempt], restarts)
     parts = {"x": found.x, "z": found.z, "status": found.status, "loss": problem.loss(found.x), **found.stats}
     return SimpleNamespace(**{name: part.numpy() for name, part in parts.items()})
@@ -53,7 +55,7 @@ def test_only_inexact_trials_start_again_and_first_from_minus_z(instances):
     np.testing.assert_array_equal(twice.z[stuck], solve(decoder, problem, LM, -torch.tensor(once.z)[:, None]).z[stuck])
 
 
-@pytest.mark.parametrize("rule", [LM, LM._replace(secant=True), rules.Adam(50, 1e-7, 0.0, 0.1)])
+@pytest.mark.parametrize("rule", [LM, Secant(200, 1e-12, 0.0, 6), Adam(50, 1e-7, 0.0, 0.1)])
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_a_nan_start_never_wins_and_touches_no_other_trial(instances, rule, precision):
     decoder, problem, _, _, starts = instances([5, 40, 64], "relu", True, "gaussian", noise=0.01)

@@ -7,12 +7,14 @@ import torch
 from gcs_ray import Keys
 from gcs_ray.core.registry import find_kind
 from gcs_ray.priors.random import RandomNetwork
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.adam import Adam
 from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
+from gcs_ray.solvers.latent.lm import GaussNewton
+from gcs_ray.solvers.latent.negation import Negation
 from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
-RULES = [rules.Adam(40, 0, 0, 0.1), rules.Negation(40, 0, 0, 0.3), rules.LevenbergMarquardt(4, 1e-12, 0, 6, False)]
+RULES = [Adam(40, 0, 0, 0.1), Negation(40, 0, 0, 0.3), GaussNewton(4, 1e-12, 0)]
 
 
 @pytest.mark.parametrize("engine", [CompiledEngine, SlotEngine])

@@ -13,11 +13,11 @@ from gcs_ray.priors.networks.decoder import Decoder, dense_decoder
 from gcs_ray.priors.networks.mlp import MLP
 from gcs_ray.solvers.latent.choice import engine_for
 from gcs_ray.solvers.latent.decoder_statistics import fixed_latents
-from gcs_ray.solvers.latent.rules import LevenbergMarquardt
+from gcs_ray.solvers.latent.lm import GaussNewton
 
 _SAMPLES = 8
 # One damped step from zero: the damping keeps poorly measured directions near the prior's mean.
-_ONE_STEP = LevenbergMarquardt(max_iterations=1, tolerance=0.0, penalty=0.0, patience=1, secant=False)
+_ONE_STEP = GaussNewton(max_iterations=1, tolerance=0.0, penalty=0.0, patience=1)
 
 
 def _affine_approximation(decoder: Decoder) -> Decoder:

@@ -14,13 +14,13 @@ from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import Estimate, Solve, Solver
 from gcs_ray.solvers._checks import RestartCount
+from gcs_ray.solvers.latent.good_fit import low_enough_loss
 from gcs_ray.solvers.latent.lm import LmSolver
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.99
-_EXACT_FIT = 1e-5  # A relative residual.
 
 
 def gradients(loss: Callable[..., Tensor], *points: Tensor) -> tuple[Tensor, ...]:
@@ -77,9 +77,7 @@ class BeyondRangeSolver(Solver):
                 in_own_precision = problem.to(prior.device, prior.dtype)
                 x, z, steps = self.leave_range(prior, in_own_precision, start.z.to(prior.dtype), keys)
             # A fit that is exact, or within the declared noise, leaves nothing to explain.
-            allowed = problem.loss_within_noise(prior.k)
-            floor = _EXACT_FIT**2 * problem.loss_at_zero
-            is_done = (problem.loss(start.x) <= (floor if allowed is None else floor.maximum(allowed)))[:, None]
+            is_done = (problem.loss(start.x) <= low_enough_loss(prior, problem))[:, None]
             stats = {**start.stats, "iterations": start.stats["iterations"] + steps}
             return Estimate(start.x.where(is_done, x), start.z.where(is_done, z), None, stats)
 

@@ -10,13 +10,12 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.solvers import latent
-from gcs_ray.solvers.latent.rules import Rule
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from gcs_ray.priors.networks.decoder import Decoder
-    from gcs_ray.solvers.latent.interface import Engine
+    from gcs_ray.solvers.latent.interface import Engine, Rule
 
 
 def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") -> bool:

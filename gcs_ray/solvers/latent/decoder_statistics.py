@@ -38,6 +38,12 @@ def prior_variances(decoder: Decoder) -> list[Tensor]:
     return variances
 
 
+def relu_variances(decoder: Decoder) -> dict[int, Tensor]:
+    """The `prior_variances` of each layer that has ReLUs, by the layer's number."""
+    layers = [index for index, (*_, name) in enumerate(decoder.layers.layers()) if name.endswith("relu")]
+    return {layer: decoder.remember(prior_variances)[layer] for layer in layers}
+
+
 def latent_scales(decoder: Decoder, problem: Fit) -> Tensor:
     """The likely size of the entries of each trial's latent, of shape (B,).
 

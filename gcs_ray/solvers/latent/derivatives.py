@@ -13,7 +13,7 @@ from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.operators.matrices import Identity
 from gcs_ray.priors.networks.decoder import Decoder, dense_decoder
 from gcs_ray.priors.networks.mlp import MLP
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.annealing import blurred_relu
 
 
 class Linearised(NamedTuple):
@@ -33,7 +33,7 @@ class Linearised(NamedTuple):
 
 
 def _blurred_relu(variances: Tensor, leak: float, values: Tensor) -> tuple[Tensor, Tensor]:
-    mean, slope = rules.blurred_relu(values.double(), variances, leak)
+    mean, slope = blurred_relu(values.double(), variances, leak)
     return mean.to(values.dtype), slope.to(values.dtype)
 
 

@@ -8,6 +8,7 @@ step.
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
+from typing import cast
 
 import torch
 from torch import Tensor, cuda
@@ -17,9 +18,8 @@ from gcs_ray.core.overrides import attribute
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.progress import say
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.interface import Rule, each
 from gcs_ray.solvers.latent.slots import IDLE, Slots, step_in_place
-from gcs_ray.solvers.latent.start_queues import StartQueue
 
 Step = Callable[[Slots], None]
 
@@ -80,15 +80,15 @@ def _differences(trials: Tensor, plain_slots: Slots, fast_slots: Slots, toleranc
     `trials` are the slots' trials before the step.
     """
     plain, fast = plain_slots.state, fast_slots.state
-    is_busy, is_same_start = trials != IDLE, ~plain["is_new"] & ~fast["is_new"]
-    losses = [state["loss"].nan_to_num(0, 0, 0) for state in (plain, fast)]
-    is_wrong = is_same_start & ((losses[0] - losses[1]).abs() > tolerance * (losses[0] + plain["loss_at_zero"]))
-    candidates = [state["candidate"].nan_to_num(0, 0, 0) for state in (plain, fast)]
+    is_busy, is_same_start = trials != IDLE, ~plain.is_new & ~fast.is_new
+    losses = [state.loss.nan_to_num(0, 0, 0) for state in (plain, fast)]
+    is_wrong = is_same_start & ((losses[0] - losses[1]).abs() > tolerance * (losses[0] + plain.loss_at_zero))
+    candidates = [state.candidate.nan_to_num(0, 0, 0) for state in (plain, fast)]
     # Jacobians in float32 may change a step by a small part of its length.
-    allowed = 0.02 * (candidates[0] - plain["z"]).norm(dim=1) + tolerance**0.5 * candidates[0].norm(dim=1)
+    allowed = 0.02 * (candidates[0] - plain.z).norm(dim=1) + tolerance**0.5 * candidates[0].norm(dim=1)
     differs = (candidates[0] - candidates[1]).norm(dim=1) > allowed
-    differs |= (plain["trial"] != fast["trial"]) | (plain["iteration"] != fast["iteration"])
-    entered = [slots.tally["z"][trials].nan_to_num(0, 0, 0) for slots in (plain_slots, fast_slots)]
+    differs |= (plain.trial != fast.trial) | (plain.iteration != fast.iteration)
+    entered = [slots.results[0][trials].nan_to_num(0, 0, 0) for slots in (plain_slots, fast_slots)]
     is_entered_wrongly = (entered[0] - entered[1]).norm(dim=1) > tolerance**0.5 * entered[0].norm(dim=1)
     others = differs.long() + is_entered_wrongly
     return torch.stack([is_busy.sum(), (is_busy & is_wrong).sum(), (is_busy * others).sum()])
@@ -102,15 +102,13 @@ def check(slots: Slots, stepper: Callable[[Slots], Callable[[], None]]) -> None:
     """
     plain, fast, counts = slots.copy(), slots.copy(), []
     step, tolerance = stepper(fast), _LOSS_TOLERANCE[slots.objective.decoder.dtype]
-    # Starts are cut short, so that results are entered and slots are refilled during the check.
     places = torch.arange(len(slots), device=plain.next_trial.device)
-    plain.state["last_iteration"].clamp_(max=plain.state["iteration"] + 2 + places % (_CHECKED_STEPS // 2))
-    for _ in range(_CHECKED_STEPS):
-        for source, target in ((plain.state, fast.state), (plain.tally, fast.tally)):
-            for name, values in source.items():
-                target[name].copy_(values)
-        fast.next_trial.copy_(plain.next_trial)
-        trials = plain.state["trial"].clone()
+    for number in range(_CHECKED_STEPS):
+        if number == 2:
+            # Starts skip to their last iterations, so that results are entered and slots are refilled during the check.
+            plain.state.iteration.clamp_(min=slots.rule.max_iterations - places % (_CHECKED_STEPS // 2))
+        each(Tensor.copy_, fast.changing, plain.changing)
+        trials = plain.state.trial.clone()
         step_in_place(plain)
         step()
         counts.append(_differences(trials, plain, fast, tolerance))
@@ -174,6 +172,7 @@ def _paths(decoder: Decoder) -> defaultdict[object, FastPath]:
     return defaultdict(FastPath)
 
 
-def fast_path_of(decoder: Decoder, problem: Problem, rule: rules.Rule, queue: StartQueue) -> FastPath:
+def fast_path_of(decoder: Decoder, problem: Problem, rule: Rule) -> FastPath:
     """The `FastPath` that all batches share whose steps run the same code, so that it is checked only once."""
-    return decoder.representative.remember(_paths)[rule, type(queue), queue.annealing, _form_of(problem)]
+    settings = (value for value in cast(tuple[object, ...], rule) if not isinstance(value, Tensor | dict))
+    return decoder.representative.remember(_paths)[type(rule), *settings, _form_of(problem)]

@@ -1,30 +1,77 @@
-"""What both engines take and return: an `Engine` runs a rule from a `Start`, and its result is a `Descent`."""
+"""What both engines take and return: an `Engine` runs a `Rule` from some latents, and its result is a `Descent`."""
 
-from typing import NamedTuple, Protocol
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from gcs_ray.solvers.latent.rules import Annealing
+from gcs_ray.core.lazy import torch
 
-# Named tensors that all have one row for each trial, or all one for each slot.
-State = dict[str, Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gcs_ray.core.prior import PriorInfo
+    from gcs_ray.solvers.latent.annealing import Annealing
+    from gcs_ray.solvers.latent.derivatives import Objective
+
+# A rule's arithmetic is written once. numba compiles it for one trial's floats, and the slot engine calls it on tensors
+# that hold a batch. So a function of Values has no branches and calls no library: a choice is a product with a
+# comparison, `1 - 1 * a` is "not a", and (a + b + |a - b|) / 2 is the larger of a and b.
+Value = Any
+Tree = TypeVar("Tree")
 
 
-class AnnealedStart(NamedTuple):
-    """How a start anneals. The latent's prior is normal, with means `centres` (B, k) and deviations `scales` (B,)."""
+class State(NamedTuple):
+    """Where S starts have got to, in the slot engine. Each tensor has a row for each.
 
-    schedule: Annealing
-    centres: Tensor
-    scales: Tensor
+    Attributes:
+        trial: Its position in the batch.
+        z: The current latent.
+        loss: The loss there.
+        loss_at_zero: That of the trial's problem.
+        candidate: The latent that the next iteration will evaluate.
+        status: RUNNING until the start ends.
+        iteration: How many iterations it has done. To evaluate its first latent is none.
+        memory: What the rule keeps between iterations, as a named tuple of its own.
+    """
 
-
-class Start(NamedTuple):
-    """The first latents `z` (B, k), and the `max_iterations` (B,) that may follow any annealing."""
-
+    trial: Tensor
     z: Tensor
-    max_iterations: Tensor
-    annealed: AnnealedStart | None = None
+    loss: Tensor
+    loss_at_zero: Tensor
+    candidate: Tensor
+    status: Tensor
+    iteration: Tensor
+    memory: Any
+
+    @property
+    def is_new(self) -> Tensor:
+        return self.iteration == 0
+
+
+class Rule(Protocol):
+    """One solver's iteration on |r|^2 + `penalty` |z|^2, as a named tuple of its settings."""
+
+    @property
+    def max_iterations(self) -> int: ...
+
+    @property
+    def penalty(self) -> float: ...
+
+    @property
+    def takes_jacobians(self) -> bool: ...
+
+    def suits_compiled(self, info: PriorInfo) -> bool:
+        """Whether the compiled engine has this rule, and is the faster one for it under this prior."""
+
+    def begin(self, z: Tensor) -> Any:
+        """The `memory` of starts that begin at these latents."""
+
+    def iterate(self, objective: Objective, old: State) -> State:
+        """Evaluate each `candidate`, and propose the next.
+
+        One start may be at its first iteration and another at its last, so each choice is a mask, and not a branch.
+        """
 
 
 class Descent(NamedTuple):
@@ -36,19 +83,26 @@ class Descent(NamedTuple):
     status: Tensor
     trace: Tensor | None = None
 
+    def after(self, earlier: Descent) -> Descent:
+        """As one start with the `earlier` descent, from whose end this one went on."""
+        trace = (
+            self.trace if self.trace is None or earlier.trace is None else torch.cat([earlier.trace[:-1], self.trace])
+        )
+        return self._replace(iterations=earlier.iterations + self.iterations, trace=trace)
+
 
 class Engine(Protocol):
     """A rule, bound to a decoder and a batch of problems."""
 
     def descend(
-        self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, max_iterations: int | None = None
+        self, trials: Tensor, z: Tensor, annealing: Annealing | None = None, max_iterations: int | None = None
     ) -> Descent:
         """Run the rule once for each of some trials.
 
         Args:
             trials: Their positions in the batch (T,).
-            starts: Their first latents (T, k).
-            annealed: Annealing that comes before the rule's own iterations. Only Levenberg-Marquardt takes it.
+            z: Their first latents (T, k).
+            annealing: What comes before the rule's own iterations, for those T trials. Only `GaussNewton` takes it.
             max_iterations: A limit in place of the rule's own.
         """
 
@@ -56,3 +110,15 @@ class Engine(Protocol):
 def choose(mask: Tensor, yes: Tensor, no: Tensor | float) -> Tensor:
     """The rows of `yes` where the `mask` (B,) is true, and those of `no` elsewhere."""
     return torch.where(mask.reshape(-1, *[1] * (yes.ndim - 1)), yes, no)
+
+
+def dot(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).sum(-1)
+
+
+def each(function: Callable[..., Tensor], first: Tree, *others: Tree) -> Tree:
+    """Apply `function` to each tensor inside nested named tuples and lists, with its counterparts in the `others`."""
+    if not isinstance(first, tuple | list):
+        return function(first, *others)  # type: ignore[return-value]
+    parts = [each(function, *group) for group in zip(first, *others, strict=True)]  # type: ignore[call-overload]
+    return type(first)(*parts) if isinstance(first, tuple) else parts  # type: ignore[return-value]

@@ -1,8 +1,9 @@
-"""The base of `lm`, `adam` and `negation`, which search the latent space. Their loops are in engines/."""
+"""The base of `lm`, `adam` and `negation`, which search the latent space."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, cast
+import math
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
@@ -14,12 +15,32 @@ from gcs_ray.core.solver import Estimate, Solve, Solver
 from gcs_ray.solvers import latent
 from gcs_ray.solvers._checks import RestartCount
 from gcs_ray.solvers.latent.choice import can_compile
-from gcs_ray.solvers.latent.rules import LevenbergMarquardt, RestartPolicy, Rule
+from gcs_ray.solvers.latent.interface import Rule
+from gcs_ray.solvers.latent.secant import Secant
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from gcs_ray.priors.networks.decoder import Decoder
+
+
+class RestartPolicy(NamedTuple):
+    """How many starts a trial may take, and of which kinds. An exact fit always ends it.
+
+    Attributes:
+        restarts: The most starts after the first.
+        agree: A trial that may have no exact fit is done once this many starts have found its lowest loss, or once that
+            is within the declared noise. 0 turns off both rules, and the budget.
+        budget: Such a trial also begins no further start once it has spent this many iterations.
+        affine_start: Whether the first start is the fit of an affine approximation, where there is one.
+        anneal: Whether some restarts are annealed.
+    """
+
+    restarts: int
+    agree: int = 0
+    budget: float = math.inf
+    affine_start: bool = False
+    anneal: bool = False
 
 
 def random_starts(keys: Keys, k: int, attempt: int = 0) -> Tensor:
@@ -77,5 +98,5 @@ class IterativeSolver(Solver):
         z = earlier.z
         assert z is not None
         # The minimum has moved only a little. Whichever rule found it, a few secant steps are enough to follow it.
-        rule = LevenbergMarquardt(max_iterations=30, tolerance=0.0, penalty=self.penalty, patience=30, secant=True)
+        rule = Secant(max_iterations=30, tolerance=0.0, penalty=self.penalty, patience=30)
         return latent.descend_with_restarts(cast("Decoder", prior), problem, rule, lambda *_: z, RestartPolicy(0))

@@ -13,6 +13,7 @@ from gcs_ray.core.problem import Problem
 from gcs_ray.core.sizing import CPU_BYTES
 from gcs_ray.core.solver import CONVERGED, STALLED, Estimate, Solver
 from gcs_ray.solvers.latent.choice import generate
+from gcs_ray.solvers.latent.good_fit import exact_loss
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,7 +45,7 @@ class LayerwiseSolver(Solver):
 
     It needs the whole signal without noise, which is the measurement `identity`. Each positive output of a layer is an
     equation for that layer's input, and each zero is an inequality. Equations of full rank settle the input; otherwise
-    a linear program finds one of the inputs that fit. A trial has converged if its relative residual is at most 1e-6.
+    a linear program finds one of the inputs that fit. A trial has converged if its fit is exact.
     The inversion runs on the CPU, whatever the device.
     """
 
@@ -74,5 +75,5 @@ class LayerwiseSolver(Solver):
             values = torch.cat([invert_layer(weight, *part, nonnegative=layer > 0) for part in parts])
         z = values.to(prior.device)
         x = generate(prior, z)
-        status = torch.where(fit.relative_residual(x) <= 1e-6, CONVERGED, STALLED)
+        status = torch.where(fit.loss(x) <= exact_loss(prior, fit), CONVERGED, STALLED)
         return Estimate(x, z, status, {"iterations": torch.full_like(status, depth)})

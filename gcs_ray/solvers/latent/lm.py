@@ -1,8 +1,10 @@
-"""The solver `lm`. Here its defaults are chosen for a prior; its iteration and restarts are in engines/."""
+"""The solver `lm`, and its rule with Jacobians. The one without is in secant.py, and its restarts are in starts.py."""
+
+from __future__ import annotations
 
 from functools import cached_property
 from math import inf
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
@@ -12,13 +14,53 @@ from gcs_ray.core.limits import LARGEST_DENSE_LATENT
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.solvers._checks import Iterations, RestartCount
-from gcs_ray.solvers.latent import rules
-from gcs_ray.solvers.latent.iterative import IterativeSolver
+from gcs_ray.solvers.latent.damping import INITIAL_DAMPING, Control, damped_move, judged
+from gcs_ray.solvers.latent.interface import State, choose
+from gcs_ray.solvers.latent.iterative import IterativeSolver, RestartPolicy
+from gcs_ray.solvers.latent.secant import Secant
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gcs_ray.solvers.latent.derivatives import Objective
 
 DEFAULT_RESTARTS = 9
 # Secant starts are long, and for signals outside the range they seldom find the same minimum. So unless `restarts` is
 # given, no start begins once a trial has spent this many iterations.
 SECANT_BUDGET = 200
+
+
+class _Memory(NamedTuple):
+    control: Control
+    curvature: Tensor
+
+
+class GaussNewton(NamedTuple):
+    """The `Rule` of damped Gauss-Newton steps.
+
+    A start ends when its relative residual is below `tolerance`, at a minimum, or after `patience` slow steps in a row.
+    """
+
+    max_iterations: int
+    tolerance: float
+    penalty: float
+    patience: int = 6
+    first_damping: float = INITIAL_DAMPING
+
+    takes_jacobians = True  # type: ignore[misc]
+
+    def suits_compiled(self, info: PriorInfo) -> bool:
+        return True
+
+    def begin(self, z: Tensor) -> _Memory:
+        return _Memory(Control.at(z, self.first_damping), z.new_zeros(()).expand(*z.shape, z.shape[1]))
+
+    def iterate(self, objective: Objective, old: State) -> State:
+        point = objective.linearised(old.candidate, {})
+        new, control, taken = judged(objective, old, point.loss, point.gradient, self.tolerance, self.patience)
+        curvature = choose(taken, point.curvature, old.memory.curvature)
+        move, predicted, _ = damped_move(curvature, control.gradient, control.damping)
+        return new._replace(candidate=new.z + move, memory=_Memory(control._replace(predicted=predicted), curvature))
 
 
 class LmSolver(IterativeSolver):
@@ -68,19 +110,17 @@ class LmSolver(IterativeSolver):
     def format_1_options(self) -> Options:
         return {"restarts": DEFAULT_RESTARTS} | super().format_1_options
 
-    def rule(self, info: PriorInfo) -> rules.LevenbergMarquardt:
+    def rule(self, info: PriorInfo) -> GaussNewton | Secant:
         if self.curvature == "jacobian" and not has_small_jacobian(info):
             cause = "a Jacobian that fits in memory" if info.widths else "a fully connected network"
             raise InputError(f'curvature = "jacobian" needs {cause}')
-        secant = self.curvature == "secant" or not has_small_jacobian(info)
-        usual_iterations, patience = (1000, 12) if secant else (200, 6)
-        return rules.LevenbergMarquardt(
-            self.max_iterations or usual_iterations, self.tolerance, self.penalty, patience, secant
-        )
+        if self.curvature == "secant" or not has_small_jacobian(info):
+            return Secant(self.max_iterations or 1000, self.tolerance, self.penalty)
+        return GaussNewton(self.max_iterations or 200, self.tolerance, self.penalty)
 
-    def policy(self, info: PriorInfo) -> rules.RestartPolicy:
-        secant = self.rule(info).secant
+    def policy(self, info: PriorInfo) -> RestartPolicy:
+        secant = not self.rule(info).takes_jacobians
         restarts = DEFAULT_RESTARTS if self.restarts is None else self.restarts
         budget = SECANT_BUDGET if secant and self.restarts is None else inf
         anneal = self.anneal is not False and (not secant or info.k <= LARGEST_DENSE_LATENT)
-        return rules.RestartPolicy(restarts, self.agree, budget, affine_start=has_small_jacobian(info), anneal=anneal)
+        return RestartPolicy(restarts, self.agree, budget, affine_start=has_small_jacobian(info), anneal=anneal)

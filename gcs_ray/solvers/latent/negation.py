@@ -1,14 +1,48 @@
-"""The solver `negation`. Its iteration is `_NegationSteps` in engines/steps.py, and has a compiled twin."""
+"""The solver `negation`."""
 
-from typing import ClassVar
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.solvers._checks import Iterations
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.gradient_steps import moved_to
+from gcs_ray.solvers.latent.interface import State, Value, choose
 from gcs_ray.solvers.latent.iterative import IterativeSolver
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gcs_ray.solvers.latent.derivatives import Objective
+
+
+def descent_step(z: Value, gradient: Value, step: float) -> Value:
+    return z - 0.5 * step * gradient
+
+
+class Negation(NamedTuple):
+    """The `Rule` of `negation`."""
+
+    max_iterations: int
+    tolerance: float
+    penalty: float
+    step: float
+
+    takes_jacobians = False  # type: ignore[misc]
+
+    def suits_compiled(self, info: PriorInfo) -> bool:
+        return info.has_relu_layers
+
+    def begin(self, z: Tensor) -> tuple[()]:
+        return ()
+
+    def iterate(self, objective: Objective, old: State) -> State:
+        z = old.candidate
+        new, gradient = moved_to(choose(objective.loss(-z) < objective.loss(z), -z, z), objective, old, self.tolerance)
+        return new._replace(candidate=descent_step(new.z, gradient, self.step))
 
 
 def default_step(info: PriorInfo) -> float:
@@ -42,5 +76,5 @@ class NegationSolver(IterativeSolver):
     tolerance: NonNegativeFloat = 1e-9
     """A start has converged once the norm of the loss's gradient is below this."""
 
-    def rule(self, info: PriorInfo) -> rules.Negation:
-        return rules.Negation(self.max_iterations, self.tolerance, self.penalty, self.step or default_step(info))
+    def rule(self, info: PriorInfo) -> Negation:
+        return Negation(self.max_iterations, self.tolerance, self.penalty, self.step or default_step(info))

@@ -1,21 +1,11 @@
-"""A fixed number of slots, each of which works on one start of one trial.
+"""A fixed number of slots, each of which works on one trial's start, and then takes the next trial that is waiting.
 
-When a start ends, its slot takes that trial's next start, or else the next trial of the batch. All of that is tensor
-code with fixed shapes, so a step can be compiled whole and replayed, and the host need not read the device.
-
-The slots' state has a row for each slot. Each rule adds entries of its own (see steps.py) to these:
-
-    trial           Its position in the batch, or IDLE
-    z, loss         The current latent, and its loss
-    candidate       The latent that the next iteration will evaluate
-    status          RUNNING until the start ends
-    iteration       How many iterations the start has done
-    last_iteration  The count at which it ends as MAX_ITERATIONS
-    is_new          Whether the candidate is a starting point, whose evaluation is no iteration
-    loss_at_zero    That of the trial's problem
+All of that is tensor code with fixed shapes, so a step can be compiled whole and replayed, and the host need not read
+the device.
 """
 
 import copy
+from functools import partial
 from typing import Self
 
 import torch
@@ -23,79 +13,80 @@ from torch import Tensor
 
 from gcs_ray.core.solver import MAX_ITERATIONS, RUNNING
 from gcs_ray.solvers.latent.derivatives import Objective
-from gcs_ray.solvers.latent.interface import Descent, State, choose
-from gcs_ray.solvers.latent.start_queues import StartQueue
-from gcs_ray.solvers.latent.steps import Steps
+from gcs_ray.solvers.latent.interface import Rule, State, choose, each
 
-# As an index it picks the tally's spare row, and the batch's last trial, on which an idle slot computes in vain.
+# As an index it picks the spare row of the results, and the batch's last trial, on which an idle slot computes in vain.
 IDLE = -1
 
+_cloned = partial(each, partial(torch.clone, memory_format=torch.contiguous_format))
 
-def _cloned(state: State) -> State:
-    return {name: value.clone(memory_format=torch.contiguous_format) for name, value in state.items()}
+
+def _outcome(state: State) -> list[Tensor]:
+    return [state.z, state.loss, state.iteration, state.status]
 
 
 class Slots:
-    """`count` slots, which begin with the first trials of the batch.
+    """`count` slots, which begin with the first trials of the batch. `latents` (B, k) are where all trials begin.
 
     Attributes:
         objective: That of the whole batch.
-        state: A row for each slot.
-        tally: A row for each trial, in which the `queue` enters results in place.
+        rule: The iteration.
+        state: A row for each slot. Its `trial` is IDLE once none is waiting.
+        results: The fields of a `Descent`, with a row for each trial and a spare one. They are filled in place.
         next_trial: The first trial that has not had a slot yet, as a tensor of no dimensions.
     """
 
-    def __init__(self, objective: Objective, steps: Steps, queue: StartQueue, tally: State, count: int) -> None:
-        self.objective, self.tally, self._steps, self._queue = objective, tally, steps, queue
+    def __init__(self, objective: Objective, rule: Rule, latents: Tensor, count: int) -> None:
+        self.objective, self.rule, self._latents = objective, rule, latents
         self._loss_at_zero = objective.problem.loss_at_zero.double()
         trials = torch.arange(count, device=objective.decoder.device)
         self.next_trial = torch.full_like(trials[0], count)
-        self.state = _cloned(self._at_next_start(trials))
+        self.state: State = _cloned(self._at_start(trials))
+        self.results = [part.new_zeros(len(latents) + 1, *part.shape[1:]) for part in _outcome(self.state)]
 
     def __len__(self) -> int:
-        return len(self.state["trial"])
+        return len(self.state.trial)
+
+    @property
+    def changing(self) -> list[object]:
+        """All the tensors that a step changes."""
+        return [self.state, self.results, self.next_trial]
 
     def copy(self) -> Self:
         """Slots that go on from the same point, without touching these."""
         twin = copy.copy(self)
-        twin.state, twin.tally, twin.next_trial = _cloned(self.state), _cloned(self.tally), self.next_trial.clone()
+        twin.state, twin.results, twin.next_trial = _cloned(self.changing)
         return twin
 
-    def _at_next_start(self, trials: Tensor) -> State:
-        start, zeros = self._queue.next_start(self.tally, trials), torch.zeros_like(trials)
-        state = {"trial": trials, "candidate": start.z, "z": start.z, "status": zeros + RUNNING}
-        state |= {"iteration": zeros, "last_iteration": start.max_iterations, "is_new": zeros == 0}
-        state |= {"loss_at_zero": self._loss_at_zero[trials], "loss": self._loss_at_zero[trials]}
-        return state | self._steps.begin(start)
+    def _at_start(self, trials: Tensor) -> State:
+        z, loss, zeros = self._latents[trials], self._loss_at_zero[trials], torch.zeros_like(trials)
+        return State(trials, z, loss, loss, z, zeros + RUNNING, zeros, self.rule.begin(z))
 
     def iterated(self, selected: Objective) -> State:
         """The state after one iteration. `selected` is the objective for the trials in the slots, in their order."""
-        old = self.state
-        new = old | {"is_new": torch.zeros_like(old["is_new"])} | self._steps.iterate(selected, old)
-        is_running = (new["status"] == RUNNING) & ~new["is_new"]
-        is_last = old["iteration"] >= new["last_iteration"]
-        new["status"] = new["status"].masked_fill(is_running & is_last, MAX_ITERATIONS)
-        return new | {"iteration": old["iteration"] + (is_running & ~is_last)}
+        new = self.rule.iterate(selected, self.state)
+        is_running, is_last = new.status == RUNNING, new.iteration >= self.rule.max_iterations
+        status = new.status.masked_fill(is_running & is_last, MAX_ITERATIONS)
+        return new._replace(status=status, iteration=new.iteration + (is_running & ~is_last))
 
     def refilled(self, state: State) -> State:
-        """Enter the starts that have ended in the tally, and return the state with new starts in their slots."""
-        trials = state["trial"]
-        has_ended = (state["status"] != RUNNING) & (trials != IDLE)
-        result = Descent(state["z"], state["loss"], state["iteration"], state["status"])
-        is_free = has_ended & self._queue.enter(self.tally, trials.where(has_ended, IDLE), result)
-        # The free slots take the waiting trials in order, for as long as there are any.
-        waiting = self.next_trial + is_free.cumsum(0) - 1
-        self.next_trial.add_(is_free.sum())
-        trials = torch.where(is_free, waiting.where(waiting < len(self._loss_at_zero), IDLE), trials)
-        return {name: choose(has_ended, value, state[name]) for name, value in self._at_next_start(trials).items()}
+        """Enter the starts that have ended in the results, and return the state with new trials in their slots."""
+        has_ended = (state.status != RUNNING) & (state.trial != IDLE)
+        rows = state.trial.where(has_ended, IDLE)
+        for entered, values in zip(self.results, _outcome(state), strict=True):
+            entered[rows] = values
+        waiting = self.next_trial + has_ended.cumsum(0) - 1
+        self.next_trial.add_(has_ended.sum())
+        return each(
+            partial(choose, has_ended), self._at_start(waiting.where(waiting < len(self._latents), IDLE)), state
+        )
 
     def keep(self, index: Tensor) -> None:
         """Drop all slots but these. The others must be idle."""
-        self.state = {name: value[index] for name, value in self.state.items()}
+        self.state = each(lambda values: values[index], self.state)
 
 
 def step_in_place(slots: Slots) -> None:
     """One iteration and the refill after it. The state stays in the same tensors, as a CUDA graph needs."""
-    state = slots.refilled(slots.iterated(slots.objective.select(slots.state["trial"])))
-    for name, value in state.items():
-        slots.state[name].copy_(value)
+    state = slots.refilled(slots.iterated(slots.objective.select(slots.state.trial)))
+    each(lambda old, new: old.copy_(new), slots.state, state)

@@ -1,97 +1,82 @@
-"""The tally: each trial's best result so far, and whether it needs another start. The lowest loss wins.
-
-A tally is a `State` with a row for each trial, and one spare row at the end. Idle slots have the trial number -1, and
-so write to that row. All this is tensor code without branches, so that a GPU can restart a trial without the host.
-"""
+"""Each trial's best result so far, and whether it needs another start. The lowest loss wins."""
 
 import torch
 from torch import Tensor
 
+from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Problem
-from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, NAN, STALLED
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.latent import rules
-from gcs_ray.solvers.latent.interface import Descent, State, choose
+from gcs_ray.core.solver import CONVERGED, NAN, STALLED
+from gcs_ray.solvers.latent.damping import progress_scale
+from gcs_ray.solvers.latent.good_fit import exact_loss, low_enough_loss
+from gcs_ray.solvers.latent.interface import Descent, choose
+from gcs_ray.solvers.latent.iterative import RestartPolicy
 
-# By the decoder's precision: a relative residual below this is an exact fit, which no other start could better.
-_EXACT_FIT = {torch.float64: 3e-7, torch.float32: 1e-5}
-# Two starts have found the same minimum if their losses differ by less than this fraction of `rules.progress_scale`.
+# Two starts have found the same minimum if their losses differ by less than this fraction of `progress_scale`.
 _SAME_MINIMUM = 2e-3
 
 
-def blank_tally(like: Tensor, k: int) -> State:
-    """A tally with the fields of a `Descent`, and no results yet. `like` is a float64 number for each trial."""
-    loss = like.new_full([len(like) + 1], torch.inf)
-    zeros = torch.zeros_like(loss, dtype=torch.int64)
-    return {"z": loss.new_full((len(loss), k), torch.nan), "loss": loss, "iterations": zeros, "status": zeros + NAN}
+class Tally:
+    """Each tensor has a row for each trial of the batch.
 
+    Attributes:
+        z: The best latent, or NaN while there is none.
+        loss: Its loss.
+        winner: The number of the start that found it.
+        status: How that start ended.
+        iterations: The count over all starts.
+        starts: How many it has taken.
+        is_done: Whether it needs no more, by the `RestartPolicy`.
+        trace: From a traced engine, the losses of all starts of the one trial (1, T).
+    """
 
-def without_spare_row(tally: State) -> State:
-    return {name: values[:-1] for name, values in tally.items()}
-
-
-def opposite_latents(tally: State, trials: Tensor, otherwise: Tensor) -> Tensor:
-    """Minus each trial's best latent, or its row of `otherwise` if no start has given it one."""
-    best = tally["z"][trials]
-    return (-best).where(best.isfinite(), otherwise)
-
-
-class StoppingRule:
-    """Enters the results of starts in a tally, and decides by a `RestartPolicy` which trials are done."""
-
-    def __init__(self, decoder: Decoder, problem: Problem, rule: rules.Rule, policy: rules.RestartPolicy) -> None:
-        self._policy, self._k, self._loss_at_zero = policy, decoder.k, problem.loss_at_zero
-        self._max_iterations = rule.max_iterations
+    def __init__(self, prior: Prior, problem: Problem, penalty: float, policy: RestartPolicy) -> None:
+        self._policy, self._loss_at_zero = policy, problem.loss_at_zero
+        self.loss = torch.full_like(self._loss_at_zero, torch.inf)
+        self.z = self.loss.new_full((len(problem), prior.k), torch.nan)
+        self.status = torch.full_like(self.loss, NAN, dtype=torch.int64)
+        self.winner, self.iterations, self.starts, self._agreeing = (torch.zeros_like(self.status) for _ in range(4))
+        self.trace: Tensor | None = None
+        self.is_done = torch.zeros_like(self.loss, dtype=torch.bool)
         # For each trial: the loss that ends it, and whether it may also end above that, by agreement or by the budget.
-        self._low_enough = _EXACT_FIT[decoder.dtype] ** 2 * self._loss_at_zero
-        self._may_give_up = torch.full_like(self._low_enough, policy.agree > 0, dtype=torch.bool)
-        within_noise = problem.loss_within_noise(decoder.k) if policy.agree and not rule.penalty else None
+        self._low_enough, self._may_give_up = exact_loss(prior, problem), self.is_done | (policy.agree > 0)
+        within_noise = problem.loss_within_noise(prior.k) if policy.agree and not penalty else None
         if within_noise is not None and problem.noise is not None:
             # A trial without noise has an exact fit, so it goes on looking for that however many starts agree.
-            self._low_enough, self._may_give_up = self._low_enough.maximum(within_noise), problem.noise > 0
+            self._low_enough, self._may_give_up = low_enough_loss(prior, problem), problem.noise > 0
 
-    def new_tally(self) -> State:
-        """A blank tally, whose "iterations" will count over all starts, with four more fields.
+    def best_latents(self, trials: Tensor, otherwise: Tensor) -> Tensor:
+        """Each of these trials' best latent, or its row of `otherwise` if no start has given it one."""
+        best = self.z[trials]
+        return best.where(best.isfinite(), otherwise)
 
-        They are the number of "starts"; how many of those were "agreeing" on the best loss; whether the best one
-        "was_cut_short" to make way for annealed ones; and whether the trial "is_done".
-        """
-        tally = blank_tally(self._loss_at_zero, self._k)
-        tally |= {name: torch.zeros_like(tally["loss"], dtype=torch.bool) for name in ("is_done", "was_cut_short")}
-        return tally | {name: torch.zeros_like(tally["iterations"]) for name in ("starts", "agreeing")}
-
-    def enter(
-        self, tally: State, trials: Tensor, result: Descent, is_independent: Tensor | bool, is_new_start: bool = True
-    ) -> None:
-        """Enter one result for each of these trials, in place.
+    def enter(self, trials: Tensor, result: Descent, is_independent: bool, is_new: bool = True) -> None:
+        """Enter one result for each of these trials.
 
         Args:
-            tally: From `new_tally`.
-            trials: Their positions in the batch, or -1.
+            trials: Their positions in the batch.
             result: Where each trial's start ended.
-            is_independent: Whether finding the best loss again counts as agreement. An opposite start does not count,
-                because where the loss is the same at z and -z it merely repeats the best one.
-            is_new_start: False for the continuation of a start that was entered before.
+            is_independent: Whether it counts towards the starts that must agree on a minimum.
+            is_new: False for the continuation of a start that was entered before.
         """
-        old, may_give_up = {name: values[trials] for name, values in tally.items()}, self._may_give_up[trials]
+        if result.trace is not None:
+            self.trace = result.trace[None] if self.trace is None else torch.cat([self.trace, result.trace[None]], 1)
         is_usable = (result.status != NAN) & result.loss.isfinite() & result.z.isfinite().all(1)
-        loss, best = result.loss.where(is_usable, torch.inf), old["loss"]
-        was_cut_short = (result.status == MAX_ITERATIONS) & (result.iterations < self._max_iterations)
-        found = {"z": result.z, "loss": loss, "status": result.status, "was_cut_short": was_cut_short}
-        new = {name: choose(loss < best, value, old[name]) for name, value in found.items()}
-        new["iterations"], new["starts"] = old["iterations"] + result.iterations, old["starts"] + int(is_new_start)
+        loss, before = result.loss.where(is_usable, torch.inf), self.loss[trials]
+        best, status = loss.minimum(before), choose(loss < before, result.status, self.status[trials])
+        self.z[trials], self.loss[trials] = choose(loss < before, result.z, self.z[trials]), best
+        self.winner[trials] = choose(loss < before, self.starts[trials], self.winner[trials])
+        self.iterations[trials] += result.iterations
+        self.starts[trials] += int(is_new)
 
         # A clearly lower loss is a new minimum, which one start has found so far.
-        margin = _SAME_MINIMUM * rules.progress_scale(loss.where(is_usable, 0), self._loss_at_zero[trials])
-        agrees = is_usable & (loss - margin <= best) & is_independent
-        new["agreeing"] = torch.where(loss + margin < best, 1, old["agreeing"] + agrees)
+        margin = _SAME_MINIMUM * progress_scale(loss.where(is_usable, 0), self._loss_at_zero[trials])
+        agrees = is_usable & (loss - margin <= before) & is_independent
+        self._agreeing[trials] = agreeing = torch.where(loss + margin < before, 1, self._agreeing[trials] + agrees)
 
-        is_agreed = may_give_up & (new["agreeing"] >= self._policy.agree)
-        is_confirmed = (new["loss"] <= self._low_enough[trials]) | is_agreed
+        may_give_up = self._may_give_up[trials]
+        is_confirmed = (best <= self._low_enough[trials]) | (may_give_up & (agreeing >= self._policy.agree))
         # A start stalls at a minimum that lies on a ReLU's kink, where the gradient is not small. If that minimum is
         # confirmed, the trial has converged all the same.
-        new["status"] = new["status"].where((new["status"] != STALLED) | ~is_confirmed, CONVERGED)
-        is_over_budget = may_give_up & (new["iterations"] >= self._policy.budget) & new["loss"].isfinite()
-        new["is_done"] = is_confirmed | is_over_budget
-        for name, values in new.items():
-            tally[name][trials] = values
+        self.status[trials] = status.masked_fill((status == STALLED) & is_confirmed, CONVERGED)
+        is_over_budget = may_give_up & (self.iterations[trials] >= self._policy.budget) & best.isfinite()
+        self.is_done[trials] = is_confirmed | is_over_budget

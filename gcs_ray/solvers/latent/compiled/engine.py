@@ -8,7 +8,8 @@ from gcs_ray.core import iterates
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent.adam import Adam
+from gcs_ray.solvers.latent.annealing import Annealing, Schedule
 from gcs_ray.solvers.latent.compiled import first_order
 from gcs_ray.solvers.latent.compiled.batch import Batch, decode
 from gcs_ray.solvers.latent.compiled.layout import (
@@ -23,12 +24,13 @@ from gcs_ray.solvers.latent.compiled.layout import (
 from gcs_ray.solvers.latent.compiled.levenberg_marquardt import Settings, levenberg_marquardt
 from gcs_ray.solvers.latent.compiled.operator_layer import operator_layer
 from gcs_ray.solvers.latent.compiled.tracking import ACTIVATION, LEAKY, LINEAR, OWN, WIDTH, width_for
-from gcs_ray.solvers.latent.decoder_statistics import prior_variances
-from gcs_ray.solvers.latent.interface import AnnealedStart, Descent
+from gcs_ray.solvers.latent.interface import Descent, Rule
+from gcs_ray.solvers.latent.lm import GaussNewton
+from gcs_ray.solvers.latent.negation import Negation
 
 # For a larger latent, Levenberg-Marquardt is faster rebuilding its Jacobians in float32 than tracking them in float64.
 _LARGEST_TRACKED_LATENT = 40
-_NO_ANNEALING = rules.Annealing(steps=0, cooling=0.0, heat=0.0)
+_NO_ANNEALING = Schedule(steps=0, cooling=0.0, heat=0.0)
 
 
 def _with_constant(latents: Tensor, inputs: int) -> np.ndarray:
@@ -53,14 +55,14 @@ def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | No
 class CompiledEngine:
     """An `Engine` for a `Fit` under a fully connected decoder, in float64 on a CPU."""
 
-    def __init__(self, decoder: Decoder, problem: Fit, rule: rules.Rule, traced: bool = False) -> None:
-        assert not isinstance(rule, rules.NoisyDescent)
+    def __init__(self, decoder: Decoder, problem: Fit, rule: Rule, traced: bool = False) -> None:
+        assert isinstance(rule, Adam | Negation | GaussNewton)
         self._decoder, self._rule, self._traced = decoder, rule, traced
         self._network = decoder.remember(lay_out)
         operator, layers, own_weights = problem.operator, self._network.layers, aligned(1)
         # A linear last layer is multiplied into the operator. But for a matrix that serves only one trial, that product
         # costs more than the few Jacobians that Levenberg-Marquardt takes.
-        single_use = operator.is_stored and operator.batch is not None and isinstance(rule, rules.LevenbergMarquardt)
+        single_use = operator.is_stored and operator.batch is not None and isinstance(rule, GaussNewton)
         folded = layers[-1][ACTIVATION] == LINEAR and not (single_use or decoder.is_stacked)
         self._operator = operator_layer(decoder, problem, folded)
         if self._operator.inputs:
@@ -72,14 +74,14 @@ class CompiledEngine:
         self._magnitude_parts = (1 + operator.is_complex) * problem.magnitude
 
     def descend(
-        self, trials: Tensor, starts: Tensor, annealed: AnnealedStart | None = None, max_iterations: int | None = None
+        self, trials: Tensor, z: Tensor, annealing: Annealing | None = None, max_iterations: int | None = None
     ) -> Descent:
         rule = self._rule._replace(max_iterations=max_iterations) if max_iterations else self._rule
-        longest = rule.max_iterations + (annealed.schedule.steps if annealed else 0)
+        longest = rule.max_iterations + (annealing.schedule.steps if annealing else 0)
         kept = iterates.kept_iterations(longest) if iterates.is_wanted() else np.empty(0, np.int64)
-        batch = self._new_batch(trials, starts, longest, kept)
-        if isinstance(rule, rules.LevenbergMarquardt):
-            self._run_levenberg_marquardt(batch, rule, annealed)
+        batch = self._new_batch(trials, z, longest, kept)
+        if isinstance(rule, GaussNewton):
+            self._run_levenberg_marquardt(batch, rule, annealing)
         else:
             self._run_first_order(batch, rule)
         if len(kept):
@@ -110,29 +112,26 @@ class CompiledEngine:
             work=np.empty((3, inputs)),
         )
 
-    def _run_first_order(self, batch: Batch, rule: rules.Adam | rules.Negation) -> None:
+    def _run_first_order(self, batch: Batch, rule: Adam | Negation) -> None:
         model, operator, tolerance = self._model, self._operator, float(rule.tolerance)
         cache = new_gradient_cache(self._network, model, batch.k)
-        if isinstance(rule, rules.Adam):
+        if isinstance(rule, Adam):
             first_order.adam(model, cache, operator, batch, tolerance, float(rule.lr))
             return
         mirror = new_model(self._network, self._layers, model.own)
         mirror_cache = new_gradient_cache(self._network, mirror, batch.k)
         first_order.negation(model, cache, mirror, mirror_cache, operator, batch, tolerance, float(rule.step))
 
-    def _run_levenberg_marquardt(
-        self, batch: Batch, rule: rules.LevenbergMarquardt, annealed: AnnealedStart | None
-    ) -> None:
+    def _run_levenberg_marquardt(self, batch: Batch, rule: GaussNewton, annealing: Annealing | None) -> None:
         model, k = self._model, batch.k
         activations, variances = model.layers[:, ACTIVATION].copy(), np.zeros_like(model.variances)
         # Tracking ends with the first layer whose activation has no regions.
         smooth = np.flatnonzero(activations >= LEAKY)
         tracked = 1 if k > _LARGEST_TRACKED_LATENT else int(smooth[0]) + 1 if len(smooth) else len(activations)
-        if annealed:
-            schedule, centres, scales = annealed.schedule, annealed.centres.numpy(), annealed.scales.numpy()
-            for row, of_layer in zip(variances, self._decoder.remember(prior_variances), strict=False):
-                # Only a last layer that was folded into the operator can be too long. It is linear, and never blurred.
-                row[: len(of_layer)] = of_layer[: len(row)]
+        if annealing:
+            schedule, centres, scales = annealing.schedule, annealing.centres.numpy(), annealing.scales.numpy()
+            for layer, of_units in annealing.variances.items():
+                variances[layer, : len(of_units)] = of_units
         else:
             schedule, centres, scales = _NO_ANNEALING, np.empty((0, 0)), np.empty(0)
         settings = Settings(
@@ -148,7 +147,7 @@ class CompiledEngine:
             curvature=new_curvature(k),
             factor=np.empty((k, k)),
         )
-        needs_float32 = bool(annealed) or k > _LARGEST_TRACKED_LATENT or len(smooth) > 0
+        needs_float32 = bool(annealing) or k > _LARGEST_TRACKED_LATENT or len(smooth) > 0
         own_shape = self._operator.inputs, self._layers[-1][WIDTH]
         model32 = new_float32_model(self._decoder, model, own_shape, needs_float32)
         levenberg_marquardt(model, model32, self._operator, batch, settings)

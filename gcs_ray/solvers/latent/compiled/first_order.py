@@ -3,7 +3,9 @@
 from numba import intp
 
 from gcs_ray.core.solver import RUNNING
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent import adam as adam_rule
+from gcs_ray.solvers.latent import gradient_steps
+from gcs_ray.solvers.latent import negation as negation_rule
 from gcs_ray.solvers.latent.compiled.algebra import copy, dot
 from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration, use_network_at
 from gcs_ray.solvers.latent.compiled.decorators import inner, kernel
@@ -12,10 +14,10 @@ from gcs_ray.solvers.latent.compiled.objective import evaluate
 from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer
 from gcs_ray.solvers.latent.compiled.tracking import SIZE, WIDTH, Model
 
-adam_schedule = inner(rules.adam_schedule)
-adam_step = inner(rules.adam_step)
-descent_step = inner(rules.descent_step)
-gradient_status = inner(rules.gradient_status)
+adam_schedule = inner(adam_rule.adam_schedule)
+adam_step = inner(adam_rule.adam_step)
+descent_step = inner(negation_rule.descent_step)
+gradient_status = inner(gradient_steps.gradient_status)
 
 
 @kernel

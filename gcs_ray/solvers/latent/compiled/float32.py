@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numba import intp, uintp
 from numpy import ndarray
 
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent import annealing
 from gcs_ray.solvers.latent.compiled.algebra import set_product
 from gcs_ray.solvers.latent.compiled.decorators import inlined, inner
 from gcs_ray.solvers.latent.compiled.simd import LANES
@@ -25,7 +25,7 @@ from gcs_ray.solvers.latent.compiled.tracking import (
     list_active,
 )
 
-next_variance = inner(rules.next_variance)
+next_variance = inner(annealing.next_variance)
 
 
 class Float32Model(NamedTuple):

@@ -1,4 +1,4 @@
-"""The kernel of `lm`. It follows the same rules, in the same order, as `_GaussNewtonSteps` in the slot engine."""
+"""The kernel of `lm`. It follows the same rules, in the same order, as `Annealing` and `GaussNewton` do in torch."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,9 @@ from numba import intp
 from numpy import ndarray
 
 from gcs_ray.core.solver import NAN, RUNNING
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent import annealing as annealing_rule
+from gcs_ray.solvers.latent import damping as damping_rule
+from gcs_ray.solvers.latent.annealing import ANNEALING_STEP, Schedule
 from gcs_ray.solvers.latent.compiled.algebra import copy, dot, solve_damped
 from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration
 from gcs_ray.solvers.latent.compiled.decorators import inlined, inner, kernel
@@ -22,12 +24,12 @@ from gcs_ray.solvers.latent.compiled.float32 import (
 from gcs_ray.solvers.latent.compiled.objective import Target, differentiate, evaluate, gauss_newton
 from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer
 from gcs_ray.solvers.latent.compiled.tracking import ACTIVATION, LEAKY, RELU, SIZE, WIDTH, Model, reset
-from gcs_ray.solvers.latent.rules import ANNEALING_STEP, DAMPING_AFTER_ANNEALING, INITIAL_DAMPING
+from gcs_ray.solvers.latent.damping import DAMPING_AFTER_ANNEALING, INITIAL_DAMPING
 
-cool = inner(rules.cool)
-judge_step = inner(rules.judge_step)
-progress_scale = inner(rules.progress_scale)
-ridge = inner(rules.ridge)
+cool = inner(annealing_rule.cool)
+judge_step = inner(damping_rule.judge_step)
+progress_scale = inner(damping_rule.progress_scale)
+ridge = inner(damping_rule.ridge)
 
 
 class Settings(NamedTuple):
@@ -37,7 +39,7 @@ class Settings(NamedTuple):
     tolerance: float
     patience: int
     tracked: int  # how many layers are tracked, once there is no blur
-    annealing: rules.Annealing  # of 0 steps if there is none
+    annealing: Schedule  # of 0 steps if there is none
     centres: ndarray  # (T, k): the mean of each trial's prior
     scales: ndarray  # (T,): that prior's standard deviation
     variances: ndarray  # (layer, unit): the `prior_variances`

@@ -18,12 +18,12 @@ from typing import NamedTuple
 from numba import intp, uintp
 from numpy import ndarray
 
-from gcs_ray.solvers.latent import rules
+from gcs_ray.solvers.latent import annealing
 from gcs_ray.solvers.latent.compiled.algebra import add_product, copy, row_dots, set_product
 from gcs_ray.solvers.latent.compiled.decorators import inlined, inner
 from gcs_ray.solvers.latent.compiled.simd import LANES, load, signs_differ
 
-blurred_relu = inner(rules.blurred_relu)
+blurred_relu = inner(annealing.blurred_relu)
 
 # The activations. Those from LEAKY on have no regions. While a ReLU is blurred, it counts as LEAKY.
 LINEAR, RELU, LEAKY, SIGMOID, TANH, SOFTPLUS = range(6)
