@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gcs_analysis.theory.own import StoredLaw
 from gcs_ray.core.adaptive import Adaptive
 from gcs_ray.core.figure import Figure
+from gcs_ray.core.laws import LAW_PREDICTS, law_name
 from gcs_ray.core.output import MANIFEST, Output
 from gcs_ray.core.parse import parse
 from gcs_ray.core.scores import RELATIVE_ERRORS, SuccessRule
@@ -18,10 +20,18 @@ def spec_of(output: Output) -> dict[str, Any]:
 
 
 def spec_figures(outputs: list[Output]) -> list[Figure]:
-    """The figures of all the specs. If two specs use one name, the first spec's figure has it."""
+    """The figures of all the specs. If two specs use one name, the first spec's figure has it.
+
+    A law that is a user's function is replaced by its stored values.
+    """
     figures: dict[str, Figure] = {}
     for output in outputs:
         for number, options in enumerate(spec_of(output).get("figures") or [], 1):
+            if (law := options.get("law")) and law not in LAW_PREDICTS:
+                records = (
+                    other.read_record(MANIFEST).get("laws", {}).get(options.get("name", "figure")) for other in outputs
+                )
+                options = options | {"law": StoredLaw(law_name(law), list(filter(None, records)))}
             figure = parse(Figure, options)
             name = f"figure-{number}" if figure.name == "figure" and number > 1 else figure.name
             figures.setdefault(name, figure.model_copy(update={"name": name}))

@@ -11,6 +11,8 @@ import pandas as pd
 from gcs_analysis.data.axes import free_axes, shown
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import Labels, column_name
+from gcs_ray.core.figure import Figure
+from gcs_ray.core.laws import law_name
 from gcs_ray.core.progress import say
 from gcs_ray.core.schema import LABELS
 from gcs_ray.core.style import Style
@@ -18,12 +20,15 @@ from gcs_ray.core.style import Style
 
 def report_unknown_keys(trials: Trials, styles: Iterable[Style]) -> None:
     """Name each such key once on standard error, with the nearest key that would have an effect."""
+    styles = list(styles)
+    law_names = {law_name(style.law) for style in styles if isinstance(style, Figure) and style.law}
     styles = [style for style in styles if style.labels or isinstance(style.colours, dict)]
     if not styles or trials.cells.empty:
         return
     values = {name: _values(column) for name, column in trials.cells.drop(columns="cell_id").items()}
     labels = {key: text for style in styles for key, text in style.labels.items()}
     known = {*values, *trials.scores, "success", "ssim"}.union(*values.values())
+    known |= law_names
     for key in labels:
         if key not in known:
             _report("labels", key, "column, value or score", known)

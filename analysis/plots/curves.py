@@ -21,11 +21,12 @@ from gcs_analysis.plots.scales import Scale, scale_of, tidy_log_axis
 from gcs_analysis.plots.spread import Spread
 from gcs_analysis.plots.style import legend_of, series_styles
 from gcs_analysis.plots.text import literal, shortened
-from gcs_analysis.stats import laws
+from gcs_analysis.plots.theory import Theory, crossings
 from gcs_analysis.stats.estimates import score_columns, success_columns
 from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import Criterion, values_of
 from gcs_analysis.stats.slopes import WHAT_IS_FITTED, slope_columns
+from gcs_analysis.theory.laws import INJECTIVE_EXPANSION
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.schema import NO_NETWORK
@@ -49,6 +50,7 @@ class _Points:
         y_label: The same, for the axis.
         notes: What a reader must know about these.
         dots: A row for each single trial that is drawn, with its "point" and its "value".
+        theory: What the figure's law predicts, if it has one.
     """
 
     numbers: pd.DataFrame
@@ -58,6 +60,7 @@ class _Points:
     y_label: str
     notes: list[str] = field(default_factory=list)
     dots: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"point": np.empty(0, int), "value": np.empty(0)}))
+    theory: Theory | None = None
 
 
 def _success_points(counts: pd.DataFrame, layout: Layout, figure: Figure, criterion: Criterion) -> _Points:
@@ -72,7 +75,7 @@ def _score_points(
 ) -> _Points:
     trials, score, name = layout.trials, figure.score, score_name(figure.score, figure.labels)
     is_linear = trials.scores[score].scale == "linear"
-    arithmetic = is_linear or figure.law == "noise"
+    arithmetic = is_linear or (figure.built_in_law is not None and score == "mse")
     means = score_columns(trials, groups, score, arithmetic, criterion)
     numbers, line = pd.concat([counts, means], axis=1), "mean" if arithmetic else "gmean"
     if numbers[line].isna().all() and (counts["trials"] > counts["errors"] + counts["nans"]).any():
@@ -138,6 +141,17 @@ def _paint_floor(ax: Axes, scale: Scale, places: np.ndarray, values: pd.Series, 
         ax.plot([place - half, place + half], [height, height], **style)
 
 
+def _paint_law(ax: Axes, theory: Theory, at: np.ndarray, places: np.ndarray, scale: Scale, figure: Figure) -> None:
+    """The law along one line, whose points are `at`. Where it predicts a jump to success, that is drawn upright."""
+    heights, ink = theory.numbers["law"].to_numpy()[at], rcParams["text.color"]
+    jumps = crossings(places, theory.excess[at]) if scale.numeric else np.empty(0)
+    for place in jumps:
+        ax.axvline(place, color=ink, linewidth=_LAW_STYLE["linewidth"], zorder=_LAW_STYLE["zorder"])
+    for side in np.split(np.arange(len(at)), np.searchsorted(places, jumps) if figure.score == "success" else []):
+        is_exact = (heights[side] == 0) & (figure.score != "success") & ("law_m" in theory.numbers)
+        ax.plot(places[side], np.where(is_exact, np.nan, heights[side]), color=ink, **_LAW_STYLE)
+
+
 def _name_slopes(ax: Axes, slopes: pd.Series, styles: list[dict[str, Any]]) -> None:
     """Print the `slopes`, which are indexed by line. Each panel has its own, so they get a legend inside it."""
     lines, texts = [Line2D([], [], **styles[index]) for index in slopes.index], [f"{one:.2f}" for one in slopes]
@@ -157,6 +171,8 @@ def _description(layout: Layout, figure: Figure, points: _Points) -> str:
         text += " The representation error is that of the nearest signal in the network's range, given the whole image."
     if figure.law:
         text += " The thin line with ticks is what theory predicts."
+    if "law_m" in points.numbers:
+        text += " A vertical line is where it predicts that success begins."
     return text
 
 
@@ -171,9 +187,9 @@ def _points(layout: Layout, figure: Figure) -> _Points:
         points = _success_points(counts, layout, figure, criterion)
     else:
         points = _score_points(counts, layout, figure, criterion, groups)
-    if figure.law:
-        predicted = pd.Series(laws.predict(figure.law, groups.cells)).groupby(groups.of_cell).mean()
-        points = replace(points, numbers=points.numbers.assign(law=predicted.to_numpy()))
+    if theory := Theory.of(figure, groups):
+        points = replace(points, numbers=points.numbers.join(theory.numbers), theory=theory)
+        points.notes.extend(theory.notes)
     if figure.slope:
         curve = levels(counts, layout.columns[:-1])[1]
         fits = slope_columns(trials, groups, curve, layout.x, figure.score).drop(columns="trials")
@@ -206,8 +222,8 @@ def curves(layout: Layout, figure: Figure) -> Content:
         own = dots[dots["point"].isin(at)]
         ax.plot(x[own["point"]], own["value"], marker=style["marker"], ms=2.5, mew=0, alpha=0.35, **tint)
         ax.plot(x[at], line[at], zorder=3, **(style if scale.numeric else style | {"linestyle": "none"}))
-        if figure.law:
-            ax.plot(x[at], numbers["law"][at], color=ink, **_LAW_STYLE)
+        if points.theory:
+            _paint_law(ax, points.theory, at, x[at], scale, figure)
 
     def paint(ax: Axes, in_panel: np.ndarray) -> None:
         scale.apply(ax.xaxis)
@@ -221,7 +237,7 @@ def curves(layout: Layout, figure: Figure) -> Content:
         if (at := np.flatnonzero(in_panel & broken)).size:
             ax.plot(x[at], np.ones(len(at)), clip_on=False, transform=ax.get_xaxis_transform(), **cross)
         if figure.law == "unique_preimage" and layout.x == "network_expansion":
-            ax.axvline(laws.INJECTIVE_EXPANSION, color="0.4", linestyle=":", linewidth=1)
+            ax.axvline(INJECTIVE_EXPANSION, color="0.4", linestyle=":", linewidth=1)
         if score == "success":
             ax.set_ylim(-0.03, 1.03)
         elif layout.trials.scores[score].scale == "log":
@@ -231,8 +247,8 @@ def curves(layout: Layout, figure: Figure) -> Content:
 
     legend = legend_of(hues, styles, figure)
     legend += [(text, Line2D([], [], **style)) for text, style in zip(floor_names, floor_styles, strict=True)]
-    if figure.law:
-        legend.append((laws.FORMULAS[figure.law], Line2D([], [], color=ink, **_LAW_STYLE)))
+    if points.theory:
+        legend.append((points.theory.legend, Line2D([], [], color=ink, **_LAW_STYLE)))
     if broken.any():
         legend.append(("errors or NaNs", Line2D([], [], **cross)))
     notes = caveats(layout.counted, [figure.on if score == "success" else score], figure.pool) + points.notes

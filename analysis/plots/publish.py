@@ -12,6 +12,7 @@ from gcs_analysis.plots.drawing import Drawing, draw_layout
 from gcs_analysis.plots.layout import arrange, pages
 from gcs_analysis.report.export import render
 from gcs_analysis.stats.study import IMAGE_SCORES
+from gcs_analysis.theory.own import Function, record_of
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
 from gcs_ray.core.output import FIGURES, MANIFEST, Output
@@ -90,6 +91,18 @@ def draw_all(
     if options and not places:
         raise InputError("no figure can be drawn with these options")
     return places
+
+
+def law_records(output: Output, figures: Sequence[Figure], functions: Mapping[str, Function]) -> dict[str, Any]:
+    """What the manifest keeps of the `functions`, each of which is the law of the figure of that name."""
+    figures = [figure for figure in figures if figure.name in functions]
+    trials, records = load_trials([output], _columns_for(figures), everything=False), {}
+    for figure in figures:
+        try:
+            records[figure.name] = record_of(functions[figure.name], arrange(trials, figure).trials.cells)
+        except InputError as error:
+            say(f"Figure {figure.name} lacks its law: {error}")
+    return records
 
 
 def _columns_for(figures: Sequence[Figure]) -> set[str]:

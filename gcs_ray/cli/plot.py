@@ -78,8 +78,9 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 @click.option("--col", metavar="COLUMN", help="Draw a column of panels for each value of this axis.")
 @click.option(
     "--law",
-    type=click.Choice(["noise", "one_bit", "unique_preimage"]),
-    help="Draw this prediction of theory beside the curves.",
+    metavar="NAME",
+    help="Draw this prediction of theory: state_evolution, donoho_tanner, noise, one_bit, unique_preimage, or your "
+    "function as FILE.py:NAME.",
 )
 @click.option("--slope", is_flag=True, default=None, help="Fit a power law to each curve, and print its exponent.")
 @click.option(

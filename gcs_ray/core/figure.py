@@ -1,16 +1,25 @@
 """What a figure shows: a `[[figures]]` table of the spec."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, StringConstraints, model_validator
 
+from gcs_ray.core.errors import suggest
+from gcs_ray.core.laws import BOUNDARY_LAWS, LAW_PREDICTS
 from gcs_ray.core.schema import HISTORY_CLOCKS, HISTORY_SCORES
 from gcs_ray.core.scores import SuccessRule
 from gcs_ray.core.style import Style
 
 Scalar = bool | int | float | str
 Share = Annotated[float, Field(ge=0, le=1)]
-LAW_PREDICTS = {"noise": "mse", "one_bit": "rre", "unique_preimage": "success"}
+_LawInToml = Literal[*LAW_PREDICTS] | Annotated[str, StringConstraints(pattern=":")]  # type: ignore[valid-type]
+
+
+def _law(given: object) -> object:
+    if given is None or callable(given) or (isinstance(given, str) and (given in LAW_PREDICTS or ":" in given)):
+        return given
+    raise ValueError(f'it is neither a law nor a function such as "theory.py:bound". {suggest(given, LAW_PREDICTS)}')
 
 
 class Figure(SuccessRule, Style):
@@ -79,15 +88,24 @@ class Figure(SuccessRule, Style):
     zoom: tuple[Share, Share, Share, Share] | None = None
     """For `images`: a part of each image to enlarge in an inset, as `[left, top, width, height]` in shares of the
     image's sides. `[0.4, 0.4, 0.2, 0.2]` is the middle fifth. Left out, there is no inset."""
-    law: Literal["noise", "one_bit", "unique_preimage"] | None = None
-    """A prediction of theory to draw beside `curves`, which also sets their `y`. `noise` is the mean `mse` of least
+    law: Annotated[str | Callable[..., Any] | None, PlainValidator(_law, json_schema_input_type=_LawInToml)] = None
+    """[A prediction of theory](../how-to/theory.md) to draw. `state_evolution` gives the error under a random ReLU
+    network, and the m at which recovery begins; `donoho_tanner` gives that m for the Lasso on sparse signals. Both suit
+    `curves` and `phase`. Three formulas suit only `curves`, and set their `y`: `noise` is the mean `mse` of least
     squares under Gaussian noise, `one_bit` the `rre` from one-bit measurements, and `unique_preimage` the chance that
-    one ReLU layer can be inverted, as `success`. Left out, none is drawn."""
+    one ReLU layer can be inverted, as `success`. It may also be your own function, or `"file.py:name"`, whose
+    parameters are named after columns. That returns a cell's `y` for `curves`, and for `phase` the m at which recovery
+    begins. Left out, none is drawn."""
+
+    @property
+    def built_in_law(self) -> str | None:
+        """The name of its law, unless that is a user's function."""
+        return self.law if isinstance(self.law, str) and self.law in LAW_PREDICTS else None
 
     @property
     def score(self) -> str:
         """The score that its lines show, or "success"."""
-        return self.y or (LAW_PREDICTS[self.law] if self.law else "rre")
+        return self.y or (LAW_PREDICTS[self.built_in_law][0] if self.built_in_law else "rre")
 
     @property
     def has_lines(self) -> bool:
@@ -123,10 +141,12 @@ class Figure(SuccessRule, Style):
                 clocks, scores = " or ".join(HISTORY_CLOCKS), ", ".join(HISTORY_SCORES)
                 raise ValueError(f"kind = 'convergence' takes no law; its x is {clocks}, and its y is one of {scores}")
         elif self.kind != "curves":
-            if self.hue or self.law:
-                raise ValueError(f"hue and law belong to curves; kind = {self.kind!r} takes x, y, row and col")
-        elif self.law and self.score != LAW_PREDICTS[self.law]:
-            raise ValueError(f"law = {self.law!r} predicts y = {LAW_PREDICTS[self.law]!r}, not {self.y!r}")
+            if self.hue:
+                raise ValueError(f"hue belongs to curves; kind = {self.kind!r} takes x, y, row and col")
+            if self.law and (self.kind == "images" or self.built_in_law not in (None, *BOUNDARY_LAWS)):
+                raise ValueError(f"law = {self.law!r} cannot be drawn on a figure of kind = {self.kind!r}")
+        elif self.built_in_law and self.score not in (scores := LAW_PREDICTS[self.built_in_law]):
+            raise ValueError(f"law = {self.law!r} predicts y = {' or '.join(map(repr, scores))}, not {self.y!r}")
         named = [column for column in (self.x, self.y, self.hue, self.row, self.col, *self.pool) if column]
         if len(set(named)) < len(named):
             raise ValueError(f"x, y, hue, row, col and pool must all differ, not {', '.join(named)}")

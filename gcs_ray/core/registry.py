@@ -51,6 +51,7 @@ KINDS = {
         "latent": "signals.latent:LatentSignal",
         "phantom": "signals.phantom:PhantomSignal",
         "scans": "signals.scans:ScansSignal",
+        "sparse": "signals.sparse:SparseSignal",
     },
     "solver": {
         "adam": "solvers.latent.adam:AdamSolver",

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError
+from gcs_ray.core.laws import layer_sizes
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.header import Architecture
@@ -48,8 +49,7 @@ class RandomNetwork(DrawnNetwork):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        k, expansion, depth = self.k or 1, self.expansion or 1, self.depth or 1
-        return self.widths or tuple(max(1, round(k * expansion**layer)) for layer in range(depth + 1))
+        return self.widths or layer_sizes(self.k or 1, self.expansion or 1, self.depth or 1)
 
     def default_label(self) -> str:
         return "-".join(map(str, ["random", *(self.widths or ())]))

@@ -122,6 +122,12 @@ def _rechecked(
     return reconcile(plan, store, output, update, _allocate, outdated)
 
 
+def _law_records(output: Output, spec: Spec) -> dict[str, Any]:
+    from gcs_analysis.plots.publish import law_records  # A run that draws nothing needs no matplotlib.
+
+    return law_records(output, spec.figures, {name: found.value.load() for name, found in spec.laws.items()})
+
+
 def _draw(output: Output) -> tuple[str, ...]:
     pa.default_memory_pool().release_unused()
     try:
@@ -192,6 +198,9 @@ def _sweep(plan: Plan, output: Output, resources: Resources, update: bool, asked
         say(f"Computed {driver.computed:,}; {total - failed:,} of {total:,} trials are in {output.where(RESULTS)}.")
         for line in sweep_warnings(driver.statuses):
             say(line)
+        if plan.spec.laws and request.is_latest():
+            manifest["laws"] = _law_records(output, plan.spec)
+            output.write_json(MANIFEST, manifest)
         if request.is_latest():
             figures = _draw(output)
         if request.is_latest():  # Drawing takes a while.

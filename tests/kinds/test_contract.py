@@ -77,6 +77,7 @@ KINDS = [
     ("signal", {"kind": "dataset", "data": IMAGES}, {}),
     ("signal", {"kind": "encoded", "sample": [False, True]}, {"networks": SHIPPED}),
     ("signal", {"kind": "phantom"}, {}),
+    ("signal", {"kind": "sparse", "nonzeros": 3}, {}),
     ("solver", {"kind": "adjoint"}, {}),
     ("solver", {"kind": "tv", "isotropic": [False, True]}, {"measurements": [{"kind": "mri", "coils": 2}]}),
     ("solver", {"kind": "lm", "curvature": ["jacobian", "secant"]}, {}),

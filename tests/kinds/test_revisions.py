@@ -50,6 +50,7 @@ NEEDS = {
     ("measurement", "subsampled"): ({"snr_db": 20, "sampling": ["uniform", "bernoulli", "adapted"]}, {}),
     ("signal", "dataset"): ({}, {"networks": SHIPPED, "m": 100}),
     ("signal", "phantom"): ({"representation": False}, {}),
+    ("signal", "sparse"): ({"nonzeros": 3}, {}),
     ("signal", "scans"): (
         {"data": Path(__file__).with_name("scan.cfl")},
         {"measurements": [{"kind": "mri", "acceleration": 1.5, "centre": 0.5}]},
@@ -85,6 +86,7 @@ GOLDEN = {
     ("signal", "latent", 1): [35.12474, 3.316523, 0.0],
     ("signal", "phantom", 1): [30.27, 2.705808, 0.0],
     ("signal", "scans", 1): [27.18202, 2.839753, 0.0],
+    ("signal", "sparse", 1): [56.07416, 3.32035, 0.0],
     ("solver", "adjoint", 1): [2.742266, 0.0],
     ("solver", "adam", 1): [0.01275406, 943.0],
     ("solver", "custom", 2): [3.141803, 0.0],

@@ -1,11 +1,13 @@
 """The checks that `make_plan` runs on a spec's entries and their combinations, before any work."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gcs_ray.core.entry import Entry
 from gcs_ray.core.errors import InputError, is_termination, require_choice
 from gcs_ray.core.identity import REVISED_PARTS, argument_columns
+from gcs_ray.core.laws import BOUNDARY_LAWS, columns_taken, why_not
 from gcs_ray.core.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import PriorInfo
@@ -13,6 +15,7 @@ from gcs_ray.core.schema import LABELS
 from gcs_ray.core.scores import SCORES, STATS_PREFIX
 from gcs_ray.core.sizing import working_bytes
 from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.reading import Spec
 
 
@@ -58,6 +61,23 @@ def check_columns(spec: Spec) -> None:
         for column in figure.where:
             require_choice(f"figures[{index}].where", column, columns)
         require_choice(f"figures[{index}].on", figure.on, scores)
+        if figure.name in spec.laws:
+            columns_taken(
+                spec.laws[figure.name].value.load(), columns - {*scores, "success", "trial", "item", "status"}
+            )
+
+
+def check_laws(spec: Spec, curves: Sequence[Curve]) -> None:
+    """Refuse a law that does not apply to all the curves of its figure; or to any, if `where` chooses among them."""
+    for index, figure in enumerate(spec.figures):
+        if (law := figure.built_in_law) and law in BOUNDARY_LAWS:
+            cells = (json.loads(one.identity.config) | {"noise": one.measurement.noise_column} for one in curves)
+            reasons = [why_not(law, cell) for cell in cells]
+            if all(reasons) or (any(reasons) and not figure.where):
+                advice = "" if all(reasons) else ". Choose the cells that it suits with where"
+                raise InputError(
+                    f"figures[{index}].law = {law!r} does not apply: {next(filter(None, reasons))}{advice}"
+                )
 
 
 def checked_ms(spec: Spec, info: PriorInfo, measurement: Measurement) -> tuple[int, ...]:

@@ -29,7 +29,7 @@ from gcs_ray.priors._absent import AbsentNetwork
 from gcs_ray.signals._items import ItemsSignal
 from gcs_ray.signals.scans import ScansSignal
 from gcs_ray.sweep.spec.axes import Family, expand
-from gcs_ray.sweep.spec.checks import about, check_columns, check_size, checked_ms
+from gcs_ray.sweep.spec.checks import about, check_columns, check_laws, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.items import check_scans, measured_info, networks_by_shape, split_for_tuning, trials_of
 from gcs_ray.sweep.spec.pairing import combinations_of, with_designs
@@ -213,6 +213,7 @@ def make_plan(spec: Spec) -> Plan:
         trials, sizes = trials_of(spec, curve.signal, info), sizes_of(network, signal)
         curves.append(replace(curve, keeps_history=spec.keeps_history, trials=trials, sizes=sizes))
     check_size(cells, max(curve.trials for curve in curves))
+    check_laws(spec, curves)
     if spec.tune:
         curves = tuned_curves(spec.tune, spec.families["solver"], curves)
     plan = Plan(spec, tuple(curves))

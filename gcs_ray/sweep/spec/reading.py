@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 from gcs_ray.core.adaptive import Adaptive
+from gcs_ray.core.code_inputs import code_input
 from gcs_ray.core.entry import Entry, digest_of
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.figure import Figure
@@ -92,6 +93,7 @@ class Spec:
         folder: Where the spec's relative paths start.
         ms: The values of m, in increasing order.
         families: For each section ("network", "measurement", "signal" and "solver"), the entries of each table.
+        laws: The user's function of each figure that has one as its law, by the figure's name.
     """
 
     file: Path | None
@@ -101,6 +103,7 @@ class Spec:
     families: Mapping[str, tuple[Family[Any], ...]]
     metrics: tuple[Metric, ...]
     figures: tuple[Figure, ...]
+    laws: Mapping[str, Input]
     adaptive: Adaptive | None
     tune: Tune | None = None
 
@@ -117,7 +120,7 @@ class Spec:
 
     @property
     def inputs(self) -> set[Input]:
-        return {found for entry in self.all_entries for found in entry.inputs}
+        return {*(found for entry in self.all_entries for found in entry.inputs), *self.laws.values()}
 
     def document(self, locate: Callable[[Input], str] = attrgetter("reference")) -> dict[str, Any]:
         """The spec as TOML values that parse to the same trials, with defaults filled in. `locate` names each file."""
@@ -135,7 +138,11 @@ class Spec:
         for section in LABELS:
             document[f"{section}s"] = [table(one) for one in self.families[section] if not one.is_implied] or None
         document["metrics"] = [table(Family((metric,), frozenset())) for metric in self.metrics] or None
-        document["figures"] = [figure.model_dump(exclude_unset=True, exclude_none=True) for figure in self.figures]
+        document["figures"] = [
+            figure.model_dump(exclude_unset=True, exclude_none=True)
+            | ({"law": locate(self.laws[figure.name])} if figure.name in self.laws else {})
+            for figure in self.figures
+        ]
         document["adaptive"] = self.adaptive and self.adaptive.model_dump()
         return {field: value for field, value in document.items() if value is not None}
 
@@ -173,13 +180,14 @@ def parse_spec(document: Mapping[str, Any], folder: Path, file: Path | None = No
     figures = tuple(parse(Figure, table, f"figures[{i}].") for i, table in enumerate(settings.figures))
     if len({figure.name for figure in figures}) < len(figures):
         raise InputError("two [[figures]] have the same name, so one would overwrite the other; give each its own")
+    laws = {f.name: reader.once(code_input, f.law) for f in figures if f.law and not f.built_in_law}
     adaptive = None if settings.adaptive is None else parse(Adaptive, settings.adaptive, "adaptive.")
     tune = None if settings.tune is None else parse(Tune, settings.tune, "tune.")
     if tune and adaptive:
         raise InputError("a spec can have [tune] or [adaptive], not both; tune first, and give the values that won")
     parse(Style, settings.style or {}, "style.")
     metrics = read_metrics(settings.metrics, reader)
-    return Spec(file, folder, settings, tuple(sorted(set(ms))), families, metrics, figures, adaptive, tune)
+    return Spec(file, folder, settings, tuple(sorted(set(ms))), families, metrics, figures, laws, adaptive, tune)
 
 
 def read_spec(path: Path) -> Spec:

@@ -50,7 +50,8 @@ def fingerprint(plan: Plan, wanted: np.ndarray) -> str:
     """A digest of all that the plan's file and the figures depend on. It is recorded once both have been written."""
     cells = sorted(zip(plan.cell_ids, wanted.tolist(), strict=True))
     optional = plan.metrics, plan.spec.settings.style, plan.spec.settings.tune, plan.groupings
-    return digest_of([cells, plan.spec.document()["figures"], *filter(None, optional)])
+    laws = [found.digest for found in plan.spec.laws.values()]
+    return digest_of([cells, plan.spec.document()["figures"], *filter(None, optional), *laws])
 
 
 def input_names(spec: Spec) -> dict[str, str]:

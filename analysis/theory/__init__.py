@@ -1,0 +1,1 @@
+"""What theory predicts, to be drawn beside the data."""
