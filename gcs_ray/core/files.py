@@ -1,8 +1,12 @@
-"""Writing a local file so that a kill leaves either the old content or the new."""
+"""Local files: where the cache is, and writing so that a kill leaves either the old content or the new."""
 
 import os
 import uuid
 from pathlib import Path
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gcs-ray"
 
 
 def write_atomically(path: Path, content: bytes, staging: Path | None = None) -> None:

@@ -1,5 +1,6 @@
-"""Change an attribute, or the environment, for the length of a block."""
+"""Change an attribute, the environment or the garbage collector, for the length of a block."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,3 +27,15 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """For importing and compiling. They make many objects and little garbage, so searching for it wastes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import io
 import json
-import os
 import time
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from typing import IO, Any, NamedTuple, Self
 import pyarrow.fs
 
 from gcs_ray.core.errors import InputError
-from gcs_ray.core.files import write_atomically
+from gcs_ray.core.files import cache_folder, write_atomically
 from gcs_ray.core.remote import NotHereError, check_uri
 
 # A file that was written this recently could be written again without a change in its time.
@@ -136,10 +135,6 @@ def files_at(place: Place) -> list[File]:
     shown = (file for file in files if "/." not in f"/{file.name}")
     # macOS stores accents apart from their letters, which would sort differently.
     return sorted(shown, key=lambda file: unicodedata.normalize("NFC", file.name).split("/"))
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gcs-ray"
 
 
 def remembered(files: Sequence[File], purpose: object, compute: Callable[[], Any]) -> Any:

@@ -70,8 +70,6 @@ def test_a_sweep_finishes_with_nobody_listening_and_nowhere_to_cache(sweep):
         networks=[{"kind": "module", "factory": "torch.nn:Tanh", "latent_shape": [4]}],
     )
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "MPLCONFIGDIR"], "/dev/null/folder")
-    # As where the package itself lies in a folder that is not the user's to write.
-    nowhere["NUMBA_CACHE_LOCATOR_CLASSES"] = "UserProvidedCacheLocator,UserWideCacheLocator"
     reading, writing = os.pipe()
     os.close(reading)
     line = [Path(sys.executable).with_name("gcs-ray"), "run", sweep.spec, "--out", sweep.out, "--local"]

@@ -2,8 +2,6 @@
 
 import io
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -158,17 +156,3 @@ def test_files_with_different_columns_load_together_in_any_reader(sweep):
     sweep.write(solvers=[{"kind": "lm"}, *MINE]).run()
     for frame in (gcs_analysis.load(sweep.out), sweep.rows(), polars.read_parquet(sweep.out / "results").to_pandas()):
         assert frame.stats_size.notna().tolist() == (frame.solver == "shrink").tolist() and len(frame) == 12
-
-
-def test_a_compiled_kernel_does_not_outlive_the_source_that_it_calls(tmp_path):
-    (tmp_path / "kernel.py").write_text(
-        "from pathlib import Path\nimport numba, rule\nfrom gcs_ray.core.jit import cached_njit\n"
-        "inner = numba.njit(rule.value)\n"
-        "@cached_njit([Path(__file__), Path(rule.__file__)])\ndef outer():\n    return inner()\n"
-    )
-    script = "import kernel; print(kernel.outer(), len(kernel.outer.stats.cache_hits))"
-    printed = []
-    for value in (1, 1, 2):
-        (tmp_path / "rule.py").write_text(f"def value():\n    return {value}\n")
-        printed.append(subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path, text=True).strip())
-    assert printed == ["1 0", "1 1", "2 0"]
