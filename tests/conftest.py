@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from gcs_ray.cli import main
-from gcs_ray.core.output import Output
+from gcs_ray.core.output import ROW_FOLDERS, Output
 from gcs_ray.sweep.execute.schedule import Schedule
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.spec.plan import make_plan
@@ -59,7 +59,8 @@ class Sweep:
 
     def rows(self, everything=False):
         """What a plain reader finds in results/, or in all the folders of trials."""
-        places = sorted(self.out.glob("*/*.parquet")) if everything else [self.out / "results"]
+        files = [file for folder in ROW_FOLDERS for file in sorted(self.out.glob(f"{folder}/*.parquet"))]
+        places = files if everything else [self.out / "results"]
         return pd.concat(map(pd.read_parquet, places)).sort_values("trial_id", ignore_index=True)
 
     def assert_same_rows(self, other, up_to=2**31):

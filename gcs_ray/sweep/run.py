@@ -159,6 +159,14 @@ def _note_nothing_new(output: Output, store: Store, before: dict[str, Any], mani
             raise
 
 
+def _require_winners(plan: Plan, wanted: np.ndarray) -> None:
+    if plan.spec.tune and (groups := undecided(plan, wanted)):
+        raise UnfinishedError(
+            f"Tuning found no finite {plan.spec.tune.on} for {len(groups):,} of the curves' points, so nothing is "
+            "reported for them. Tune on another score or other signals; the trials are in the output's tuning/"
+        )
+
+
 def _sweep(plan: Plan, output: Output, resources: Resources, update: bool, asked_at: float | None) -> Summary:
     with exclusive_use(output), contextlib.ExitStack() as workers:
         before, store, request = read_manifest(output), Store(output), Request(output, asked_at)
@@ -183,6 +191,7 @@ def _sweep(plan: Plan, output: Output, resources: Resources, update: bool, asked
             say(f"Nothing to compute: all {start.wanted.sum():,} trials are in {output.where(RESULTS)}.")
             if request.is_latest():
                 _note_nothing_new(output, store, before, manifest)
+            _require_winners(start.plan, start.wanted)
             return Summary(output.where(), int(start.wanted.sum()), 0, 0, "", ())
 
         if request.is_latest():
@@ -198,6 +207,8 @@ def _sweep(plan: Plan, output: Output, resources: Resources, update: bool, asked
         say(f"Computed {driver.computed:,}; {total - failed:,} of {total:,} trials are in {output.where(RESULTS)}.")
         for line in sweep_warnings(driver.statuses):
             say(line)
+        if not failed:
+            _require_winners(start.plan, wanted)
         if plan.spec.laws and request.is_latest():
             manifest["laws"] = _law_records(output, plan.spec)
             output.write_json(MANIFEST, manifest)

@@ -76,7 +76,7 @@ def test_a_nan_is_one_rows_status(sweep):
         m=20,
     ).run()
     rows = sweep.rows()
-    assert "3 of those computed ended in NaN" in said
+    assert "3 of those computed have the status nan" in said
     assert ((rows.status == "nan") == rows.config.str.contains("1000000")).all() and (rows.status == "nan").sum() == 3
 
 

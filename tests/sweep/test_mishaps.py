@@ -50,7 +50,7 @@ def test_mending_a_killed_merge_reads_each_file_a_few_times_at_most(sweep, tmp_p
     read, fetch = [], output._fetch
     monkeypatch.setattr(output, "_fetch", lambda name: (read.append(name), fetch(name))[1])
     Store(output).refresh()
-    assert len(output.result_files()) == 1 and len(read) == 201
+    assert len(output.result_files()) == 1 and sum(name.startswith("results/") for name in read) == 201
 
 
 @pytest.mark.parametrize(

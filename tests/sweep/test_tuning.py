@@ -155,3 +155,10 @@ def dataset(name, data, **options):
 )
 def test_what_would_be_unfair_or_makes_no_sense_is_refused(study, changes, message):
     assert message in study(**changes).run(status=2)
+
+
+def test_a_sweep_whose_tuning_finds_no_finite_score_fails_each_time(study):
+    sweep = study(metrics=["scores.py:nothing"], tune={"options": ["gain"], "signal": "dim", "on": "nothing"})
+    (sweep.folder / "scores.py").write_text("def nothing(x, x_hat):\n    return x.flatten(1)[:, 0] * float('nan')")
+    assert all("found no finite nothing for 1 of" in sweep.run(status=1) for _ in range(2))
+    assert set(sweep.rows().solver) == {"plain"}
