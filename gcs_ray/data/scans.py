@@ -25,6 +25,8 @@ HDF5_SUFFIXES = (".h5", ".hdf5")
 _QUICK_BYTES = 2**26
 # A scan is fully sampled if this share of its k-space is not zero, within any margin of zeros. An ellipse has 0.79.
 _LEAST_FILLED = 0.75
+# No value of centred k-space, or of its image, is this many times the largest near frequency zero.
+_MOST_OVER_CENTRE = 4
 _PLANE = (-2, -1)
 
 
@@ -141,6 +143,8 @@ def _described(file: File, key: str) -> Volume:
     kspace = Planes.of(file, key, "n")
     if file.path.suffix == ".cfl":
         return Volume(kspace, None, kspace.shape[2:], None)
+    if kspace.shape[1] > min(kspace.shape[2:]):
+        raise InputError(f"the k-space in {file.path} must have shape [slices, coils, H, W], not {list(kspace.shape)}")
     with _hdf5(file.path) as stored:
         # A single-coil file also holds the root sum of squares of the coils that it was made from.
         names = ["reconstruction_esc"] * (kspace.shape[1] == 1) + ["reconstruction_rss"]
@@ -163,12 +167,24 @@ def _require_fully_sampled(kspace: np.ndarray, name: str) -> None:
         )
 
 
+def _require_centred(kspace: np.ndarray, name: str) -> None:
+    moduli, image = (np.linalg.norm(values, axis=0) for values in (kspace, coil_images(kspace)))
+    centre = moduli[middle(moduli.shape, [side // 8 + 2 for side in moduli.shape])]
+    if max(moduli.max(), image.max()) > _MOST_OVER_CENTRE * centre.max():
+        raise InputError(
+            f"{name} has no peak in its middle, as centred k-space has. If frequency zero is its first entry, save it "
+            "after `fftshift`. If it holds images or coil maps, keep it in another folder"
+        )
+
+
 def _survey(file: File, key: str) -> list[Any]:
     """Read every slice, and return the fields of the file's `Volume` as JSON values."""
     volume, peak = _described(file, key), 0.0
     digest = hashlib.sha256(str((volume.kspace.shape, volume.crop)).encode())
     for position in range(volume.kspace.shape[0]):
         _require_fully_sampled(kspace := volume.kspace.read(position), str(file.path))
+        if position == volume.kspace.shape[0] // 2:
+            _require_centred(kspace, str(file.path))
         peak = max(peak, float((image := volume.image(position, kspace)).max()))
         # A computed image would be rounded differently on another machine.
         digest.update(kspace.tobytes() + (image.tobytes() if volume.reference else b""))

@@ -56,8 +56,9 @@ def undersampled(item: ScanItem, points: Tensor, weights: Tensor | None) -> tupl
     )
     mask = np.isin(np.arange(kspace[0].size), kept).reshape(item.shape)
     maps = item.arrays["maps"].astype(complex) if item.maps else estimated_maps(spectra, mask)
-    energy = np.square(abs(maps)).sum(0)
-    whole = (maps.conj() * coil_images(kspace)).sum(0) / np.where(energy > 0, energy, 1)
+    # The reference is a root sum of squares, and only maps of unit length give an image on that scale.
+    maps /= np.where((lengths := np.linalg.norm(maps, axis=0)) > 0, lengths, 1)
+    whole = (maps.conj() * coil_images(kspace)).sum(0)
     plain = sense(coil_spectra(Domain(item.shape, True), maps).to(points.device, torch.float64), points, weights)
     target, x = (torch.from_numpy(values.reshape(1, -1)).to(points.device) for values in (spectra, whole))
     return ScanSense(plain.outer, plain.inner), plain.outer.forward(target), x

@@ -61,8 +61,8 @@ class ScansSignal(ItemsSignal):
     BART's `.cfl` files."""
     maps: Annotated[Input | tuple[str, ...] | None, read_by(_maps_input, written_as=str | list[str])] = None
     """Your coil maps, given like `data`, with a `.cfl`, `.npy` or `.h5` file of the same name for each scan. Each holds
-    (slices, coils, H, W), or one set for all slices. Left out, ESPIRiT estimates each slice's maps from the centre that
-    the mask keeps."""
+    (slices, coils, H, W), or one set for all slices. They are scaled so that their squared moduli sum to 1, as the
+    reference assumes. Left out, ESPIRiT estimates each slice's maps from the centre that the mask keeps."""
     crop: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=2)] | None = None
     """The height and width of the centre that is scored. Left out, it is the whole reference image."""
 

@@ -128,7 +128,7 @@ def test_barts_files_with_ones_own_maps(volumes):
     for name in "ab":
         write_cfl(f"bart/{name}", volumes[name])
     write_cfl("maps/a", scan(FILES["a"][0])[1][None])
-    np.save("maps/b.npy", scan(FILES["b"][0])[1])
+    np.save("maps/b.npy", scan(FILES["b"][0])[1] * np.linspace(20, 90, 31))
     options = {"mri": {"acceleration": 2, "centre": 0.1}, "solvers": ["tv"]}
     rows = run("bart", {"maps": "maps", "crop": [24, 24]}, **options)
     assert rows.group.tolist() == ["a.cfl", "a.cfl", "b.cfl"] and rows.psnr.min() > 30
@@ -172,6 +172,9 @@ def test_train_reads_the_reference_images(volumes):
     ("arguments", "message"),
     [
         ({"data": "undersampled.h5"}, "needs fully sampled scans"),
+        ({"data": "uncentred.h5"}, "no peak in its middle"),
+        ({"data": "images.cfl"}, "no peak in its middle"),
+        ({"data": "coils-last.h5"}, r"must have shape \[slices, coils, H, W\], not \[2, 48, 28, 4\]"),
         ({"data": "damaged.h5"}, "truncated or damaged"),
         ({"data": "maps.npy"}, "a file of these kinds: .h5 .hdf5 .cfl"),
         ({"signal": {"crop": [30, 24]}}, r"have no centre of \[30, 24\]"),
@@ -186,6 +189,9 @@ def test_train_reads_the_reference_images(volumes):
 )
 def test_refusals(volumes, arguments, message):
     write("undersampled.h5", volumes["a"] * LINES)
+    write("uncentred.h5", np.fft.ifftshift(volumes["a"], PLANE))
+    write("coils-last.h5", np.moveaxis(volumes["a"], 1, -1), side=4)
+    write_cfl("images", centred(np.fft.ifft2, volumes["a"]))
     Path("damaged.h5").write_bytes(Path("scans/a.h5").read_bytes()[:2000])
     np.save("maps.npy", scan(FILES["b"][0])[1])
     with pytest.raises(InputError, match=message):
