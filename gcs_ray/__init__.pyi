@@ -15,6 +15,9 @@ from .core.prior import Prior as Prior
 from .core.prior import PriorInfo as PriorInfo
 from .core.problem import Fit as Fit
 from .core.problem import Problem as Problem
+from .core.sensor import Likelihood as Likelihood
+from .core.sensor import Quantiser as Quantiser
+from .core.sensor import Sensor as Sensor
 from .core.signal import Signal as Signal
 from .core.signal import Truth as Truth
 from .core.solver import Estimate as Estimate

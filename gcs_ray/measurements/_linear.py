@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gcs_ray.core.batches import modulus, padded_norms, squared_norms
+from gcs_ray.core.batches import modulus, padded_norms, real_view, squared_norms
 from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, returned
@@ -22,6 +22,7 @@ from gcs_ray.core.noise import Noise
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
+from gcs_ray.core.sensor import Quantiser, Sensor
 from gcs_ray.measurements._distortion import distorted
 from gcs_ray.measurements._gain import gain
 from gcs_ray.operators.rows import Rows
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Decibels = Annotated[float, Field(ge=-300, le=300)]
+# A gross error's standard deviation, over the root mean square of the measurements.
+_OUTLIER_SIZE = 5.0
 
 
 def _counts(operator: Operator) -> Tensor | None:
@@ -56,8 +59,8 @@ class LinearMeasurement(Measurement):
     """The base of a kind of measurement of the form b = A x + e, which adds the noise e by itself.
 
     A subclass implements `operator` if all trials share A, or `draw_operator` if each trial has its own. Its fields
-    are its options, beside `noise`, `snr_db`, `snr_of` and `distort`. One that overrides `measure` ends it with
-    `measure_by`, which applies those four.
+    are its options, beside those of the noise and `distort`. One that overrides `measure` ends it with `measure_by`,
+    which applies them.
 
     Examples:
         >>> import gcs_ray
@@ -70,7 +73,7 @@ class LinearMeasurement(Measurement):
 
     is_linear: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = True
-    takes_args: ClassVar[str] = "distort"
+    takes_args: ClassVar[str] = "sensor distort"
     required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("operator", "draw_operator", "measure"),)
 
     snr_db: Decibels | None = None
@@ -80,6 +83,17 @@ class LinearMeasurement(Measurement):
     """What `snr_db` is relative to. With `measurements` it is the norm of A x. With `signal` it is the norm that A
     gives on average to signals as large as x, so that rows get the same noise whether or not they catch the signal.
     Left out, it is as `snr_db` says for this kind. A sweep whose kinds would disagree asks for it."""
+    outliers: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The chance that a measurement has a gross error, which is Gaussian and 5 times the root mean square of the
+    trial's A x. Solvers are told the chance and the size, but not where they fall. Left out, there are none."""
+    bits: Annotated[int, Field(ge=1, le=24)] | None = None
+    """Round each measurement, after any other noise, to the middle of one of 2^bits equal cells. They span plus and
+    minus the trial's largest noiseless value, or from 0 for magnitudes. The parts of a complex one are rounded
+    separately. Solvers are told the cells. Left out, nothing is rounded."""
+    sensor: CodeInput | None = None
+    """A [noise model of your own](../how-to/noise-models.md), which reads each measurement after any other noise: a
+    subclass of [`Sensor`](python.md#sensor), as `"file.py:Name"` or the class itself. It is called with `args`. Solvers
+    are told its law. Left out, measurements are read exactly."""
     distort: CodeInput | None = None
     """What solvers are not told, such as a calibration error: a torch function, as `"file.py:name"` or the function
     itself. `function(b, x, keys, **args)` gets the measurements `(B, m)` with their noise, the true signals
@@ -93,6 +107,8 @@ class LinearMeasurement(Measurement):
     def _one_noise_level(self) -> Self:
         if self.noise and self.snr_db is not None:
             raise InputError("give either noise or snr_db")
+        if self.bits and self.sensor:
+            raise InputError("give either bits or sensor, since each says how a measurement is read")
         if self.snr_of and self.snr_db is None:
             raise InputError("snr_of says what snr_db is relative to, so it has no meaning without snr_db")
         return self
@@ -116,8 +132,8 @@ class LinearMeasurement(Measurement):
 
     @property
     def is_noisy(self) -> bool:
-        """Whether the true signal leaves a residual, through noise or `distort`."""
-        return super().is_noisy or bool(self.distort)
+        """Whether the true signal leaves a residual, through any noise or `distort`."""
+        return super().is_noisy or bool(self.outliers or self.bits or self.sensor or self.distort)
 
     @property
     def noise_column(self) -> float | None:
@@ -217,17 +233,33 @@ class LinearMeasurement(Measurement):
         reference = self.reference_norm(operator, x, noiseless, m) if is_own else padded_norms(noiseless)
         return reference * 10 ** (-self.snr_db / 20)
 
+    def _noise(self, exact: Fit, deviations: Tensor, weights: Tensor) -> Noise:
+        """The law of the noise for these `exact` measurements, whose rows have `weights` (B, m), or 0 as padding."""
+        noise, plain = Noise(deviations), (exact.target / weights).where(weights != 0, 0)
+        if self.outliers:
+            size = _OUTLIER_SIZE * padded_norms(plain) / exact.m.double().sqrt()
+            noise = replace(noise, outliers=self.outliers, outlier_deviations=size[:, None] * weights)
+        if self.bits:
+            top = real_view(plain).abs().amax(1, keepdim=True) * weights
+            bottom = -top * (not exact.magnitude)
+            step = (top - bottom) / 2**self.bits
+            noise = replace(noise, sensor=Quantiser(bottom + step / 2, step, 2**self.bits))
+        if self.sensor:
+            noise = replace(noise, sensor=returned(Sensor, self._with_args(self.sensor)(), "calling `sensor`"))
+        return noise
+
     def pose(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int, keys: Keys) -> Fit:
         """Do as `measure_by` does, where A x is at hand as `noiseless` (B, m)."""
         # The one subclass that is not linear, `phase`, measures moduli.
         level, target = self._level(operator, x, noiseless, m), noiseless if self.is_linear else modulus(noiseless)
         weights = self.noise_weights(operator, m)
         fit = Fit(operator, target, not self.is_linear, level, counts=_counts(operator))
-        if self.noise_column != 0:
+        if self.noise_column != 0 or self.outliers or self.bits or self.sensor:
             is_row = torch.arange(operator.m, device=x.device) < fit.m[:, None]
-            noise = Noise(level[:, None] / math.sqrt(m) * weights * is_row)
-            noisy = noise.applied_to(target, keys.split("noise"))
-            fit = replace(fit, target=noisy, noise=noise.norm, noise_model=noise)
+            noise = self._noise(fit, level[:, None] / math.sqrt(m) * weights * is_row, weights * is_row.double())
+            norm = noise.norm if noise.is_gaussian else noise.expected_norm(target, is_row, keys.split("noise"))
+            target = noise.applied_to(target, keys.split("noise")).where(is_row, 0)
+            fit = replace(fit, target=target, noise=norm, noise_model=noise)
         if self.distort:
             fit = replace(fit, target=distorted(self._with_args(self.distort), fit, x, weights, keys.split("distort")))
         return fit

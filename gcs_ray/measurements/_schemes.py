@@ -69,7 +69,7 @@ def _own_roots(prior: Prior, measurement: SchemeMeasurement) -> Tensor:
 class SchemeMeasurement(LinearMeasurement):
     """The base of `subsampled` and `mri`. A subclass implements `layout` and `local_coherences`."""
 
-    takes_args: ClassVar[str] = "probabilities distort"
+    takes_args: ClassVar[str] = "probabilities sensor distort"
 
     sampling: str | None = None
     probabilities: Annotated[Input, read_by(_array_or_function)] | None = None

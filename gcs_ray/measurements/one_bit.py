@@ -1,7 +1,7 @@
 """The measurement `one_bit`.
 
-A is never formed. The signs depend only on A's component along x, so in each other direction A'y is N(0, m). Drawing
-that directly gives the same distribution, and takes m + n random numbers in place of m n.
+A is formed only for `ep`. The signs depend only on A's component along x, so in each other direction A'y is N(0, m).
+Drawing that directly gives the same distribution, and takes m + n random numbers in place of m n.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from gcs_ray.core.draws import Keys
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit
+from gcs_ray.measurements._signs import BackProjection, Signs
 from gcs_ray.operators.matrices import Identity
 
 if TYPE_CHECKING:
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
 class OneBitMeasurement(Measurement):
     """One-bit measurements with dither: y = sign(A x + e + t).
 
-    A has independent N(0, 1) entries. Each threshold in t is uniform between -λ and λ, for λ = `dither` · ‖x‖. The
-    solver fits the signal to the back-projection (λ / m) Aᵀ y, which is close to x on average. Signals must be real.
+    A has independent N(0, 1) entries. Each threshold in t is uniform between -λ and λ, for λ = `dither` · ‖x‖.
+    `ep` is given A, t and y. Every other solver fits the signal to the back-projection (λ / m) Aᵀ y, which is close
+    to x on average, as in the paper. Signals must be real.
     """
 
     can_be_padded: ClassVar[bool] = True
@@ -50,4 +52,6 @@ class OneBitMeasurement(Measurement):
         back_projection = across + ((signs * along).sum(-1) - (across * unit).sum(-1))[:, None] * unit
         # Each entry of the target is off by about limit / sqrt(m). That error is not Gaussian noise alone.
         error_norm = limit[:, 0] * math.sqrt(prior.n / m)
-        return Fit(Identity(prior.info.domain), limit / m * back_projection, noise=error_norm, noise_only=False)
+        drawn = Signs(signs, thresholds, limit, self.noise, unit, along, keys, keys.trial, keys.m)
+        target = limit / m * back_projection
+        return BackProjection(Identity(prior.info.domain), target, noise=error_norm, noise_only=False, drawn=drawn)
