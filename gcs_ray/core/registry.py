@@ -60,6 +60,7 @@ KINDS = {
         "daps": "solvers.daps:DapsSolver",
         "ddnm": "solvers.ddnm:DdnmSolver",
         "dps": "solvers.dps:DpsSolver",
+        "ep": "solvers.latent.ep:EpSolver",
         "exact": "solvers.exact:ExactSolver",
         "ilo": "solvers.latent.ilo:IloSolver",
         "lasso": "solvers.lasso:LassoSolver",

@@ -92,6 +92,19 @@ KINDS = [
         for table in [{"kind": "exact"}, *({"kind": kind, "steps": 4, "draws": 2} for kind in ("dps", "ddnm", "daps"))]
     ),
     ("solver", {"kind": "adam"}, {}),
+    (
+        "solver",
+        {"kind": "ep"},
+        {
+            "m": [24, 40],
+            "measurements": [
+                {"kind": "gaussian", "outliers": 0.1, "bits": 4},
+                {"kind": "phase", "complex": [False, True], "snr_db": 30},
+                {"kind": "subsampled", "basis": "dft-2d", "sampling": "bernoulli", "snr_db": 20},
+                {"kind": "one_bit"},
+            ],
+        },
+    ),
     ("solver", {"kind": "negation"}, {}),
     ("solver", {"kind": "lasso", "basis": ["pixel", "dct", "db2"], "alpha": 0.01}, {}),
     ("solver", {"kind": "lasso"}, {"networks": [{"kind": "random", "widths": [3, 1024]}], "m": [8]}),

@@ -1,0 +1,59 @@
+"""The solver `ep`. Its iteration is in propagation/."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from gcs_ray.core.draws import Keys
+from gcs_ray.core.errors import InputError
+from gcs_ray.core.limits import TRIAL_BYTES
+from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.core.sizing import has_small_jacobian
+from gcs_ray.core.solver import Estimate, Solver
+from gcs_ray.solvers._checks import Iterations, RestartCount
+
+if TYPE_CHECKING:
+    from gcs_ray.priors.networks.decoder import Decoder
+
+_NEEDS_A_FIT = "needs measurements that are each made from one entry of A x, which a spiked model's are not"
+
+
+class EpSolver(Solver):
+    """Expectation propagation: the posterior mean under a fully connected decoder, and the error that it expects.
+
+    The latent's prior is N(0, I). Each measurement is weighed by the likelihood of its own noise, so it suits
+    magnitudes, `one_bit`, `bits`, `outliers` and a `sensor` of your own. The estimate is a mean of signals, and so is
+    not G(z) for any z. The column `stats_expected_rre` holds the error that it expects. A run whose predictions the
+    measurements do not bear out has the status `stalled`, and expects the error of a guess.
+    [Noise models and `ep`](../how-to/noise-models.md) says where it helps, and where it does not.
+    """
+
+    takes_stacked_priors: ClassVar[bool] = True
+
+    restarts: RestartCount = 3
+    """The most starts after the first. Only a trial that has `stalled` starts again. The last restart allows for
+    more misfit than the declared noise explains."""
+    max_iterations: Iterations = 100
+    """The most iterations of one start."""
+
+    def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
+        if reason := obstacle(info, largest_m) if measurement.is_fit else _NEEDS_A_FIT:
+            raise InputError(f"ep {reason}. Use lm")
+
+    def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
+        from gcs_ray.solvers.latent.propagation.posterior import estimate  # It imports torch.
+
+        if reason := obstacle(prior.info, problem.operator.m) if isinstance(problem, Fit) else _NEEDS_A_FIT:
+            raise InputError(f"ep {reason}. Use lm")
+        return estimate(cast("Decoder", prior), cast(Fit, problem), keys, self.restarts, self.max_iterations)
+
+
+def obstacle(info: PriorInfo, m: int) -> str:
+    """Why expectation propagation cannot take m measurements under this prior; empty if it can."""
+    if not info.widths or info.is_complex:
+        return "needs a fully connected decoder of real signals, since it follows the variance of every unit"
+    if not has_small_jacobian(info) or 16 * m * (info.widths[-2] if info.final == "linear" else info.n) > TRIAL_BYTES:
+        return f"holds A and the decoder's Jacobians as matrices, which are too large at m = {m}"
+    return ""
