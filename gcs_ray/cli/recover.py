@@ -66,6 +66,14 @@ def _reference(name: str) -> "Input":
     return TypeAdapter(SignalsInput if _holds_images(name) else ArrayInput).validate_python(name)
 
 
+def _sensor(name: str) -> object:
+    from pydantic import TypeAdapter
+
+    from gcs_ray.core.code_inputs import CodeInput
+
+    return TypeAdapter(CodeInput).validate_python(name).value.load()()
+
+
 def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool | None) -> "Prior | None":
     """The prior that NETWORK names. For k-space without a network it is None, since k-space shows the images' shape."""
     from gcs_ray.recovery.recover import absent_prior
@@ -152,10 +160,18 @@ def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool 
     help="The expected norm of one signal's noise. A fit whose residual is no larger counts as good. Without it, a "
     "sampler takes the measurements to be exact, and runs a second time without some of them to check that.",
 )
+@click.option("--outliers", type=float, help="The share of the measurements that have gross errors.")
+@click.option(
+    "--sensor",
+    metavar="FILE.py:NAME",
+    help="What read the measurements, such as a photon counter: a subclass of gcs_ray.Sensor, or a function that "
+    "returns a sensor. It is called without arguments.",
+)
 @click.option(
     "--solver",
     metavar="KIND",
-    help="A kind of solver, as in a spec.  [default: lm for a decoder, dps for a denoiser, tv without a network]",
+    help="A kind of solver, as in a spec.  [default: lm for a decoder, dps for a denoiser, tv without a network; "
+    "ep with --outliers or --sensor]",
 )
 @click.option(
     "--set",
@@ -208,9 +224,10 @@ def recover(
         raise InputError(f"{out} exists; choose another --out, or give --overwrite")
     require_writable(out)
 
-    common = {name: options.pop(name) for name in ("complex", "magnitude", "noise", "seed")}
+    common = {name: options.pop(name) for name in ("complex", "magnitude", "noise", "outliers", "seed")}
+    common["sensor"] = _sensor(name) if (name := options.pop("sensor")) else None
     prior = _prior(files, options, common["complex"])
-    solver = solver or default_solver(prior)
+    solver = solver or default_solver(prior, bool(common["outliers"] or common["sensor"]))
     known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "version", *Solver.outside_identity}
     for name in settings:
         require_choice("--set", name, known)

@@ -15,6 +15,7 @@ from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.recovery.determined import is_determined
 from gcs_ray.recovery.held_out import held_out_error
 from gcs_ray.recovery.phase import explained, has_phase
+from gcs_ray.recovery.problem import noise_around
 from gcs_ray.recovery.scale import gain, is_atypical
 from gcs_ray.solvers._scans import in_view
 from gcs_ray.solvers._verdict import Evidence
@@ -32,6 +33,8 @@ class Examined(NamedTuple):
 def examine(solver: Solver, prior: Prior, info: PriorInfo, problem: Fit, found: Estimate, keys: Keys) -> Examined:
     """Gather the evidence on a batch of results, and estimate their relative errors. `info` has the prior's scale."""
     residual, norm_of_b = problem.residual(found.x), problem.loss_at_zero.sqrt().clamp(min=1e-150)
+    if problem.noise_model:
+        problem = noise_around(problem, residual + problem.target)
     loss, zeros = squared_norms(residual), torch.zeros_like(norm_of_b)
     # The noise's norm is within this factor of its expected size, all but once in a few hundred thousand times.
     noise = zeros if problem.noise is None else (1 + 3.2 / problem.m.sqrt()) * problem.noise
@@ -43,10 +46,12 @@ def examine(solver: Solver, prior: Prior, info: PriorInfo, problem: Fit, found: 
     is_doubtful = loss.isfinite()
     if prior.info.role == "decoder":
         # A solver that may leave the decoder's range can fit any measurements, so its small residual proves nothing.
-        if solver.stays_in_range:
+        if solver.stays_in_range or found.spread is not None:
             is_doubtful &= evidence.residual - evidence.noise > _ROUNDING_ALLOWED * exact_residual(prior)
             evidence = evidence._replace(has_too_few=~is_determined(prior, problem))
         evidence = evidence._replace(is_inexact=is_doubtful)
+        # A posterior under a decoder has already predicted each measurement from the others.
+        is_doubtful = is_doubtful & (found.spread is None)
     elif solver.prior_role == "none" or not isinstance(prior, Denoiser):
         is_doubtful = torch.zeros_like(is_doubtful)
     elif problem.noise is not None:

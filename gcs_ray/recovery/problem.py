@@ -6,9 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gcs_ray.core.draws import Keys
 from gcs_ray.core.errors import InputError, option
+from gcs_ray.core.noise import Noise
 from gcs_ray.core.operator import Domain, Operator
 from gcs_ray.core.problem import Fit
+from gcs_ray.core.sensor import Sensor
 from gcs_ray.data.arrays import pairs_as_complex
 from gcs_ray.operators import Dense, Function, Identity
 
@@ -122,3 +125,26 @@ def pose_problem(domain: Domain, A: object, b: object, magnitude: bool, noise: f
         operator = Dense(operator.domain, operator.matrix[None])
     levels = None if noise is None else target.real.new_full([len(target)], noise)
     return Fit(operator, target, magnitude, levels), is_single
+
+
+def with_noise_model(problem: Fit, outliers: float | None, sensor: Sensor | None) -> Fit:
+    """The problem with these laws beside its Gaussian noise. Gross errors are taken to be what gives b its size."""
+    if outliers is not None and not 0 < outliers < 1:
+        raise InputError(f"{option('outliers', outliers)} must be a share, above 0 and below 1")
+    if not isinstance(sensor, Sensor | None):
+        raise InputError(f"{option('sensor')} must give an instance of gcs_ray.Sensor, not {type(sensor).__name__}")
+    ones = torch.ones_like(problem.target.real)
+    noise = Noise(0 * ones if problem.sigma is None else problem.sigma[:, None] * ones, sensor=sensor)
+    if outliers:
+        size = (problem.loss_at_zero / problem.m / outliers).sqrt()
+        noise = replace(noise, outliers=outliers, outlier_deviations=size[:, None] * ones)
+    if (noise := noise.to("cpu", torch.float64)).is_gaussian:
+        return problem
+    return noise_around(replace(problem, noise_model=noise), problem.target)
+
+
+def noise_around(problem: Fit, noiseless: Tensor) -> Fit:
+    """The problem with the `noise` that its `noise_model` would add to these measurements."""
+    assert problem.noise_model
+    keys, is_row = Keys.of(0, 0, [0] * len(problem), noiseless.device), noiseless.isfinite()
+    return replace(problem, noise=problem.noise_model.expected_norm(noiseless, is_row, keys))

@@ -14,6 +14,7 @@ from gcs_ray.core.precision import full_precision
 from gcs_ray.core.prior import Network, Prior
 from gcs_ray.core.problem import Fit
 from gcs_ray.core.registry import Kind, built_in, find_kind, kind_of
+from gcs_ray.core.sensor import Sensor
 from gcs_ray.core.sizing import CPU_BYTES, working_bytes
 from gcs_ray.core.solver import STATUS_NAMES, Solver, checked_estimate
 from gcs_ray.priors._absent import absent_for
@@ -21,7 +22,7 @@ from gcs_ray.priors.networks.copies import usable_device
 from gcs_ray.priors.networks.decoder import Decoder, prepare
 from gcs_ray.priors.networks.probe import with_scale
 from gcs_ray.recovery.evidence import examine
-from gcs_ray.recovery.problem import for_real_signals, pose_problem
+from gcs_ray.recovery.problem import for_real_signals, pose_problem, with_noise_model
 from gcs_ray.recovery.result import Array, Recovery, joined
 from gcs_ray.recovery.scale import is_as_it_stands, require_on_scale
 from gcs_ray.solvers._scans import Scan, is_scan
@@ -39,8 +40,10 @@ def solver_of(kind: str | type[Solver], options: dict[str, Any]) -> Solver:
     return cast(Solver, _entry(kind_of("solver", kind, option("solver")), options, spell=str))
 
 
-def default_solver(prior: Prior | None) -> str:
+def default_solver(prior: Prior | None, has_noise_model: bool = False) -> str:
     """The kind of solver for this prior, where none is named."""
+    if has_noise_model:
+        return "ep"
     if prior is None or prior.info.role == "none":
         return "tv"
     return "dps" if prior.info.serves("denoiser") else "lm"
@@ -76,7 +79,15 @@ def _require_suitable(solver: Solver, prior: Prior) -> None:
 
 
 def _pose(
-    solver: Solver, prior: Prior, A: object, b: object, is_complex: bool | None, magnitude: bool, noise: float | None
+    solver: Solver,
+    prior: Prior,
+    A: object,
+    b: object,
+    is_complex: bool | None,
+    magnitude: bool,
+    noise: float | None,
+    outliers: float | None,
+    sensor: Sensor | None,
 ) -> tuple[Fit, bool]:
     """As `pose_problem`. Under a real prior, the problem has complex signals only if it is to be solved as a scan."""
     if is_complex is False and prior.is_complex:
@@ -84,10 +95,14 @@ def _pose(
     if is_complex and magnitude and not prior.is_complex:
         raise InputError(f"magnitudes show no phase to take, so {option('complex')} needs a complex network")
     whole, is_single = pose_problem(Domain(prior.shape, is_complex or prior.is_complex), A, b, magnitude, noise)
-    uses_prior = solver.prior_role != "none"
+    whole, uses_prior = with_noise_model(whole, outliers, sensor), solver.prior_role != "none"
     may_be_scan, must_be_real = is_scan(whole, prior), is_complex is False or magnitude or not uses_prior
     if may_be_scan and not is_complex and (must_be_real or is_as_it_stands(prior, whole)):
         whole = for_real_signals(whole)
+    if whole.noise_model and is_scan(whole, prior):
+        raise InputError(
+            f"{option('outliers')} and {option('sensor')} need real signals: give {option('complex', False)}"
+        )
     if uses_prior and not is_scan(whole, prior):
         require_on_scale(prior, whole)
     return whole, is_single
@@ -166,6 +181,8 @@ def recover(
     complex: bool | None = None,
     magnitude: bool = False,
     noise: float | None = None,
+    outliers: float | None = None,
+    sensor: Sensor | None = None,
     reference: np.ndarray | Tensor | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -181,7 +198,7 @@ def recover(
             function of signals `(B, *shape)`; or None for the identity. For k-space, see `recover_kspace`.
         b: The measurements, (m,) or (B, m), as an array or a tensor.
         solver: A kind of solver, as in a spec. By default it is "lm" for a decoder, "dps" for a denoising prior, and
-            "tv" without a network.
+            "tv" without a network; but "ep" with `outliers` or a `sensor`, which only it makes use of.
         latent_shape: The shape of one latent, where the module does not reveal it.
         shape: The shape of one signal, where neither the decoder nor A shows it.
         complex: Whether to look for complex signals. A prior for real images then gives their magnitude, and their
@@ -190,6 +207,8 @@ def recover(
         magnitude: Whether b holds the moduli of A x, as in phase retrieval.
         noise: The expected norm of one signal's noise. A fit whose residual is no larger counts as good. Without it, a
             sampler takes the measurements to be exact, and runs a second time without some of them to check that.
+        outliers: The share of the measurements that have gross errors. `noise` is then that of the others.
+        sensor: What read the measurements, after that noise: a `Quantiser`, or a `Sensor` of your own.
         reference: The true signals, for the result's `rre`, `psnr` and `ssim`; see `Recovery.scored`.
         seed: The seed of the solver's random starts or draws.
         device: Where to compute; by default where the module is.
@@ -218,9 +237,9 @@ def recover(
     if decoder is None:
         decoder = absent_prior(A, shape, device, complex)
     prior = decoder if isinstance(decoder, Prior) else prepare(decoder, latent_shape, device=device, shape=shape)
-    chosen = solver_of(solver or default_solver(prior), options)
+    chosen = solver_of(solver or default_solver(prior, bool(outliers or sensor)), options)
     _require_suitable(chosen, prior)
     if complex and chosen.prior_role == "none" and not prior.is_complex:
         prior = absent_prior(A, prior.shape, str(prior.device), is_complex=True)
-    whole, is_single = _pose(chosen, prior, A, b, complex, magnitude, noise)
+    whole, is_single = _pose(chosen, prior, A, b, complex, magnitude, noise, outliers, sensor)
     return joined(list(_recover_in_batches(chosen, prior, whole, seed)), b, is_single).scored(reference, magnitude)

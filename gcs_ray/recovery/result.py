@@ -31,11 +31,11 @@ class Recovery(Generic[Array]):
             "approximate" for an inexact fit under a decoder. Otherwise the solver's own: "converged", "stalled",
             "max_iterations" or "finished".
         iterations: The solver's iterations, summed over its starts.
-        estimated_error: The relative error, judged from held-out measurements. For a sampler that was told the `noise`
-            it is the norm of `spread` over that of x. It is NaN for an exact fit in a decoder's range, for a single
-            draw under declared noise, and for a baseline.
+        estimated_error: The relative error, judged from held-out measurements. For `ep`, and for a sampler that was
+            told the `noise`, it is the norm of `spread` over that of x. Otherwise it is NaN for an exact fit in a
+            decoder's range, for a single draw under declared noise, and for a baseline.
         spread: Each entry's standard deviation, shaped like x: over a sampler's draws if there are several, or under
-            the posterior for `exact`. Otherwise None.
+            the posterior for `exact` and `ep`. Otherwise None.
         cause: The likely cause of the status, with what to do about it; empty if nothing calls for care.
         rre: With a `reference`, the relative error ‖x - reference‖ / ‖reference‖. Otherwise None, as the next two are.
         psnr: The PSNR in dB. Its peak is the range of all the references, or for complex images their largest modulus.
