@@ -100,6 +100,3 @@ def in_order(array: np.ndarray, axes: str, order: str = "nchw") -> np.ndarray:
     parts = array.transpose([(axes + added).index(letter) for letter in f"2{order}"])
     joined: np.ndarray = parts[0] + 1j * parts[1] if "2" in axes else parts[0]
     return joined
-
-
-_fits = fits

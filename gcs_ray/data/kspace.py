@@ -6,7 +6,7 @@ import numpy as np
 
 from gcs_ray.core.errors import InputError, option
 from gcs_ray.core.inputs import Input
-from gcs_ray.data.axes import Lengths, _fits, axis_lengths, has_count_last, in_order, name_axes
+from gcs_ray.data.axes import Lengths, axis_lengths, fits, has_count_last, in_order, name_axes
 from gcs_ray.data.bart import CFL_SUFFIXES, cfl_planes
 
 # NumPy's and fastMRI's layouts, that with the coils last, and MATLAB's and BART's.
@@ -37,7 +37,7 @@ def _counts_coils_first(layout: str) -> bool:
 
 
 def _fitting(shape: Sequence[int], layouts: Sequence[str], lengths: Lengths) -> list[str]:
-    return [layout for layout in layouts if _fits([side for side in shape if side > 1], layout, lengths)]
+    return [layout for layout in layouts if fits([side for side in shape if side > 1], layout, lengths)]
 
 
 def _planes(array: np.ndarray, axes: str, name: str) -> np.ndarray:

@@ -59,7 +59,11 @@ class Layout:
 
     def has_colour(self, block: np.ndarray) -> bool:
         planes = self.planes(block)
-        return bool((planes != planes[:, :1]).any())
+        # A lossy format may round the channels of a grey picture to neighbouring levels.
+        spread = (
+            np.ptp(planes, axis=1) > 1 if planes.dtype == np.uint8 and planes.max() > 1 else planes != planes[:, :1]
+        )
+        return bool(spread.any())
 
     def signals(self, block: np.ndarray) -> np.ndarray:
         """The signals (n, *shape) in such a block. They are a view where that is possible."""
@@ -147,6 +151,8 @@ def _unaided_axes(stored: Shape, name: str, has_pairs: bool) -> str:
         if axes == usual or (is_plausible and (axes != "hwnc" or has_count_last(rest))):
             axes = axes if at is None else f"{axes[:at]}2{axes[at:]}"
             choices.setdefault("".join(axis for axis, length in zip(axes, stored, strict=True) if length > 1), axes)
+    if at is None and len(rest) == 3 and rest[0] == 3 and min(rest[1:]) >= SHORTEST_SIDE:
+        choices["chw"] = "chw"  # One colour image, as torch holds it.
     return choices[name_axes(stored, list(choices), name)]
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -25,6 +27,14 @@ from gcs_ray.data.sets import DataSet, Part, read_set
 def _blocks(part: Part, layout: Layout, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
     """A part's signals from `start` to `stop`, as arrays (n, *shape) of floats."""
     return (layout.signals(as_floats(block, part.scale)) for block in part.cuts(layout.axis, start, stop))
+
+
+def fingerprints(signals: Iterable[np.ndarray]) -> Iterator[bytes | None]:
+    """A hash of each signal in single precision. A blank one has none: any two scans share those, to no one's gain."""
+    for signal in signals:
+        values = signal.astype(np.complex64) if signal.imag.any() else signal.real.astype(np.float32)
+        # Adding zero makes -0.0 and 0.0 the same.
+        yield None if (values == values.flat[0]).all() else hashlib.sha256((values + 0).ravel().data).digest()[:12]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,13 +80,34 @@ class Signals(Sequence[Item]):
     def __len__(self) -> int:
         return self._starts[-1]
 
+    def _is_volume(self, at: int) -> bool:
+        """A stack that is one file of many, or a scanner's, is one volume. Any other is a whole data set."""
+        return self.layouts[at].count > 1 and (len(self.layouts) > 1 or self.data.parts[at].axes == "hwn")
+
+    @cached_property
+    def copies(self) -> dict[int, str]:
+        """A group for each item that would stand alone, but is equal to another. It is named after their values."""
+
+        def equal_items() -> dict[str, list[int]]:
+            numbers = defaultdict(list)
+            for at, part in enumerate(self.data.parts):
+                blocks = () if part.patient or self._is_volume(at) else _blocks(part, self.layouts[at])
+                for number, found in enumerate(fingerprints(itertools.chain.from_iterable(blocks)), self._starts[at]):
+                    numbers[found].append(number)
+            return {f"copies {found[:4].hex()}": equal for found, equal in numbers.items() if found and len(equal) > 1}
+
+        return {number: group for group, equal in self.remembered("copies", equal_items).items() for number in equal}
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.copies) or any(part.patient or self._is_volume(at) for at, part in enumerate(self.data.parts))
+
     def __getitem__(self, number: Any) -> Any:
         at = bisect.bisect(self._starts, number) - 1
         part, layout, position = self.data.parts[at], self.layouts[at], number - self._starts[at]
-        file, is_stack = part.file.name if part.file else part.name, self._starts[at + 1] - self._starts[at] > 1
-        # A file that is one of many, or a scanner's, holds one volume. Any other holds a whole data set.
-        is_volume = is_stack and (len(self.layouts) > 1 or part.axes == "hwn")
-        name, group = f"{file}[{position}]" if is_stack else file, part.patient or (file if is_volume else None)
+        file = part.file.name if part.file else part.name
+        name = f"{file}[{position}]" if layout.count > 1 else file
+        group = part.patient or (file if self._is_volume(at) else self.copies.get(number))
         if self._held:
             return Item(
                 name=name, file=file, group=group, shape=layout.shape, arrays={"image": self._held[at][position]}

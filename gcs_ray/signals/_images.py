@@ -51,6 +51,9 @@ class ImagesSignal(ItemsSignal, WithAxes):
     def shapes(self, info: PriorInfo) -> list[tuple[int, ...]]:
         return self.listed(info).shapes
 
+    def has_own_groups(self, info: PriorInfo) -> bool:
+        return self.listed(info).has_groups
+
     def check(self, info: PriorInfo) -> None:
         if "data" not in self.model_fields_set and info.trained_on == "other":
             raise InputError(

@@ -67,7 +67,8 @@ class ItemsSignal(Signal):
     groups: Annotated[Any, read_by(_read_groups, written_as=str | list[str | int])] = None
     """[Which items belong together](data-files.md#groups), as the slices of one patient do: `"item"` for none,
     `"file"`, `"folder"`, or a list or file with a name for each item. Intervals, tests and tuning go by group. Left
-    out, a volume's slices are one group, and so are the files that name one patient. Changing it recomputes nothing."""
+    out, a volume's slices are one group, and so are the files that name one patient, and copies of one image.
+    Changing it recomputes nothing."""
 
     # The items' numbers in the order of the trials, if the first trials have groups of their own, for tuning.
     _split: np.ndarray | None = None
@@ -97,10 +98,14 @@ class ItemsSignal(Signal):
         """The shapes that its items have."""
         return list(dict.fromkeys(item.shape for item in self.listed(info)))
 
+    def has_own_groups(self, info: PriorInfo) -> bool:
+        """Whether any of its items is in a group when `groups` is left out."""
+        return any(item.group for item in self.listed(info))
+
     def grouping(self, info: PriorInfo) -> str | None:
         """A digest of the items' groups; None if they have none."""
         items = self.listed(info)
-        if self.groups is None and items[0].group is None and items[len(items) - 1].group is None:
+        if self.groups is None and not self.has_own_groups(info):
             return None
         return digest_of([self.item(items, number).group for number in range(len(items))])
 

@@ -1,7 +1,7 @@
 """A digest of a function or class in source files: of its own statement, and of those that it can reach.
 
-Nothing is run, so the digest is the same under any Python and on any machine. Comments, docstrings and layout are no
-part of it, nor are the other functions of a file.
+Nothing is run, so the digest is the same under any Python and on any machine. Comments, docstrings, type hints and
+layout are no part of it, nor are the other functions of a file.
 """
 
 import ast
@@ -32,6 +32,16 @@ def _running(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 def _does_nothing(node: object) -> bool:
     return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+
+
+def _without_type_hints(tree: ast.Module) -> ast.Module:
+    """Only a decorator would act on a function's hints. Those of a class's fields stay, since dataclasses read them."""
+    for function in ast.walk(tree):
+        if isinstance(function, ast.FunctionDef) and not function.decorator_list:
+            function.returns = None
+            for parameter in (node for node in ast.walk(function.args) if isinstance(node, ast.arg)):
+                parameter.annotation = None
+    return tree
 
 
 def outline(node: Any) -> Any:
@@ -81,7 +91,7 @@ class _File:
 
     def __init__(self, place: str, text: str) -> None:
         self._package = tuple(place.split("/")[:-1])
-        body = list(_running(ast.parse(text).body))
+        body = list(_running(_without_type_hints(ast.parse(text)).body))
         self.statements = [node for node in body if not isinstance(node, ast.Import | ast.ImportFrom)]
         self.imported: dict[str, set[_Dotted]] = defaultdict(set)
         for node in body:

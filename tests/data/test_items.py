@@ -83,9 +83,12 @@ def test_a_large_stack_with_its_images_last(order, large, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.h5", "a.nii.gz", "folder"])
-def test_a_large_set_is_read_whole_once_and_then_only_where_it_is_needed(name, large, tmp_path, monkeypatch):
+def test_a_large_set_is_read_whole_by_the_first_run_and_then_only_where_it_is_needed(
+    name, large, tmp_path, monkeypatch
+):
     WRITERS[name](tmp_path / name)
     first = DatasetSignal(kind="dataset", data=tmp_path / name)
+    first.grouping(INFO)
     read, check = [], sets.checked
     monkeypatch.setattr(sets, "checked", lambda values, name: read.append(values.size) or check(values, name))
     again = DatasetSignal(kind="dataset", data=tmp_path / name)
@@ -165,6 +168,11 @@ def test_grey_pictures_that_were_saved_as_colour_are_grey(saved_as_colour, tmp_p
     np.testing.assert_array_equal(images(tmp_path), FLOATS)
     in_colour = DatasetSignal(kind="dataset", data=tmp_path).listed(PriorInfo((12, 12, 3), 1)).stacked()
     np.testing.assert_array_equal(in_colour, np.stack([FLOATS] * 3, -1))
+
+
+def test_a_grey_picture_is_grey_though_a_lossy_format_has_rounded_its_channels_apart(tmp_path):
+    pictures(tmp_path, [*PIXELS[:4], np.dstack([PIXELS[4], PIXELS[4] | 1, PIXELS[4]])])
+    np.testing.assert_array_equal(images(tmp_path), FLOATS[:5])
 
 
 def test_a_grey_network_refuses_the_one_colour_picture_by_name(tmp_path):

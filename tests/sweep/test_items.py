@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from torch import nn
 
+import gcs_analysis
 from gcs_ray import InputError
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.spec.curve import Batch, with_items
@@ -44,7 +45,7 @@ def pictures(folder, *shapes):
 
 @pytest.mark.parametrize(("trials", "expected"), [(None, [3, 20, 20]), ("all", [3, 30, 1]), (7, [7, 7, 7])])
 def test_each_signal_has_its_own_number_of_trials(trials, expected):
-    signals = [dataset(IMAGES[:3], name="a"), dataset(IMAGES, name="b"), dataset(IMAGES, name="c", index=2)]
+    signals = [dataset(IMAGES[:3], name="a", axes="nhw"), dataset(IMAGES, name="b"), dataset(IMAGES, name="c", index=2)]
     assert plan(signals=signals, trials=trials).most_trials.tolist() == expected
 
 
@@ -56,7 +57,7 @@ def test_all_trials_of_an_endless_signal_are_refused():
 def test_all_means_each_item_once_and_extends_the_default(sweep):
     np.save(sweep.folder / "few.npy", IMAGES[:3])
     np.save(sweep.folder / "many.npy", IMAGES)
-    spec = BASELINE | {"signals": [dataset(f"{name}.npy", name=name) for name in ("few", "many")]}
+    spec = BASELINE | {"signals": [dataset(f"{name}.npy", name=name, axes="nhw") for name in ("few", "many")]}
     assert "Computed 23;" in sweep.write(**spec).run()
     assert "left    10 trials" in sweep.write(**spec | {"trials": "all"}).run("--dry-run")
     assert "Computed 10;" in sweep.run()
@@ -135,3 +136,10 @@ def test_a_worker_that_cannot_see_a_large_set_gets_the_items_of_its_batch(large,
     curve, batch = pickle.loads(sent)
     there = Worker([curve], "cpu").run(batch)
     assert there.drop_columns("seconds") == here.drop_columns("seconds")
+
+
+def test_copies_of_an_image_in_the_data_are_one_group(sweep):
+    np.save(sweep.folder / "copies.npy", IMAGES[[0, 1, 2, 1, 2, 2, 3]])
+    sweep.write(**BASELINE | {"signals": [dataset("copies.npy")]}).run()
+    assert list(sweep.rows().sort_values("item").group.factorize()[0]) == [-1, 0, 1, 0, 1, 1, -1]
+    assert list(gcs_analysis.summarise(gcs_analysis.load(sweep.out)).groups) == [4]

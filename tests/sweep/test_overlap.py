@@ -82,7 +82,7 @@ def files(tmp_path, monkeypatch, no_figures):
         ([dataset("a", groups=list("pppqqq")), dataset("b", groups=list("qrrrrr"))], "1 of the groups.*'q'"),
         ([dataset("a")], "leaves no group to report on"),
         ([album(count=3)], "repeats itself: 1 of the images"),
-        ([dataset(PIXELS[[0, 0, 0, 1]])], "repeats itself"),
+        ([dataset(PIXELS[[0, 0, 0, 1]], groups="item")], "repeats itself"),
     ],
 )
 def test_tuning_on_what_is_reported_is_refused(signals, message):

@@ -26,10 +26,12 @@ def table(sweep, *words):
     return pd.read_csv(io.StringIO(result.stdout)), result.stderr
 
 
-def test_comments_docstrings_and_layout_are_no_change(sweep):
+def test_comments_docstrings_type_hints_and_layout_are_no_change(sweep):
     (sweep.folder / "mine.py").write_text(SOLVER)
     sweep.write(solvers=MINE).run()
-    edited = '"""Mine."""\n\ndef shrink(\n  decoder, problem, z,\n):\n  "Halve."\n  return (.5*z)  # a guess\n'
+    edited = (
+        '"""Mine."""\n\ndef shrink(\n  decoder, problem, z: int,\n) -> int:\n  "Halve."\n  return (.5*z)  # a guess\n'
+    )
     (sweep.folder / "mine.py").write_text(edited)
     assert "Nothing to compute" in sweep.run()
 

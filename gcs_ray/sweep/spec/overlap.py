@@ -17,7 +17,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.items import Item
 from gcs_ray.core.progress import say
 from gcs_ray.data.places import remembered
-from gcs_ray.data.signals import Signals
+from gcs_ray.data.signals import Signals, fingerprints
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.signals._items import ItemsSignal
 from gcs_ray.signals.dataset import DatasetSignal
@@ -27,14 +27,6 @@ from gcs_ray.sweep.spec.curve import Curve
 _MOST_DRAWN, _MOST_NUMBERS = 4096, 2**26
 # Two kinds whose signals are this correlated in every trial make them from the same random numbers.
 _SAME_DRAWS = 0.99
-
-
-def _fingerprints(signals: Iterable[np.ndarray]) -> Iterator[bytes | None]:
-    """A hash of each signal in single precision. A blank one has none: any two scans share those, to no one's gain."""
-    for signal in signals:
-        values = signal.astype(np.complex64) if signal.imag.any() else signal.real.astype(np.float32)
-        # Adding zero makes -0.0 and 0.0 the same.
-        yield None if (values == values.flat[0]).all() else hashlib.sha256((values + 0).ravel().data).digest()[:12]
 
 
 def _items(curve: Curve) -> Iterator[Item]:
@@ -72,7 +64,7 @@ def _once(purpose: str, curves: Sequence[Curve], compute: Callable[[], Any]) -> 
 
 
 def _shared(some: Iterable[np.ndarray], others: Iterable[np.ndarray]) -> int:
-    return len(set(_fingerprints(some)) & set(_fingerprints(others)) - {None})
+    return len(set(fingerprints(some)) & set(fingerprints(others)) - {None})
 
 
 def _shared_groups(tuned: Curve, reported: Curve) -> set[str]:
@@ -124,7 +116,7 @@ def require_other_trials(curve: Curve, tuning: int) -> None:
     signal, first, later = curve.signal, range(tuning), range(tuning, curve.trials)
 
     def has_copies() -> bool:
-        found = list(filter(None, _fingerprints(_signals(curve, later))))
+        found = list(filter(None, fingerprints(_signals(curve, later))))
         return len(set(found)) < len(found)
 
     def images(trials: range) -> Iterable[np.ndarray]:
