@@ -31,7 +31,7 @@ def main(folder: Path) -> None:
     print("| command | time |\n|---|---|")
     first, wrong = folder / "first", folder / "wrong.toml"
     if not sys.argv[1:]:
-        wrong.write_text(presets()["quickstart"].read_text().replace('"uniform"', '"unifrom"'))
+        wrong.write_text(presets()["quickstart"].read_text().replace('"gaussian"', '"gausian"'))
         for name in ("berk-fig1", "quickstart"):
             cold = {"NUMBA_CACHE_DIR": str(folder / f"cache-{name}")}
             report(f"`run {name}`, compiling first", "run", name, "--out", first / name, **cold)

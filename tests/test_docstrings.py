@@ -27,10 +27,10 @@ each_public_object = pytest.mark.parametrize("public", NAMES, ids=NAMES.values()
 
 
 @pytest.fixture(scope="module")
-def quickstart(tmp_path_factory):
+def digits(tmp_path_factory):
     """The preset's output, with a tenth of its trials."""
-    spec = tomllib.loads(presets()["quickstart"].read_text("utf-8")) | {"trials": 20}
-    return gcs_ray.run(spec, out=tmp_path_factory.mktemp("quickstart"), local=True).out
+    spec = tomllib.loads(presets()["digits"].read_text("utf-8")) | {"trials": 20}
+    return gcs_ray.run(spec, out=tmp_path_factory.mktemp("digits"), local=True).out
 
 
 def section(text, title):
@@ -45,8 +45,8 @@ def test_the_examples_run(public, request, tmp_path, monkeypatch):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     runner, report = doctest.DocTestRunner(optionflags=flags, verbose=False), []
     for test in doctest.DocTestFinder().find(public, NAMES[public], globs={"__name__": "__main__"}):
-        if "runs/quickstart" in test.docstring:
-            shutil.copytree(request.getfixturevalue("quickstart"), "runs/quickstart", dirs_exist_ok=True)
+        if "runs/digits" in test.docstring:
+            shutil.copytree(request.getfixturevalue("digits"), "runs/digits", dirs_exist_ok=True)
         runner.run(test, out=report.append)
     plt.close("all")
     assert not runner.failures, "".join(report)

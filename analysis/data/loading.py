@@ -119,10 +119,10 @@ def load(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> list(frame["network"].unique())
         ['low coherence', 'high coherence']
-        >>> gcs_analysis.load("runs/quickstart", latents=True)["z"][0].shape
+        >>> gcs_analysis.load("runs/digits", latents=True)["z"][0].shape
         (20,)
     """
     is_asked = {"z": latents, **dict.fromkeys(PICTURES, images), "trace": traces, HISTORY: history}

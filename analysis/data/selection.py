@@ -30,7 +30,7 @@ def select(frame: pd.DataFrame, where: Mapping[str, object], *, baselines: bool 
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> chosen = gcs_analysis.select(frame, {"network": "low coherence", "m": [20, 40]})
         >>> chosen["m"].unique().tolist()
         [20, 40]

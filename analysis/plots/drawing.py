@@ -47,7 +47,7 @@ class Drawing:
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> drawing = gcs_analysis.draw(frame, gcs_analysis.Figure(y="success"))
         >>> drawing.caption.partition(". ")[0]
         'The share of trials with rre < 1e-05 against m, with a line for each network'
@@ -102,7 +102,7 @@ def draw(frame: pd.DataFrame, figure: Figure | None = None, ax: Axes | None = No
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> drawing = gcs_analysis.draw(frame, gcs_analysis.Figure(y="success", hue="network"))
         >>> drawing.numbers.columns[:3].tolist()
         ['network', 'm', 'trials']

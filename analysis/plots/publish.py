@@ -55,7 +55,7 @@ def draw_all(
 
     Examples:
         >>> import gcs_analysis
-        >>> gcs_analysis.draw_all("runs/quickstart", into="paper", options={"name": "rates", "y": "success"})
+        >>> gcs_analysis.draw_all("runs/digits", into="paper", options={"name": "rates", "y": "success"})
         ['paper/rates.png']
     """
     outputs, options = open_sweeps(*outs), dict(options or {})

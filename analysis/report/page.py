@@ -73,7 +73,7 @@ def write_report(
 
     Examples:
         >>> import gcs_analysis
-        >>> gcs_analysis.write_report("runs/quickstart", into="paper")
+        >>> gcs_analysis.write_report("runs/digits", into="paper")
         'paper/report.html'
     """
     outputs, options = open_sweeps(*outs), options or {}

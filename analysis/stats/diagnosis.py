@@ -96,7 +96,7 @@ def diagnose(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> table = gcs_analysis.diagnose(frame, pool=["network"]).set_index("m")
         >>> table.loc[15, ["recovered", "too_few", "stalled"]].idxmax()
         'too_few'

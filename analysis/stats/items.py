@@ -54,7 +54,7 @@ def items_table(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> frame["item"] = frame["trial"] % 2  # as if there were two images
         >>> gcs_analysis.items_table(frame).columns.tolist()
         ['m', 'item_name', 'rre: low coherence', 'rre: high coherence']

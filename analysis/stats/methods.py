@@ -86,7 +86,7 @@ def methods_table(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> table = gcs_analysis.methods_table(frame, labels={"low coherence": "Ours"})
         >>> table["method"].tolist()
         ['Ours', 'high coherence']

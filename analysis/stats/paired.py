@@ -96,7 +96,7 @@ def compare(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> table = gcs_analysis.compare(frame, "network", "low coherence", "high coherence").set_index("m")
         >>> table.loc[15, ["difference", "p_value"]].tolist()  # neither succeeds with so few measurements
         [0.0, 1.0]

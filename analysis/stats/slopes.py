@@ -91,7 +91,7 @@ def slopes(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> frame["rre"] = frame["m"] ** -0.5  # an exact power law
         >>> gcs_analysis.slopes(frame)["slope"].round(3).tolist()
         [-0.5, -0.5]

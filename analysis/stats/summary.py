@@ -60,7 +60,7 @@ def summarise(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> table = gcs_analysis.summarise(frame).set_index(["network", "m"])
         >>> print(table.loc[("low coherence", 15), "success"])  # fewer measurements than the latent has entries
         0.0
@@ -124,7 +124,7 @@ def transitions(
 
     Examples:
         >>> import gcs_analysis
-        >>> frame = gcs_analysis.load("runs/quickstart")
+        >>> frame = gcs_analysis.load("runs/digits")
         >>> table = gcs_analysis.transitions(frame, rates=[0.5])
         >>> table["m"].between(15, 25).tolist()
         [True, True]

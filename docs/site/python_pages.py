@@ -19,7 +19,7 @@ PYTHON_PAGES = {
 }
 INTRODUCTION = (
     "`help()` and your editor show the same text. The examples are run by the tests. Those that name "
-    "`runs/quickstart` need `gcs-ray run quickstart` first. B is the number of signals in a batch; the "
+    "`runs/digits` need `gcs-ray run digits` first. B is the number of signals in a batch; the "
     "[glossary](glossary.md) has the other letters."
 )
 WIDTH = 100

@@ -44,8 +44,8 @@ class Replay:
 
     Examples:
         >>> import gcs_analysis, gcs_ray
-        >>> trial_id = gcs_analysis.load("runs/quickstart").query("m == m.max()").trial_id.iloc[0]
-        >>> trial = gcs_ray.replay("runs/quickstart", trial_id)
+        >>> trial_id = gcs_analysis.load("runs/digits").query("m == m.max()").trial_id.iloc[0]
+        >>> trial = gcs_ray.replay("runs/digits", trial_id)
         >>> trial.truth.shape == trial.estimate.shape, trial.losses.ndim
         (True, 1)
     """
@@ -147,8 +147,8 @@ def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None =
 
     Examples:
         >>> import gcs_analysis, gcs_ray
-        >>> trial_id = gcs_analysis.load("runs/quickstart").query("m == m.max()").trial_id.iloc[0]
-        >>> trial = gcs_ray.replay("runs/quickstart", trial_id)
+        >>> trial_id = gcs_analysis.load("runs/digits").query("m == m.max()").trial_id.iloc[0]
+        >>> trial = gcs_ray.replay("runs/digits", trial_id)
         >>> trial.stored["status"], trial.replayed["status"]
         ('converged', 'converged')
     """

@@ -18,7 +18,7 @@ def blocks(manual):
 
 @pytest.fixture
 def out(sweep):
-    """With the networks of the preset quickstart."""
+    """With the networks of the preset digits."""
     for network, wins in (("low coherence", 3), ("high coherence", 1)):
         sweep.cell(20, [1e-9] * wins + [0.5] * (4 - wins), network=network).cell(40, [1e-9], network=network)
     return sweep.write().as_posix()
@@ -28,7 +28,7 @@ def test_the_python_runs_and_plain_pandas_agrees(out, blocks):
     names = {}
     plt.switch_backend("agg")
     for code in blocks("python", "tables.md", "figures.md"):
-        exec(code.replace("runs/quickstart", out), names)
+        exec(code.replace("runs/digits", out), names)
     plt.close("all")
     ours = names["drawing"].numbers["success"]
     assert list(ours) == [0.75, 1, 0.25, 1]
@@ -37,7 +37,7 @@ def test_the_python_runs_and_plain_pandas_agrees(out, blocks):
 
 def test_the_commands_run(out, blocks):
     for line in "".join(blocks("sh", "tables.md", "figures.md")).splitlines():
-        words = [out if word == "runs/quickstart" else word for word in shlex.split(line.partition(" > ")[0])]
+        words = [out if word == "runs/digits" else word for word in shlex.split(line.partition(" > ")[0])]
         result = CliRunner().invoke(main, words[1:], catch_exceptions=False)
         assert result.exit_code == 0 and result.stdout, (line, result.output)
 

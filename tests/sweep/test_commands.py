@@ -35,10 +35,8 @@ def test_quick_answers_load_nothing_heavy(sweep):
         assert loaded == "[]" and answer in said
 
 
-def test_the_quickstart_from_python(tmp_path):
-    summary = gcs_ray.run(
-        tomllib.loads(presets()["quickstart"].read_text("utf-8")) | {"trials": 10}, tmp_path, local=True
-    )
+def test_a_preset_from_python(tmp_path):
+    summary = gcs_ray.run(tomllib.loads(presets()["digits"].read_text("utf-8")) | {"trials": 10}, tmp_path, local=True)
     rows = pd.read_parquet(tmp_path / "results")
     assert summary.trials == summary.computed == len(rows) == 140
     assert (rows[rows.m >= 60].rre < 1e-9).all() and (rows[rows.m == 15].rre > 1e-5).all()

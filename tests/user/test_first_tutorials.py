@@ -25,9 +25,10 @@ def test_a_first_sweep(manual):
     printed = manual("tutorials/first-sweep.md").follow()
 
     quickstart = gcs_analysis.load("runs/quickstart")
-    rates = success(quickstart, "network")
-    assert (rates.loc[15] == 0).all() and (rates.loc[20] > 0.5).all() and (rates.loc[25:] > 0.98).all(axis=None)
-    assert (gcs_analysis.diagnose(quickstart).query("m == 15").too_few > 50).all()
+    half = gcs_analysis.transitions(quickstart).query("rate == 0.5")
+    assert len(half) == 7 and (half.m - half.k).between(-1, 3).all()
+    assert (gcs_analysis.diagnose(quickstart).query("m < k").too_few > 10).all()
+    assert np.ptp(Image.open("runs/quickstart/figures/phase.png")) and Image.open("runs/sweep/figures/images.png")
 
     assert "Computed 120; 240 of 240" in printed
     rates = success(gcs_analysis.load("runs/sweep"), "solver")
