@@ -103,17 +103,17 @@ class Job:
         share = self.resources.gpus
         if share and not nodes.gpus_per_node:
             raise InputError(f"--gpus {share:g} is each worker's share of a GPU; add --gpus-per-node")
-        if share is None:
-            # The share is always stated. Otherwise a job without GPUs would use any that its node shows, and a job
-            # whose GPUs do not work would silently run on CPUs.
-            share = float(bool(nodes.gpus_per_node))
         on_gpus = nodes.gpus_per_node * workers_on_each_gpu(share or 1)
         cpus = nodes.cpus_per_node or math.ceil((self.resources.workers or 0) / nodes.nodes) or on_gpus or 1
+        if share is None and not 0 < on_gpus < cpus:
+            # Unless the job has both kinds of worker, the share is stated. Otherwise one without GPUs would use any
+            # that its node shows, and one that has asked only for GPUs would run on CPUs if those did not work.
+            share = float(bool(nodes.gpus_per_node))
         return replace(self, resources=self.resources.model_copy(update={"gpus": share})), cpus
 
     def memory_for(self, nodes: Nodes, cpus: int) -> int:
         """The GiB for each node: as given, or else what its workers need. Call this on the result of `placed_on`."""
-        share = self.resources.gpus
+        share = 1.0 if self.resources.gpus is None else self.resources.gpus
         on_gpus = min(cpus, nodes.gpus_per_node * workers_on_each_gpu(share)) if share else 0
         return nodes.memory or _GIB_FOR_RAY + _GIB_FOR_A_CPU * cpus + _GIB_MORE_ON_A_GPU * on_gpus
 

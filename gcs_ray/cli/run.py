@@ -24,7 +24,7 @@ def _exit_on_signal(number: int, _: object) -> NoReturn:
 @click.option(
     "--workers",
     type=click.IntRange(1),
-    help="How many Ray actors compute.  [default: one for each GPU, or else for each CPU]",
+    help="How many Ray actors compute.  [default: one for each CPU]",
 )
 @click.option("--local", is_flag=True, help="Compute in this process, as one worker, without Ray.")
 @click.option(
@@ -35,7 +35,7 @@ def _exit_on_signal(number: int, _: object) -> NoReturn:
 @click.option(
     "--gpus",
     type=click.FloatRange(0, 1),
-    help="Each worker's share of a GPU; 0 uses only CPUs.  [default: 1 if there are GPUs]",
+    help="Use only GPUs, with this share of one for each worker; 0 uses only CPUs.  [default: both, by their speeds]",
 )
 @click.option(
     "--wait",

@@ -1,15 +1,17 @@
-"""How many trials are solved together. Every batch that is sized by memory is sized here."""
+"""How many trials are solved together. Every batch that is sized by memory is sized by `at_once`."""
 
 from gcs_ray.core.limits import LARGEST_DENSE_LATENT, SECANT_MEMORY, TRIAL_BYTES
 from gcs_ray.core.prior import PriorInfo
 
-# A batch in torch on a CPU has at most this many bytes of arrays, unless one trial needs more, and this many trials.
-CPU_BYTES, _CPU_TRIALS = 64 * 2**20, 64
-# The same for a solver that takes trials one by one. It gains nothing from more than fits in the processor's cache.
-_CACHE_BYTES, _CACHE_TRIALS = 8 * 2**20, 8192
-# The derivatives of all slots on a GPU take about this many bytes. That is enough to keep it busy, with far fewer slots
-# than a batch has trials.
-_SLOT_BYTES = 2**28
+# The bytes of a batch's arrays. A CPU gains nothing from more. On a GPU, a sweep's worker goes by its card instead.
+CPU_BYTES, GPU_BYTES = 2**26, 2**32
+# A solver that takes trials one by one gains nothing from more than fits in the processor's cache.
+_CACHE_BYTES = 2**23
+# A convolution spends much of its time on its weights, whatever the batch. So a network's batch on a CPU has this many
+# trials even if it must go past CPU_BYTES, as long as it stays within _LARGEST_CPU_BYTES.
+FEWEST_TOGETHER, _LARGEST_CPU_BYTES = 4, 2**29
+# The trials of a sweep's batch on a CPU: in torch, and one by one.
+MOST_CPU_TRIALS, _MOST_ONE_BY_ONE = 64, 8192
 FEWEST_SLOTS, _MOST_SLOTS = 8, 4096
 
 
@@ -31,21 +33,28 @@ def working_bytes(info: PriorInfo) -> int:
     return max(256 * info.n, info.activation_bytes) + curvature
 
 
+def room_on(device_type: str) -> int:
+    return CPU_BYTES if device_type == "cpu" else GPU_BYTES
+
+
+def at_once(each: int, room: float, info: PriorInfo | None = None) -> int:
+    """How many pieces of work, of `each` bytes, are done together in this `room`. `info` is the prior that they run."""
+    is_convolutional = info is not None and info.role in ("decoder", "denoiser") and not info.widths
+    return max(1, int(room // each), min(FEWEST_TOGETHER, _LARGEST_CPU_BYTES // each) * is_convolutional)
+
+
 def slot_count(info: PriorInfo, takes_jacobians: bool) -> int:
-    """How many trials a GPU's fast path works on at a time."""
+    """How many trials a GPU's fast path works on at a time: enough to keep it busy, and far fewer than a batch has."""
     # A gradient takes about as much memory as one of a Jacobian's k rows.
     each = working_bytes(info) // (info.k if has_small_jacobian(info) and not takes_jacobians else 1)
-    return min(max(_SLOT_BYTES // each, FEWEST_SLOTS), _MOST_SLOTS)
+    return min(max(at_once(each, GPU_BYTES / 16), FEWEST_SLOTS), _MOST_SLOTS)
 
 
 def whitened_at_once(info: PriorInfo, m: int, on_gpu: bool) -> int:
     """How many trials take a whitened start together. On a CPU it is one, so that none affects another's rounding."""
-    if not on_gpu:
-        return 1
     hidden, outputs = info.widths[-2], m if info.final == "linear" else 2 * info.n
     # The hidden units' responses, the mixed operator, and two m x m matrices; all of them perhaps complex.
-    each = 16 * (hidden * outputs + m * info.n + 2 * m * m)
-    return max(1, 8 * _SLOT_BYTES // each)
+    return at_once(16 * (hidden * outputs + m * info.n + 2 * m * m), GPU_BYTES / 2 * on_gpu)
 
 
 def trials_at_once(info: PriorInfo, measurement_bytes: int, one_by_one: bool = False, gpu_bytes: float = 0) -> int:
@@ -59,7 +68,7 @@ def trials_at_once(info: PriorInfo, measurement_bytes: int, one_by_one: bool = F
     """
     each = measurement_bytes + working_bytes(info)
     if gpu_bytes:
-        return max(1, int(gpu_bytes / 4 // each))
+        return at_once(each, gpu_bytes / 4)
     if one_by_one:
-        return max(1, min(_CACHE_TRIALS, _CACHE_BYTES // measurement_bytes))
-    return max(1, min(_CPU_TRIALS, CPU_BYTES // each))
+        return min(at_once(measurement_bytes, _CACHE_BYTES), _MOST_ONE_BY_ONE)
+    return min(at_once(each, CPU_BYTES, info), MOST_CPU_TRIALS)

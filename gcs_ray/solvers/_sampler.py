@@ -20,7 +20,7 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.sizing import CPU_BYTES, working_bytes
+from gcs_ray.core.sizing import at_once, room_on, working_bytes
 from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.metrics._standard import aligned
 from gcs_ray.priors._denoiser import Denoiser, from_parts, require_level
@@ -168,13 +168,15 @@ class Sampler(Solver):
         fit = problem if self.takes_magnitudes and isinstance(problem, Fit) else problem.as_linear(self.kind)
         levels = list(self.levels or self.default_levels(denoiser))
         # The chains are run in groups that fit in memory.
-        room = CPU_BYTES * (1 if prior.device.type == "cpu" else 64)
-        at_once = max(1, room // (len(keys) * self.chains_per_draw * working_bytes(prior.info)))
+        each = len(keys) * self.chains_per_draw * working_bytes(prior.info)
+        together = at_once(
+            each, room_on(prior.device.type), prior.info if len(keys) * self.chains_per_draw == 1 else None
+        )
         stats: list[dict[str, Tensor]] = []
 
         def groups(run: Run) -> Iterator[Tensor]:
-            for start in range(0, self.draws, at_once):
-                draws = range(start, min(start + at_once, self.draws))
+            for start in range(0, self.draws, together):
+                draws = range(start, min(start + together, self.draws))
                 chains = Chains(denoiser, [keys.split(draw) for draw in draws], self.chains_per_draw)
                 stats.append(chains.stats)
                 # A history follows only the first group. The others would show the same levels again.

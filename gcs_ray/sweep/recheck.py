@@ -68,6 +68,10 @@ class _CurveCheck:
 
     def __init__(self, plan: Plan, index: int, rows: pa.Table, runs: Runs, companies: Companies) -> None:
         self.curve, self._index, self._runs, self._width = plan.curves[index], index, runs, plan.trials
+        # A curve may have rows from both kinds of device. A CPU's repeat to the bit, so they tell most.
+        was_on_gpu = rows["device"].cast(pa.string()).to_numpy() == "gpu"
+        self._on_gpu = bool(was_on_gpu.all())
+        rows = rows.filter(was_on_gpu == self._on_gpu)
         self._rows = rows = rows.sort_by([("m", "ascending"), ("trial", "ascending")])
         self._ms, self._trials = rows["m"].to_numpy(), rows["trial"].to_numpy()
         self._companies = companies.of(index, rows)
@@ -85,7 +89,8 @@ class _CurveCheck:
         """The trials at these places in the rows; by default, the sample."""
         places = self._sample if places is None else places
         cells = np.searchsorted(self.curve.ms, self._ms[places])
-        return Batch(self._index, cells, self._trials[places], company=np.full(len(places), company, object))
+        companies = np.full(len(places), company, object)
+        return Batch(self._index, cells, self._trials[places], self._on_gpu, company=companies)
 
     def _is_same_machine(self, places: np.ndarray, again: pa.RecordBatch) -> bool:
         stored = self._rows.take(places)

@@ -70,6 +70,14 @@ class Rounds:
             store.refresh()
             store.even_out_columns()
 
+    def _report_devices(self) -> None:
+        if not (self.driver.computed and self._pool().gpus) or self._pool().only_gpus:
+            return
+        if on_gpus := self.driver.on_gpus:
+            say(f"GPUs computed {on_gpus:,} trials and CPUs {self.driver.computed - on_gpus:,}, by their speeds here.")
+        else:
+            say("CPUs computed every trial: no GPU was faster in the time that it could be given. --gpus 1 insists.")
+
     def run(self, allocate: Allocate) -> np.ndarray:
         """Returns the trials wanted in each cell."""
         self._store.drop_errors()
@@ -79,6 +87,7 @@ class Rounds:
         try:
             wanted = self._until_nothing_is_missing(allocate)
             state = "finished"
+            self._report_devices()
             return wanted
         except BaseException:
             self._output.stop_waiting_out_outages()

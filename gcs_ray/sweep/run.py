@@ -252,11 +252,12 @@ def run(
         spec: A TOML file, the name of a preset, or a dict with the content of such a file. In a dict, paths start at
             the current folder, and a module, array or function may stand wherever a file would.
         out: A folder or an `s3://` URI. For a file or preset it defaults to `runs/NAME`; a dict needs one.
-        workers: How many Ray actors compute. By default there is one for each GPU, or else for each CPU.
+        workers: How many Ray actors compute. By default there is one for each CPU.
         local: Whether to compute in this process, without Ray. A debugger works there.
         address: A running Ray cluster: `"auto"`, `"HOST:PORT"` or `"ray://HOST:PORT"`. By default a private Ray is
             started and stopped again. If this process has already called `ray.init`, that session is used.
-        gpus: Each worker's share of a GPU, from 0 to 1. By default it is 1 if there are GPUs; 0 uses only CPUs.
+        gpus: Use only GPUs, with this share of one for each worker, up to 1; or with 0, only CPUs. By default both
+            are used, and each curve goes where it runs faster.
         wait: How many seconds to wait for the cluster to have a node that can hold a worker.
         update: Whether to accept changed code, weights or options under a stored label, and compute the new version.
 
@@ -285,12 +286,12 @@ def run(
     return run_as_asked(spec, out, update, workers=workers, local=local, address=address, gpus=gpus, wait=wait)
 
 
-def _workers_of_a_run(resources: Resources, sampled: Pool, workers_on_a_gpu: int) -> int:
-    """How many workers the real run would have, given the pool that is `sampled`; 0 if that is the run's own pool."""
-    if resources.address:
-        return 0
-    workers = 1 if resources.local else resources.workers or usable_cpus()
-    return min(workers, torch.cuda.device_count() * workers_on_a_gpu) if "gpu" in sampled.hardware else workers
+def _workers_of_a_run(resources: Resources, sampled: Pool, workers_on_a_gpu: int) -> tuple[int, int]:
+    """How many workers the real run would have, and how many with a GPU, given the pool that is `sampled`."""
+    if resources.address or resources.local:
+        return sampled.size, sampled.gpus
+    workers = resources.workers or usable_cpus()
+    return workers, min(workers, torch.cuda.device_count() * workers_on_a_gpu) if sampled.gpus else 0
 
 
 def check_against_output(plan: Plan, out: str | None, update: bool) -> None:
@@ -326,4 +327,4 @@ def dry_run(spec: SpecSource, out: str | None, update: bool, **options: Any) -> 
             return Cost(stored, 0)
         workers_on_a_gpu = workers_on_each_gpu(resources.gpus or 1)
         workers = _workers_of_a_run(resources, pool(), workers_on_a_gpu)
-        return replace(estimate_cost(start.plan, done | unwanted, pool(), workers, workers_on_a_gpu), done=stored)
+        return replace(estimate_cost(start.plan, done | unwanted, pool(), *workers, workers_on_a_gpu), done=stored)

@@ -46,7 +46,7 @@ with ray_session(sys.argv[1], None, 0):
         while len(pool.free_workers()) < pool.size:
             pool.collect(0, print)
         actors = [value for key, value in pool.hardware.items() if key.startswith("actor")]
-        print(json.dumps({"actors": actors, "on_gpu": all(on_gpu for _, on_gpu in pool.free_workers())}))
+        print(json.dumps({"actors": sorted(actors), "gpus": pool.gpus}))
         pool.close()
 """
 # The first two connections fail, as when the server that the head forks for a client dies.
@@ -190,8 +190,8 @@ def test_gpus_are_found_and_can_be_shared(cluster, shell):
     finally:
         cluster.remove(node)
     halves, whole = map(json.loads, printed.splitlines())
-    assert halves == {"actors": [[1, 0.5], [1, 0.5]], "on_gpu": True}
-    assert whole == {"actors": [[1, 1.0]], "on_gpu": True}
+    assert halves == {"actors": [[1, 0.5], [1, 0.5]], "gpus": 2}
+    assert whole == {"actors": [[0, 0.0]] * 3 + [[1, 1.0]], "gpus": 1}
 
 
 @pytest.mark.slow

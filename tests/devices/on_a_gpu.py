@@ -16,6 +16,7 @@ from gcs_ray.core.overrides import attribute
 from gcs_ray.core.precision import full_precision
 from gcs_ray.solvers.latent import fast_path, slot_engine
 from gcs_ray.sweep import doctor
+from gcs_ray.sweep.execute import pool, routing
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.run import dry_run
 from gcs_ray.sweep.spec.curve import Batch
@@ -217,7 +218,7 @@ def test_a_faulty_fused_step_is_found_out_and_never_used(fault, solver, monkeypa
     assert capfd.readouterr().err.count("could not be fused") == 1
 
 
-@pytest.mark.parametrize("gpus", [None, 0])
+@pytest.mark.parametrize("gpus", [1, 0])
 def test_replay_uses_the_kind_of_device_that_made_the_row(gpus, tmp_path, monkeypatch):
     spec, used = SMALL | {"trials": 2, "figures": []}, []
     frame = gcs_analysis.load(gcs_ray.run(spec, tmp_path, local=True, gpus=gpus).out)
@@ -260,3 +261,61 @@ def test_a_dry_run_estimates_for_the_gpu(tmp_path):
         dry_run(SMALL | {"m": 30}, **options)
     )
     assert " x CPU," in str(dry_run(SMALL, **options | {"gpus": 0}))
+
+
+def with_speeds(monkeypatch, on_gpu, on_cpu):
+    """Have the pool report these seconds for each trial, in place of the clock's."""
+
+    def timed(worker, batch):
+        return worker.run(batch), len(batch) * (on_gpu if batch.on_gpu else on_cpu)
+
+    monkeypatch.setattr(pool, "timed", timed)
+    monkeypatch.setattr(routing, "SHORTEST_TRY", 20.0)  # The real clock must not end a try.
+
+
+BRIEF = SMALL | {"figures": [], "solvers": [{"kind": "lm", "restarts": 0, "max_iterations": 8}]}
+
+
+@pytest.mark.parametrize(("on_gpu", "least", "most"), [(1.5, 0.01, 0.1), (0.001, 0.9, 1)], ids=["slow", "fast"])
+def test_a_local_sweep_goes_to_the_faster_device(on_gpu, least, most, tmp_path, monkeypatch, capfd):
+    alone = gcs_analysis.load(gcs_ray.run(BRIEF | {"trials": 1500}, tmp_path / "cpu", local=True, gpus=0).out)
+    with_speeds(monkeypatch, on_gpu, 1.0)
+    both = gcs_analysis.load(gcs_ray.run(BRIEF | {"trials": 1500}, tmp_path / "both", local=True).out)
+    was_on_gpu = both["device"] == "gpu"
+    assert least < was_on_gpu.mean() < most and f"GPUs computed {was_on_gpu.sum():,} trials" in capfd.readouterr().err
+    assert (both["machine"].astype(str).str.startswith(lazy.torch.cuda.get_device_name()) == was_on_gpu).all()
+    assert np.isclose(both["rre"], alone["rre"], rtol=0.02, atol=1e-5).mean() > 0.99
+
+
+def with_own_solver(function, **changes):
+    return BRIEF | {"solvers": [{"kind": "custom", "function": function, "returns": "signal"}]} | changes
+
+
+def test_trials_of_two_devices_are_checked_and_filled_in_where_they_were_made(tmp_path, monkeypatch, capfd):
+    (shift := tmp_path / "shift").write_text("0")
+
+    def differs_by_device(decoder, problem, z):
+        return decoder(z + (z.device.type != "cpu") + float(shift.read_text()))
+
+    with_speeds(monkeypatch, 0.001, 100.0)
+    spec, out = with_own_solver(differs_by_device, trials=400), tmp_path / "out"
+    before = gcs_analysis.load(gcs_ray.run(spec, out, local=True).out)
+    assert before.groupby("m")["device"].nunique().max() == 2
+    after = gcs_analysis.load(gcs_ray.run(spec | {"metrics": ["ssim"]}, out, local=True).out)
+    assert after["ssim"].notna().all() and after["rre"].equals(before["rre"])
+    assert "Cannot tell" not in capfd.readouterr().err
+    shift.write_text("0.1")
+    with pytest.raises(gcs_ray.InputError, match="no longer gives the results"):
+        gcs_ray.run(spec, out, local=True)
+
+
+@pytest.mark.parametrize("works_on", ["cpu", "gpu"])
+def test_code_that_works_on_one_device_is_given_that_one(works_on, tmp_path, monkeypatch, capfd):
+    def fussy(decoder, problem, z):
+        assert (z.device.type == "cpu") == (works_on == "cpu")
+        return decoder(z)
+
+    with_speeds(monkeypatch, 0.001, 100.0)
+    summary = gcs_ray.run(with_own_solver(fussy, trials=400), tmp_path, local=True)
+    assert not summary.failed and set(gcs_analysis.load(summary.out)["device"]) == {works_on}
+    assert capfd.readouterr().err.count(f"so such trials go to {works_on.upper()}s") == 1

@@ -10,7 +10,7 @@ from gcs_ray.core.lazy import optimize, torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Problem
-from gcs_ray.core.sizing import CPU_BYTES
+from gcs_ray.core.sizing import CPU_BYTES, at_once
 from gcs_ray.core.solver import CONVERGED, STALLED, Estimate, Solver
 from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.good_fit import exact_loss
@@ -70,7 +70,7 @@ class LayerwiseSolver(Solver):
             has_relu = stack.final == "relu" or layer + 1 < depth
             active = values > _ZERO * values.abs().amax(1, keepdim=True) if has_relu else values.isfinite()
             values = values.where(active, 0) - (0 if bias is None else bias.cpu())
-            size = max(1, CPU_BYTES // weight.nbytes)
+            size = at_once(weight.nbytes, CPU_BYTES)
             parts = zip(values.split(size), active.split(size), strict=True)
             values = torch.cat([invert_layer(weight, *part, nonnegative=layer > 0) for part in parts])
         z = values.to(prior.device)

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.progress import Progress, duration, say
@@ -36,6 +37,7 @@ class Driver:
 
     Attributes:
         computed: How many trials have been given a row in this start.
+        on_gpus: How many of those were computed on a GPU.
         errors: How many of those raised an error.
         statuses: How many of those have each status.
         first_error: The first error's traceback.
@@ -45,9 +47,11 @@ class Driver:
         self._plan, self._store, self._rows, self._record = plan, store, rows, record
         self._has_results = has_results
         self._incomplete: IncompleteRows | None = None  # Set only while stored rows are being filled in.
+        self._schedule: Schedule | None = None  # That of new trials, which learns through all rounds.
+        self._reported_moves: set[tuple[str, str]] = set()
         self._unwritten: list[pa.Table] = []
         self._last_write = time.monotonic()
-        self.computed = self.errors = 0
+        self.computed = self.on_gpus = self.errors = 0
         self.statuses = Counter[str]()
         self.first_error = ""
 
@@ -63,7 +67,14 @@ class Driver:
         say(f"{message}.")
         self._record.note_slow(message)
 
-    def _receive(self, outcome: Outcome, schedule: Schedule, missing: np.ndarray) -> int:
+    def _report_move(self, batch: Batch, error: str) -> None:
+        where, other = ("GPU", "CPU") if batch.on_gpu else ("CPU", "GPU")
+        cause = error.strip().splitlines()[-1]
+        if (where, cause) not in self._reported_moves:
+            self._reported_moves.add((where, cause))
+            say(f"{self._rows.describe(batch)} failed on a {where}, so such trials go to {other}s: {cause}")
+
+    def _receive(self, outcome: Outcome, schedule: Schedule, missing: np.ndarray, has_gpus: bool) -> int:
         """Queue a batch's rows for writing, or the batch for another try. Returns how many trials got a row."""
         batch, rows = outcome.batch, outcome.rows
         if outcome.loss and schedule.retry(batch, outcome.loss):
@@ -71,7 +82,12 @@ class Driver:
         if outcome.loss:
             rows = error_rows(1, f"{_GIVING_UP[outcome.loss]}\n{outcome.reason}")
         elif rows is not None:
-            schedule.learn(batch, len(rows), outcome.seconds)
+            has_failed = bool(rows) and "error" in rows.schema.names and not rows["error"].null_count
+            if has_failed and has_gpus and schedule.moves_after_failure(batch):
+                self._report_move(batch, rows["error"][0].as_py())
+                return 0
+            iterations = pc.sum(rows["iterations"]).as_py() or 0 if "iterations" in rows.schema.names else 0
+            schedule.learn(batch, len(rows), outcome.seconds, None if has_failed else iterations)
         if not rows:
             return 0
         self._record.clear_slow(self._rows.message_prefix(batch))
@@ -84,6 +100,7 @@ class Driver:
             self.errors += len(errors)
             self.statuses.update({one["values"]: one["counts"] for one in rows["status"].value_counts().to_pylist()})
             self.computed += len(rows)
+            self.on_gpus += len(rows) * batch.on_gpu
             self._has_results |= len(errors) < len(rows)
         elif len(errors):
             raise UnfinishedError(f"A metric or image could not be filled in for stored trials:\n\n{errors[0]}")
@@ -91,24 +108,28 @@ class Driver:
             self._unwritten.append(self._incomplete.completed(batch, rows))
         return len(rows)
 
+    def _send(self, pool: Pool, schedule: Schedule) -> int:
+        """Give batches to the free workers, until none takes another. Returns how many were sent."""
+        sent = 0
+        for worker, has_gpu in pool.free_workers():
+            if batch := schedule.next_for(worker, has_gpu, pool.size, pool.gpus):
+                pool.submit(worker, self._incomplete.as_before(batch) if self._incomplete else batch)
+                sent += 1
+        return sent and sent + self._send(pool, schedule)
+
     def _run(
-        self, pool: Pool, chosen: np.ndarray, missing: np.ndarray, progress: Progress, stop_if_all_fail: bool = False
+        self, pool: Pool, schedule: Schedule, missing: np.ndarray, progress: Progress, stop_if_all_fail: bool = False
     ) -> None:
-        """Run the trials of the grid `chosen`, and clear them in the grid `missing`."""
-        schedule, in_flight = Schedule(self._plan, chosen), 0
+        """Run the schedule's trials, and clear them in the grid `missing`."""
+        in_flight = 0
         while True:
             sending = not stop_if_all_fail or self._has_results or self.errors < ERRORS_BEFORE_PROBING
-            for worker, on_gpu in pool.free_workers() if sending else ():
-                if batch := schedule.next_for(worker, on_gpu, pool.size):
-                    if self._incomplete:
-                        batch = self._incomplete.as_before(batch)
-                    pool.submit(worker, batch)
-                    in_flight += 1
+            in_flight += self._send(pool, schedule) if sending else 0
             if not in_flight and (schedule.is_empty or not sending):
                 return
             for outcome in pool.collect(schedule.seconds_of_work, self._report_slow):
                 in_flight -= 1
-                progress.advance(self._receive(outcome, schedule, missing))
+                progress.advance(self._receive(outcome, schedule, missing, bool(pool.gpus)))
             if time.monotonic() - self._last_write >= SECONDS_BETWEEN_WRITES:
                 self.flush()
                 if self._incomplete is None:
@@ -117,16 +138,20 @@ class Driver:
 
     def compute(self, pool: Pool, missing: np.ndarray, progress: Progress) -> None:
         """Give a row to every trial of the boolean grid `missing`, which has an entry for each (cell, trial)."""
-        self._run(pool, missing, missing, progress, stop_if_all_fail=True)
+        schedule = self._schedule = self._schedule or Schedule(self._plan, missing, pool.only_gpus or None)
+        schedule.begin(missing)
+        self._run(pool, schedule, missing, progress, stop_if_all_fail=True)
         if missing.any():
             left = np.flatnonzero(missing)
             probes = np.zeros_like(missing)
             probes.flat[left[np.linspace(0, len(left) - 1, PROBES).astype(int)]] = True
-            self._run(pool, probes, missing, progress)
+            schedule.begin(probes)
+            self._run(pool, schedule, missing, progress)
         if not self._has_results:
             raise UnfinishedError(f"All {self.errors} trials that were tried failed. The first:\n\n{self.first_error}")
         if missing.any():
-            self._run(pool, missing, missing, progress)
+            schedule.begin(missing)
+            self._run(pool, schedule, missing, progress)
         self.flush()
 
     def _fill_in(
@@ -136,9 +161,12 @@ class Driver:
         unrepeated = 0
         for name, table, places in self._store.rows_of(self._plan.cell_ids, chosen):
             self._incomplete, before = IncompleteRows(self._plan, table, places, companies, metrics), self._store.names
-            missing = np.zeros_like(chosen)
-            missing[places] = True
-            self._run(pool, missing, missing, progress)
+            # Only the kind of device that computed a row is sure to repeat it.
+            was_on_gpu = table["device"].cast(pa.string()).to_numpy() == "gpu"
+            for on_gpu in np.unique(was_on_gpu).tolist():
+                missing = np.zeros_like(chosen)
+                missing[places] = was_on_gpu == on_gpu
+                self._run(pool, Schedule(self._plan, missing, on_gpu), missing, progress)
             self.flush()
             self._store.remove_repeats({name} | (self._store.names - before))
             unrepeated += self._incomplete.unrepeated

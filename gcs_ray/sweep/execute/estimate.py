@@ -1,9 +1,9 @@
-"""`--dry-run`: what a sweep would cost, from a short sample on the kind of device that it would use."""
+"""`--dry-run`: what a sweep would cost, from a short sample on each kind of device that it would use."""
 
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.pictures import is_picture
 from gcs_ray.core.progress import duration
 from gcs_ray.sweep.execute.pool import Pool
+from gcs_ray.sweep.execute.routing import is_large
 from gcs_ray.sweep.execute.schedule import FIRST_GPU_BATCH, GPU_BATCH_SECONDS, LARGEST_BATCH
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
@@ -27,8 +28,8 @@ class Cost:
 
     Attributes:
         sampled: How many different trials were timed.
-        device_seconds: How long the trials that are left would take on one device.
-        devices: How many devices, of the model `device_name`, would share them.
+        seconds: How long the trials that are left would take.
+        devices: The devices that would share them, in words.
         worker_bytes: The peak memory of the worker that ran the sample.
     """
 
@@ -36,9 +37,8 @@ class Cost:
     left: int
     is_adaptive: bool = False
     sampled: int = 0
-    device_seconds: float = 0.0
-    devices: int = 1
-    device_name: str = ""
+    seconds: float = 0.0
+    devices: str = ""
     worker_bytes: int = 0
     disk_bytes: int = 0
 
@@ -47,7 +47,7 @@ class Cost:
         lines = [f"done    {self.done:,} trials", f"left    {self.left:,} trials{bound}"]
         if self.left:
             lines += [
-                f"time    about {duration(self.device_seconds / self.devices)} on {self.devices} x {self.device_name}, "
+                f"time    about {duration(self.seconds)} on {self.devices}, "
                 f"after start-up (from {self.sampled:,} sampled trials)",
                 f"memory  about {self.worker_bytes / 2**20:,.0f} MiB a worker",
                 f"disk    about {self.disk_bytes / 2**20:,.1f} MiB more",
@@ -108,7 +108,7 @@ def _sample(plan: Plan, missing: np.ndarray, pool: Pool, worker: int, on_gpu: bo
     warm_solvers: set[str] = set()
     seconds_each, spent = [], 0.0
     for left, point in _sample_points(plan, missing):
-        curve, began = plan.curves[left.curve], time.monotonic()
+        left, curve, began = replace(left, on_gpu=on_gpu), plan.curves[left.curve], time.monotonic()
         size = len(left) if on_gpu else 4 if curve.ignores_batch else curve.trials_at_once(curve.ms[-1])
         start = point // size * size
         if (left.curve, start) not in blocks:
@@ -126,25 +126,29 @@ def _sample(plan: Plan, missing: np.ndarray, pool: Pool, worker: int, on_gpu: bo
     return sum(count for count, _ in blocks.values()), float(np.mean(seconds_each))
 
 
-def estimate_cost(plan: Plan, done: np.ndarray, pool: Pool, workers: int, workers_on_a_gpu: int) -> Cost:
+def estimate_cost(plan: Plan, done: np.ndarray, pool: Pool, workers: int, gpus: int, workers_on_a_gpu: int) -> Cost:
     """Time one worker of the `pool`, and scale that to the trials that the boolean grid `done` leaves.
 
-    `workers` is how many the real run would have; 0 means as many as the pool has. Workers that share a GPU count as
-    one device, since together they are no faster than one that has it all.
+    The real run would have this many `workers`, of which `gpus` have a GPU. Workers that share a GPU count as one
+    device, since together they are no faster than one that has it all.
     """
-    while not pool.free_workers():
+    while not (suited := [worker for worker, has_gpu in pool.free_workers() if has_gpu or not pool.gpus]):
         pool.collect(0.0, lambda *_: None)
-    worker, on_gpu = pool.free_workers()[0]
-    sampled, seconds = _sample(plan, ~done, pool, worker, on_gpu)
-    left, workers = int((~done).sum()), workers or pool.size
+    worker, gpus = suited[0], gpus if pool.gpus else 0
+    # Where a sweep would begin on the GPU, one trial might take a CPU longer than the whole sweep takes there.
+    uses_cpus = not gpus or not (pool.only_gpus or any(map(is_large, plan.curves)))
+    cpu_sampled, on_a_cpu = _sample(plan, ~done, pool, worker, False) if uses_cpus else (0, math.inf)
+    gpu_sampled, on_a_gpu = _sample(plan, ~done, pool, worker, True) if gpus else (0, math.inf)
+    cards = math.ceil(gpus / workers_on_a_gpu) * (on_a_gpu < on_a_cpu)
+    cpus, left = (workers - cards) * uses_cpus, int((~done).sum())
+    devices = [f"{count} x {name}" for count, name in ((cards, pool.hardware.get("gpu")), (cpus, "CPU")) if count]
     return Cost(
         int(done.sum()),
         left,
         bool(plan.spec.adaptive),
-        sampled,
-        seconds * left,
-        math.ceil(workers / workers_on_a_gpu) if on_gpu else workers,
-        pool.hardware["gpu"] if on_gpu else "CPU",
+        max(cpu_sampled, gpu_sampled),
+        left / (cards / on_a_gpu + cpus / on_a_cpu),
+        " and ".join(devices),
         pool.peak_bytes(worker),
         _disk_bytes(plan, ~done),
     )

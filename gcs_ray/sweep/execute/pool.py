@@ -65,6 +65,14 @@ class Pool(Protocol):
     def size(self) -> int:
         """How many workers there are, or soon will be."""
 
+    @property
+    def gpus(self) -> int:
+        """How many of them have a GPU. Such a worker can compute on its core too."""
+
+    @property
+    def only_gpus(self) -> bool:
+        """Whether the user has asked for GPUs, whatever their speed."""
+
     def free_workers(self) -> list[tuple[int, bool]]:
         """Each worker that can take a batch now, as its number and whether it has a GPU."""
 
@@ -81,13 +89,18 @@ class Pool(Protocol):
 
 
 def results_of(pool: Pool, batches: Sequence[Batch]) -> list[pa.RecordBatch]:
-    """The rows of a few batches, in order. One whose worker is lost while it runs has none."""
+    """The rows of a few batches, in order. One whose worker is lost while it runs has none.
+
+    Each runs on the kind of device that it names, if the pool has that.
+    """
     rows, waiting, running = [error_rows(0, "")] * len(batches), list(range(len(batches))), dict[int, int]()
     while waiting or running:
-        for (worker, on_gpu), index in zip(pool.free_workers(), list(waiting), strict=False):
-            batch = replace(batches[index], on_gpu=on_gpu)
-            running[id(batch)] = waiting.pop(0)
-            pool.submit(worker, batch)
+        for worker, has_gpu in pool.free_workers():
+            suited = (index for index in waiting if has_gpu or not (batches[index].on_gpu and pool.gpus))
+            if (index := next(suited, None)) is not None:
+                waiting.remove(index)
+                running[id(batch := replace(batches[index], on_gpu=batches[index].on_gpu and has_gpu))] = index
+                pool.submit(worker, batch)
         for outcome in pool.collect(0, lambda *_: None):
             index = running.pop(id(outcome.batch))
             if outcome.loss is WorkerLoss.NOT_STARTED:
@@ -119,18 +132,33 @@ def timed(worker: Worker, batch: Batch) -> tuple[pa.RecordBatch, float]:
     return worker.run(batch), time.perf_counter() - began
 
 
+class Devices:
+    """What one worker computes on: its core, and this `share` of the `device` if that is a GPU."""
+
+    def __init__(self, curves: Sequence[Curve], device: str, share: float = 1.0) -> None:
+        self._on_cpu = Worker(curves, "cpu")
+        self._on_gpu = self._on_cpu if device == "cpu" else Worker(curves, device, share)
+
+    def hardware(self) -> dict[str, Any]:
+        return self._on_gpu.hardware()
+
+    def run(self, batch: Batch) -> tuple[pa.RecordBatch, float]:
+        return timed(self._on_gpu if batch.on_gpu else self._on_cpu, batch)
+
+
 class LocalPool:
     """One worker in this process. It computes a batch when that is collected."""
 
     size = 1
 
-    def __init__(self, curves: Sequence[Curve], device: str) -> None:
-        self._worker, self._on_gpu = Worker(curves, device), device != "cpu"
+    def __init__(self, curves: Sequence[Curve], gpus: float | None) -> None:
+        device = local_device(gpus)
+        self._devices, self.gpus, self.only_gpus = Devices(curves, device), int(device != "cpu"), bool(gpus)
         self._waiting: Batch | None = None
-        self.hardware = self._worker.hardware()
+        self.hardware = self._devices.hardware()
 
     def free_workers(self) -> list[tuple[int, bool]]:
-        return [] if self._waiting else [(0, self._on_gpu)]
+        return [] if self._waiting else [(0, bool(self.gpus))]
 
     def submit(self, worker: int, batch: Batch) -> None:
         self._waiting = batch
@@ -142,7 +170,7 @@ class LocalPool:
         watch = threading.Timer(seconds, on_slow, [batch, seconds])
         watch.start()
         try:
-            return [Outcome(batch, *timed(self._worker, batch))]
+            return [Outcome(batch, *self._devices.run(batch))]
         except MemoryExhaustedError as error:
             raise UnfinishedError(
                 f"{error} The same command goes on in a new process; without --local, such workers are replaced"
@@ -157,4 +185,4 @@ class LocalPool:
 @contextmanager
 def local_pool(curves: Sequence[Curve], gpus: float | None) -> Iterator[Pool]:
     with one_thread():
-        yield LocalPool(curves, local_device(gpus))
+        yield LocalPool(curves, gpus)

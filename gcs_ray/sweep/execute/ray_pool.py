@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -17,8 +18,8 @@ from gcs_ray.core import devices
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.core.progress import say
 from gcs_ray.sweep.execute import schedule
-from gcs_ray.sweep.execute.pool import SLOW_SECONDS, OnSlow, Outcome, WorkerLoss, one_thread, own_peak_bytes, timed
-from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
+from gcs_ray.sweep.execute.pool import SLOW_SECONDS, Devices, OnSlow, Outcome, WorkerLoss, one_thread, own_peak_bytes
+from gcs_ray.sweep.execute.worker import MemoryExhaustedError
 from gcs_ray.sweep.spec.curve import Batch, Curve, with_items
 
 SECONDS_BETWEEN_RESIZES = 1.0
@@ -29,12 +30,14 @@ SECONDS_WORTH_A_WORKER = 120.0
 # An actor's first batch of a curve gets this much longer before it counts as stuck. It may have to build a network and
 # compile a solver, which the earlier batches of other actors did not.
 WARM_UP_SECONDS = 120.0
+# Work is kept for an actor with a GPU that is still starting, but no longer than this: another job may hold the GPU.
+STARTING_SECONDS = 60.0
 # A process that uses less than this share of a core is asleep or stopped.
 IDLE_SHARE = 0.02
 
 
 class WorkerActor:
-    """A `Worker` in a Ray actor. `gpus` is its share of a GPU."""
+    """A worker in a Ray actor. `gpus` is its share of a GPU."""
 
     def __init__(self, curves: Sequence[Curve], gpus: float) -> None:
         # `one_thread` limits only the libraries that are loaded now. Those that are loaded later read these.
@@ -43,14 +46,14 @@ class WorkerActor:
         self._lifetime.enter_context(one_thread())
         # An actor without a GPU of its own still sees them all. With one, Ray makes that one device 0.
         self._why_no_gpu = devices.why_no_gpu() if gpus else ""
-        self._worker = Worker(curves, devices.GPU if gpus and not self._why_no_gpu else "cpu", gpus or 1.0)
+        self._devices = Devices(curves, devices.GPU if gpus and not self._why_no_gpu else "cpu", gpus or 1.0)
 
     def describe(self) -> tuple[dict[str, Any], str, int, str]:
         """Its hardware, its node's id, its process id, and any reason why it cannot use the GPU that it was given."""
-        return self._worker.hardware(), ray.get_runtime_context().get_node_id(), os.getpid(), self._why_no_gpu
+        return self._devices.hardware(), ray.get_runtime_context().get_node_id(), os.getpid(), self._why_no_gpu
 
     def run(self, batch: Batch) -> tuple[pa.RecordBatch, float]:
-        return timed(self._worker, batch)
+        return self._devices.run(batch)
 
     def peak_bytes(self) -> int:
         return own_peak_bytes()
@@ -72,11 +75,12 @@ class _Actor:
     Attributes:
         gpus: The share of a GPU that was reserved for it.
         starting: The pending call of `describe`; None once it has answered.
+        node: The id of its node; empty until it has started, unless it was sent to one.
         calls: Its unanswered batches, by their Ray references, oldest first. It is running the first.
-        since: When it began that batch.
+        since: When it began that batch, or was asked for.
         idle_check: The pending `_is_idle` task for that batch, if any.
         was_reported: Whether that batch has been reported as slow.
-        warm_curves: The curves of which it has finished a batch.
+        warm_curves: The curves of which it has finished a batch, each with whether that was on its GPU.
     """
 
     handle: Any
@@ -86,10 +90,10 @@ class _Actor:
     node: str = ""
     pid: int = 0
     calls: dict[Any, Batch] = field(default_factory=dict)
-    since: float = 0.0
+    since: float = field(default_factory=time.monotonic)
     idle_check: Any = None
     was_reported: bool = False
-    warm_curves: set[int] = field(default_factory=set)
+    warm_curves: set[tuple[int, bool]] = field(default_factory=set)
 
     def begin_next(self) -> None:
         self.since, self.idle_check, self.was_reported = time.monotonic(), None, False
@@ -109,13 +113,24 @@ def _capacity(node: dict[str, float], gpus: float) -> int:
     return int(min(node.get("CPU", 0), node.get("GPU", 0) * devices.workers_on_each_gpu(gpus) if gpus else math.inf))
 
 
+def _places(nodes: dict[str, dict[str, float]], gpus: float | None) -> list[tuple[float, str]]:
+    """Each worker that fits in the cluster: its share of a GPU, and the id of the node that it must be on, if any."""
+    with_gpus = {name: _capacity(node, gpus or 1.0) * (gpus != 0) for name, node in nodes.items()}
+    places = [(gpus or 1.0, "")] * sum(with_gpus.values())
+    if not gpus:
+        # Left to Ray, these could take the CPU that a GPU's worker needs beside it.
+        for name, node in nodes.items():
+            places += [(0.0, name if any(with_gpus.values()) else "")] * (_capacity(node, 0) - with_gpus[name])
+    return places
+
+
 class RayPool:
     """A `Pool` of actors on the cluster that Ray is connected to.
 
     Args:
         curves: The plan's curves, which every actor gets.
         workers: How many actors the user asked for; None for as many as fit.
-        gpus: Each actor's share of a GPU; None for one each if the cluster has any.
+        gpus: Each actor's share of a GPU; None for an actor on each GPU, and one on each other CPU.
         most: The most actors that there is work for.
         wait: The seconds to wait for a node that can hold an actor; 0 if no node can ever join.
     """
@@ -124,14 +139,14 @@ class RayPool:
         self, curves: Sequence[Curve], workers: int | None, gpus: float | None, most: int, wait: float
     ) -> None:
         self._listed, self._curves = curves, ray.put(curves)
-        self._workers, self._gpus, self._most, self._wait = workers, gpus, most, wait
+        self._workers, self._share, self._most, self._wait = workers, gpus, most, wait
         self._actors: dict[int, _Actor] = {}
-        self._actors_made = self._failed_starts = 0
+        self._actors_made = self._failed_starts = self._gpu_places = 0
         self._last_resize, self._last_message = 0.0, ""
         self._has_unusable_gpus = False
         self._last_had_a_worker = time.monotonic()
         self.hardware: dict[str, Any] = {}
-        self.size = 1
+        self.size, self.gpus, self.only_gpus = 1, 0, bool(gpus)
         self._resize(0.0)
 
     def _say_once(self, message: str) -> None:
@@ -156,26 +171,43 @@ class RayPool:
         elif now - self._last_had_a_worker > 30:
             self._say_once(f"No worker has started yet: {request}, and other jobs may be holding those.")
 
+    def _count_gpus(self) -> None:
+        expected = (
+            a.gpus and time.monotonic() - a.since < STARTING_SECONDS for a in self._actors.values() if a.starting
+        )
+        self.gpus = min(
+            sum(actor.on_gpu for actor in self._actors.values()) + sum(map(bool, expected)), self._gpu_places
+        )
+
+    def _start(self, gpus: float, node: str) -> None:
+        strategy = NodeAffinitySchedulingStrategy(node, soft=False) if node else None
+        actor = ray.remote(num_cpus=1, num_gpus=gpus, scheduling_strategy=strategy)(WorkerActor)
+        handle: Any = actor.remote(self._curves, gpus)
+        self._actors_made += 1
+        self._actors[self._actors_made] = _Actor(handle, gpus, handle.describe.remote(), node=node)
+
     def _resize(self, seconds_of_work: float) -> None:
         """Ask for as many actors as the cluster holds. With much work left ask for more, so that it may autoscale."""
         self._last_resize = time.monotonic()
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        has_gpus = any(node.get("GPU") for node in nodes)
-        if self._has_unusable_gpus:
-            has_gpus = any(actor.on_gpu or (actor.starting and actor.gpus) for actor in self._actors.values())
-        gpus = float(has_gpus) if self._gpus is None else self._gpus
-        capacity = sum(_capacity(node, gpus) for node in nodes)
-        useful = min(2 * capacity, int(seconds_of_work / SECONDS_WORTH_A_WORKER)) if self._wait else 0
-        wanted = min(self._workers or max(capacity, useful, 1), self._most)
-        for key, actor in reversed(list(self._actors.items())):
-            if actor.starting and (actor.gpus != gpus or len(self._actors) > wanted):
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        places = _places(nodes, self._share)
+        self._gpu_places = sum(gpus > 0 for gpus, _ in places)
+        useful = min(2 * len(places), int(seconds_of_work / SECONDS_WORTH_A_WORKER)) if self._wait else 0
+        wanted = min(self._workers or max(len(places), useful, 1), self._most)
+        share_of_more = self._share or float(self._gpu_places > 0 and not self._has_unusable_gpus)
+        vacant = Counter([*places, *[(share_of_more, "")] * wanted][:wanted])
+        for key, actor in list(self._actors.items()):
+            place = actor.gpus, actor.node if (actor.gpus, actor.node) in vacant else ""
+            if actor.starting and vacant[place] <= 0:
                 ray.kill(self._actors.pop(key).handle)
-        self._explain_any_wait(capacity, gpus)
-        for _ in range(wanted - sum(actor.gpus >= gpus for actor in self._actors.values())):
-            handle = ray.remote(num_cpus=1, num_gpus=gpus)(WorkerActor).remote(self._curves, gpus)
-            self._actors_made += 1
-            self._actors[self._actors_made] = _Actor(handle, gpus, handle.describe.remote())  # type: ignore[attr-defined]
-        self.size = max(1, min(len(self._actors), capacity))
+            elif vacant[place] > 0:
+                vacant[place] -= 1
+        self._explain_any_wait(len(places), self._share or 0)
+        for gpus, node in vacant.elements():
+            if gpus or len(self._actors) < wanted:
+                self._start(gpus, node)
+        self.size = max(1, min(len(self._actors), len(places)))
+        self._count_gpus()
         self.hardware |= {"nodes": len(nodes), "workers": self.size}
 
     def free_workers(self) -> list[tuple[int, bool]]:
@@ -207,7 +239,7 @@ class RayPool:
     def _is_stuck(self, actor: _Actor, on_slow: OnSlow) -> bool:
         """Whether its batch is overdue. With no earlier batch to go by, whether its process has stopped computing."""
         batch, seconds = next(iter(actor.calls.values())), time.monotonic() - actor.since
-        warm_up = 0 if batch.curve in actor.warm_curves else WARM_UP_SECONDS
+        warm_up = 0 if (batch.curve, batch.on_gpu) in actor.warm_curves else WARM_UP_SECONDS
         is_stuck = batch.stuck_after is not None and seconds > batch.stuck_after + warm_up
         if batch.stuck_after is None and actor.idle_check and ray.wait([actor.idle_check], timeout=0)[0]:
             try:
@@ -226,13 +258,14 @@ class RayPool:
     def _mark_started(self, actor: _Actor, hardware: dict[str, Any], node: str, pid: int, why_no_gpu: str) -> None:
         """Take in an actor's answer to `describe`."""
         # Ray counts every GPU that it sees, such as Apple's, whether or not torch can use it.
-        if why_no_gpu and self._gpus:
-            raise InputError(f"--gpus {self._gpus:g} asks for a GPU, but on a node that has one, {why_no_gpu}")
+        if why_no_gpu and self._share:
+            raise InputError(f"--gpus {self._share:g} asks for a GPU, but on a node that has one, {why_no_gpu}")
         if why_no_gpu and not self._has_unusable_gpus:
             say(f"A node has a GPU, but {why_no_gpu}; its workers use CPUs.")
             self._has_unusable_gpus = True
         actor.starting, actor.node, actor.pid, actor.on_gpu = None, node, pid, actor.gpus > 0 and not why_no_gpu
         self._failed_starts = 0
+        self._count_gpus()
         self.hardware |= hardware
 
     def _receive(self, key: int, call: Any) -> list[Outcome]:
@@ -249,7 +282,7 @@ class RayPool:
             return []
         actor.begin_next()
         batch = actor.calls.pop(call)
-        actor.warm_curves.add(batch.curve)
+        actor.warm_curves.add((batch.curve, batch.on_gpu))
         return [Outcome(batch, *answer)]
 
     def collect(self, seconds_of_work: float, on_slow: OnSlow) -> list[Outcome]:
@@ -259,7 +292,7 @@ class RayPool:
         owners = {a.starting or next(iter(a.calls)): key for key, a in self._actors.items() if a.starting or a.calls}
         if not owners:
             return []
-        ray.wait(list(owners), timeout=0 if self.free_workers() and seconds_of_work else 0.25)
+        ray.wait(list(owners), timeout=0.25)
         ready, waiting = ray.wait(list(owners), num_returns=len(owners), timeout=0)
         outcomes = [outcome for call in ready for outcome in self._receive(owners[call], call)]
         for key in map(owners.get, waiting):

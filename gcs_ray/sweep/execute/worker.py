@@ -1,6 +1,7 @@
 """A worker holds one prior on one device, and turns batches of trials into rows. Each Ray actor has one."""
 
 import itertools
+import math
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -152,7 +153,8 @@ class Worker:
         Raises OutOfTime if several trials together pass the batch's time limit.
         """
         curve, out_of_memory = self._curves[batch.curve], False
-        limit = min(filter(None, (curve.timeout, batch.time_limit if len(batch) > 1 else None)), default=None)
+        own_limit = batch.time_limit if len(batch) > 1 or batch.is_try else None
+        limit = min(filter(None, (curve.timeout, own_limit)), default=None)
         try:
             rows, self._last_success = self._as_rows(batch, *self.recover(batch, limit)), batch[:1]
         except OutOfTime:
@@ -183,11 +185,12 @@ class Worker:
 
         If time or memory runs out, only the first trials have one.
         """
-        began = time.monotonic()
+        try_limit = batch.time_limit if batch.is_try else None
+        return_at = time.monotonic() + min(SECONDS_BEFORE_RETURNING, try_limit or math.inf)
         parts: list[pa.Table] = []
         try:
             for chunk in self._chunks(self._curves[batch.curve], batch):
-                if parts and time.monotonic() - began > SECONDS_BEFORE_RETURNING:
+                if parts and time.monotonic() > return_at:
                     break
                 for rows in self._rows(batch[chunk]):
                     parts.append(pa.table(rows))

@@ -104,6 +104,8 @@ class Batch:
         curve: The curve's index in the plan.
         cells: For each trial, the index of its m in the curve.
         trials: For each trial, its number in its cell.
+        on_gpu: Whether a worker that has a GPU is to use it.
+        is_try: Whether it is only to find out how fast its device is. Its `time_limit` then holds for one trial too.
         lost_workers: How many workers have died or got stuck while running this batch.
         time_limit: The seconds after which the worker gives up the trials that it has not finished.
         stuck_after: The seconds after which the driver takes the worker to be stuck. It is None until an earlier
@@ -119,6 +121,7 @@ class Batch:
     cells: ndarray
     trials: ndarray
     on_gpu: bool = False
+    is_try: bool = False
     lost_workers: int = 0
     time_limit: float | None = None
     stuck_after: float | None = None
