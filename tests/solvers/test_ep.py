@@ -120,6 +120,16 @@ def test_recover_takes_outliers_of_any_size_and_signs():
     assert found.is_usable.all() and found.rre.max() < 0.1
 
 
+@pytest.mark.parametrize(("is_complex", "m"), [(False, 20), (True, 16)])
+def test_it_leads_lm_to_signals_that_magnitudes_hide(trials, is_complex, m):
+    solvers = [{"kind": "lm", "name": "default"}, {"kind": "lm", "name": "plain", "anneal": False}]
+    measurements = [{"kind": "phase", "complex": is_complex}]
+    rows = trials(networks=[NETWORK], measurements=measurements, m=m, trials=24, solvers=solvers, history=True)
+    exact = (rows.rre < 1e-9).groupby(rows.solver).mean()
+    assert exact["default"] > 0.75 and exact["default"] > exact["plain"] + 0.3
+    assert [points[-1]["iterations"] for points in rows.history] == list(rows.iterations)
+
+
 def test_its_history_has_its_iterations(trials):
     rows = trials(**EP, m=[20], history=True)
     assert [points[-1]["iterations"] for points in rows.history] == list(rows.iterations)

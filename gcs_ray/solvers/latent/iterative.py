@@ -78,6 +78,8 @@ class IterativeSolver(Solver):
         return True
 
     def ignores_batch(self, info: PriorInfo, measurement: Measurement) -> bool:
+        if measurement.hides_sign and self.policy(info).anneal:  # Some restarts then run in torch.
+            return False
         return can_compile(info) and measurement.is_fit and self.rule(info).suits_compiled(info)
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:

@@ -22,8 +22,10 @@ from gcs_ray.solvers.latent.affine_start import affine_fit
 from gcs_ray.solvers.latent.annealing import Annealing, NoisyDescent, Schedule
 from gcs_ray.solvers.latent.choice import engine_for, generate
 from gcs_ray.solvers.latent.decoder_statistics import fixed_latents, latent_scales, relu_variances
+from gcs_ray.solvers.latent.ep import obstacle
 from gcs_ray.solvers.latent.interface import Descent, Engine, Rule, choose
 from gcs_ray.solvers.latent.iterative import RestartPolicy
+from gcs_ray.solvers.latent.propagation import loop as propagation
 from gcs_ray.solvers.latent.tally import Tally
 
 # With Jacobians, annealed starts take these in turn. The first begins afresh, and the second at the best fit so far.
@@ -129,6 +131,21 @@ class Annealed(NamedTuple):
             return engine_for(decoder, whitened, search.rule, search.traced).descend(everyone, z, annealing)
 
 
+class Propagated(NamedTuple):
+    """From the posterior mean that expectation propagation finds. `earlier` is as for `Annealed`."""
+
+    earlier: int
+
+    def take(self, search: Search, trials: Tensor, number: int) -> None:
+        steps = min(propagation.STEPS, search.rule.max_iterations)
+        for part, model in propagation.in_parts(search.decoder, cast(Fit, search.problem), trials):
+            with iterates.only_trials(part):
+                state = propagation.propagate(model, search.random_latents(part, number), self.earlier > 0, steps)
+            found = search.engine.descend(part, (state.z * model.comparison.scale).nan_to_num(0, 0, 0))
+            found = found._replace(iterations=state.steps + found.iterations)
+            search.tally.enter(part, found, is_independent=not self.earlier)
+
+
 class Shaken(NamedTuple):
     """By `NoisyDescent`, which is annealing without Jacobians. `earlier` is as for `Annealed`."""
 
@@ -156,11 +173,22 @@ class IfNearRange(NamedTuple):
                 start.take(search, some, number)
 
 
+def _propagates(search: Search) -> bool:
+    """Only for magnitudes: with signs, annealing recovers as much in less time."""
+    problem = cast(Fit, search.problem)
+    return problem.magnitude and search.rule.takes_jacobians and not obstacle(search.decoder.info, problem.operator.m)
+
+
 def _restarts(search: Search, anneals: bool) -> Iterator[Start]:
     """Their order, without end."""
     if not anneals:
         yield Opposite()
         yield from itertools.repeat(Random())
+    if _propagates(search):
+        # The first two settle easy trials for less.
+        yield from (Opposite(), Annealed(0), Propagated(0), Propagated(1), IfNearRange(Annealed(1)))
+        for earlier in itertools.count(2, 2):
+            yield from (Propagated(earlier), Random(), Propagated(earlier + 1))
     kind = Annealed if search.rule.takes_jacobians else Shaken
     yield from (kind(0), IfNearRange(kind(1)), Opposite())
     # Annealed starts tend to fail alike, so random ones come between the later ones.
