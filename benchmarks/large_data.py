@@ -62,16 +62,21 @@ def nifti(folder: Path, count: int) -> Path:
     return volumes
 
 
-def run(folder: Path, data: Path, trials: int) -> str:
-    (folder / "sweep.toml").write_text(SPEC.format(trials=trials, data=data.name))
-    line, began = [Path(sys.executable).with_name("gcs-ray"), "run", "sweep.toml", "--local"], time.perf_counter()
+def measured(folder: Path, command: str) -> str:
+    """The time and peak memory of one of our commands."""
+    line, began = [Path(sys.executable).with_name("gcs-ray"), *command.split()], time.perf_counter()
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
     process = subprocess.Popen(line, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"the sweep on {data.name} failed")
+        raise SystemExit(f"gcs-ray {command} failed")
     seconds, busy = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
     return f"{seconds:.1f} s ({busy:.1f} s of CPU), {usage.ru_maxrss / 2**20:.2f} GiB"
+
+
+def run(folder: Path, data: Path, trials: int) -> str:
+    (folder / "sweep.toml").write_text(SPEC.format(trials=trials, data=data.name))
+    return measured(folder, "run sweep.toml --local")
 
 
 if __name__ == "__main__":

@@ -113,6 +113,11 @@ class ScanItem(Item):
     def peak(self) -> float:
         return self.volume.peak
 
+    def training_image(self, crop: Sequence[int]) -> np.ndarray:
+        """The centre of the reference in float32, over its own largest value, as a solver scales a scan."""
+        image = self.volume.image(self.position)[middle(self.volume.crop, crop)].astype(np.float32)
+        return image / (image.max() or 1)
+
     def read(self) -> Mapping[str, np.ndarray]:
         kspace = self.volume.kspace.read(self.position)
         arrays = {
@@ -286,7 +291,7 @@ def scan_items(scans: Scans, maps: Scans | None = None, crop: Sequence[int] | No
 
 
 def training_images(place: Place, shape: Sequence[int], count: int | None) -> np.ndarray:
-    """The first `count` reference images (N, H, W), each over its own largest value, as a solver scales a scan."""
+    """The first `count` reference images (N, H, W), as `ScanItem.training_image` gives them."""
     items = scan_items(read_scans(place), crop=shape[-2:])[:count]
     if len(crops := sorted({item.crop for item in items})) > 1:
         smallest = ",".join(map(str, np.min(crops, 0)))
@@ -294,6 +299,5 @@ def training_images(place: Place, shape: Sequence[int], count: int | None) -> np
     say(f"Training on the {len(items):,} magnitude images of the scans in {place}, each scaled to [0, 1].")
     images = np.empty((len(items), *crops[0]), np.float32)
     for image, item in zip(images, items, strict=True):
-        image[:] = item.volume.image(item.position)[middle(item.volume.crop, item.crop)]
-        image /= image.max() or 1
+        image[:] = item.training_image(item.crop)
     return images

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain
+from gcs_ray.core.operator import Domain, Product
 from gcs_ray.core.problem import Fit
 from gcs_ray.data.scans import ScanItem, coil_images, middle
 from gcs_ray.operators.centring import image_shift_phases
@@ -31,7 +32,7 @@ class ScanSense(Sense):
 
 
 @dataclass(frozen=True, eq=False)
-class _Window(OnDomain):
+class Window(OnDomain):
     """Puts a small image among zeros: it is the adjoint of taking its `pixels` from a large one."""
 
     pixels: Rows
@@ -45,6 +46,18 @@ class _Window(OnDomain):
 
     def adjoint(self, y: Tensor) -> Tensor:
         return self.pixels.forward(y)
+
+
+@dataclass(frozen=True, eq=False)
+class _Windowed(Product):
+    """A scan's operator after a `Window`, which keeps its quick A* A and its bound."""
+
+    def gram(self) -> Callable[[Tensor], Tensor]:
+        whole = self.outer.gram()
+        return lambda x: self.inner.adjoint(whole(self.inner.forward(x)))
+
+    def squared_norm_bound(self) -> Tensor | None:
+        return self.outer.squared_norm_bound()
 
 
 def undersampled(item: ScanItem, points: Tensor, weights: Tensor | None) -> tuple[ScanSense, Tensor, Tensor]:
@@ -86,8 +99,8 @@ def in_window(fit: Fit, rough: Tensor, whole: Tensor, shape: tuple[int, ...]) ->
     """
     sides = fit.operator.domain.shape
     pixels = torch.arange(whole.shape[1], device=whole.device).reshape(sides)[middle(sides, shape[-2:])].flatten()
-    window = _Window(
+    window = Window(
         Domain(shape, True), Rows(fit.operator.domain, pixels, torch.ones_like(pixels, dtype=torch.float64))
     )
     target = fit.target - fit.operator.forward(rough.index_fill(1, pixels, 0))
-    return replace(fit, operator=fit.operator @ window, target=target), window.adjoint(whole)
+    return replace(fit, operator=_Windowed(fit.operator, window), target=target), window.adjoint(whole)

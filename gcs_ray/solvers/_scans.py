@@ -17,6 +17,7 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.matrices import Diagonal
+from gcs_ray.operators.scans import Window
 from gcs_ray.operators.sense import Sense
 from gcs_ray.priors import networks
 from gcs_ray.priors._absent import absent_for
@@ -48,8 +49,10 @@ def in_view(operator: Operator) -> Tensor | bool:
     """The pixels (n,) that some coil sees. Estimated maps are zero around the body, which a prior would fill."""
     if isinstance(operator, Sense):
         return operator.inner.maps.any(0).flatten()
-    is_weighted = isinstance(operator, Product) and isinstance(operator.inner, Diagonal)
-    return in_view(cast(Product, operator).outer) if is_weighted else True
+    if not (isinstance(operator, Product) and isinstance(operator.inner, Diagonal | Window)):
+        return True
+    seen = in_view(operator.outer)
+    return cast("Tensor", seen)[operator.inner.pixels.rows] if isinstance(operator.inner, Window) else seen
 
 
 def _black_and_white(info: PriorInfo) -> tuple[float, float]:

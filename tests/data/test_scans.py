@@ -12,6 +12,7 @@ import gcs_analysis
 import gcs_ray
 from gcs_ray import InputError, Keys
 from gcs_ray.cli.file_options import training_signals
+from gcs_ray.core.operator import Operator
 from gcs_ray.operators import espirit
 from gcs_ray.signals.phantom import phantoms
 
@@ -159,6 +160,23 @@ def test_priors_for_real_images_serve_scans_that_are_larger():
     rows = run("head.h5", mri={"acceleration": 6, "centre": 0.1}, solvers=solvers, networks=networks)
     psnr = rows.set_index("solver").psnr
     assert rows.m.nunique() == 1 and min(psnr["lm"], psnr["ddnm"]) > psnr["adjoint"] + 3
+
+
+@pytest.mark.slow
+def test_a_decoder_of_these_scans_is_pointed_out_and_needs_no_table_of_their_spectra(launch, monkeypatch, capsys):
+    launch("train", "--data", "scans", "--latent", 2, "--hidden", 8, "--epochs", 1, "--out", "decoder.safetensors")
+    monkeypatch.setattr(Operator, "transposed", None)
+    networks, solvers = [{"kind": "pretrained", "id": "decoder.safetensors"}], [{"kind": "lm", "max_iterations": 2}]
+    assert run(networks=networks, solvers=solvers, trials=1).rre.notna().all()
+    assert "was trained on 5 of the images" in capsys.readouterr().err
+
+
+def test_a_prior_draws_nothing_where_no_coil_sees():
+    maps = scan(FILES["a"][0])[1] * (np.arange(48) >= 16)[:, None]
+    np.save("maps.npy", maps)
+    networks = [{"kind": "mixture", "means": np.full((1, 24, 24), 0.5), "covariances": np.array([0.04])}]
+    rows = run("scans/a.h5", {"maps": "maps.npy"}, solvers=[{"kind": "dps", "steps": 3}], networks=networks, trials=1)
+    assert rows.x_hat.item().reshape(24, 24).any(1).tolist() == [False] * 4 + [True] * 20
 
 
 def test_train_reads_the_reference_images(volumes):

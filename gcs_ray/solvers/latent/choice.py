@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, cast
 
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.limits import LARGEST_TABLE
+from gcs_ray.core.operator import Operator, Product
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.sizing import has_small_jacobian
+from gcs_ray.operators.matrices import Diagonal
 from gcs_ray.solvers import latent
 
 if TYPE_CHECKING:
@@ -29,9 +31,14 @@ def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") 
     return not needs_table or info.n * info.widths[-2 if info.final == "linear" else -1] <= LARGEST_TABLE
 
 
+def _is_of_one_scan(operator: Operator) -> bool:
+    """Whether it begins with a scan's own phase. A table of its coils' spectra would take gigabytes, for one trial."""
+    return isinstance(operator, Product) and isinstance(operator.inner, Diagonal) and not operator.outer.is_stored
+
+
 def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> Engine:
     """The compiled engine where it applies, and otherwise the slot engine."""
-    if isinstance(problem, Fit) and rule.suits_compiled(decoder.info):
+    if isinstance(problem, Fit) and rule.suits_compiled(decoder.info) and not _is_of_one_scan(problem.operator):
         is_identity = problem.operator.factors() == (None, None) and not problem.magnitude
         if can_compile(decoder.info, not (is_identity or problem.operator.is_stored), decoder.device.type):
             return latent.CompiledEngine(decoder, problem, rule, traced)

@@ -17,10 +17,13 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.items import Item
 from gcs_ray.core.progress import say
 from gcs_ray.data.places import remembered
+from gcs_ray.data.scans import ScanItem
 from gcs_ray.data.signals import Signals, fingerprints
+from gcs_ray.operators.coils import image_sides
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.signals._items import ItemsSignal
 from gcs_ray.signals.dataset import DatasetSignal
+from gcs_ray.signals.scans import ScansSignal
 from gcs_ray.sweep.spec.curve import Curve
 
 # Of a kind that lists no items, at most this many trials are drawn, and at most this many numbers.
@@ -149,15 +152,26 @@ def _training_digest(signals: Signals) -> str:
     return digest.hexdigest()
 
 
+def _scans_digest(items: Sequence[ScanItem], shape: tuple[int, ...]) -> str:
+    """The same for the centres of scans, which have this `shape`."""
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(item.training_image(np.minimum(image_sides(shape), item.volume.crop).tolist()).tobytes())
+    return digest.hexdigest()
+
+
 def _seen_by_the_prior(curve: Curve) -> int:
     """How many of a curve's signals are among those that its prior was fitted to, or trained on."""
     signal, digest = curve.signal, curve.info.training_digest
     if not (signal.is_generated and signal.uses_network) and (fitted := curve.network.fitted_to()) is not None:
         return int(_once("fitted", [curve], lambda: _shared(fitted, _signals(curve, range(curve.trials)))))
     if digest and isinstance(signal, DatasetSignal):
-        is_same = digest == _once("trained", [curve], lambda: _training_digest(signal.listed(curve.info)))
-        return is_same * signal.item_count(curve.info)
-    return 0
+        own = _once("trained", [curve], lambda: _training_digest(signal.listed(curve.info)))
+    elif digest and isinstance(signal, ScansSignal):
+        own = _once("trained", [curve], lambda: _scans_digest(signal.listed(curve.info), curve.info.shape))
+    else:
+        return 0
+    return signal.item_count(curve.info) if own == digest else 0
 
 
 def require_unseen_signals(curves: Iterable[Curve]) -> None:
