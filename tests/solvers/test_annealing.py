@@ -11,6 +11,7 @@ from gcs_ray.core.solver import MAX_ITERATIONS
 from gcs_ray.operators import sampling
 from gcs_ray.solvers.latent import decoder_statistics, whitening
 from gcs_ray.solvers.latent.annealing import Annealing, Schedule, blurred_relu
+from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
 from gcs_ray.solvers.latent.derivatives import objective_of
 from gcs_ray.solvers.latent.lm import GaussNewton, LmSolver
@@ -101,7 +102,7 @@ def test_the_paths_agree_on_other_activations(options):
     compiled, batched = (
         engine(decoder, problem, LM, True).descend(torch.arange(4), starts) for engine in (CompiledEngine, SlotEngine)
     )
-    assert compiled.trace[0] == pytest.approx(problem.loss(decoder(starts))[-1].item(), rel=1e-13)
+    np.testing.assert_allclose(generate(decoder, starts), decoder(starts), rtol=0, atol=1e-13)
     np.testing.assert_allclose(compiled.trace[:3], batched.trace[:3], rtol=1e-3)
     np.testing.assert_allclose(decoder(compiled.z), truth, atol=1e-9)
 

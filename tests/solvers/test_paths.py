@@ -7,7 +7,7 @@ import torch
 import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS
-from gcs_ray.operators import Domain, Identity, as_basis, sampling
+from gcs_ray.operators import Dense, Domain, Identity, as_basis, sampling
 from gcs_ray.solvers.latent.adam import Adam
 from gcs_ray.solvers.latent.choice import engine_for, generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
@@ -87,9 +87,12 @@ def test_the_paths_agree(case, instances, name):
         engine(decoder, problem, RULES[name]).descend(torch.arange(4), starts[:, 0])
         for engine in (CompiledEngine, SlotEngine)
     )
-    np.testing.assert_allclose(compiled.z, batched.z, atol=1e-7)
-    # After a sigmoid the compiled Jacobian is in float32, so the two stop at slightly different points.
-    np.testing.assert_allclose(compiled.loss, batched.loss, rtol=1e-7 if (name, case[1]) == ("lm", "sigmoid") else 1e-9)
+    # The compiled Jacobians of lm are in float32. Each engine stops within 1e-7 of the least loss, in its own place.
+    np.testing.assert_allclose(compiled.z, batched.z, atol=1e-6 if name == "lm" else 1e-7)
+    np.testing.assert_allclose(compiled.loss, batched.loss, rtol=2e-7 if name == "lm" else 1e-9)
+    np.testing.assert_allclose(
+        compiled.loss, problem.loss(decoder(compiled.z)) + 0.01 * compiled.z.square().sum(1), 1e-11
+    )
     np.testing.assert_array_equal(compiled.status, batched.status)
 
 
@@ -110,3 +113,31 @@ def test_the_path_is_chosen_by_the_decoder():
     assert isinstance(engine_for(gcs_ray.prepare(stack), problem, rule), CompiledEngine)
     assert isinstance(engine_for(gcs_ray.prepare(smooth), problem, rule), SlotEngine)
     assert isinstance(engine_for(gcs_ray.prepare(stack, precision="float32"), problem, rule), SlotEngine)
+
+
+@pytest.mark.parametrize("k", [1, 8, 16, 17, 40, 70])
+def test_a_compiled_step_is_gauss_newtons_for_any_size_of_latent(instances, k):
+    """The sizes leave SIMD vectors, tiles and bands partly filled in every way."""
+    decoder, problem, _, truth, starts = instances([k, 3 * k + 70, 141, 150], "relu", True, "identity")
+    z = starts[:, 0]
+    found = CompiledEngine(decoder, problem, GaussNewton(1, 0.0, 0.0)).descend(torch.arange(4), z)
+    for trial in range(4):
+        jacobian = torch.autograd.functional.jacobian(lambda z: decoder(z[None])[0], z[trial])
+        curvature = jacobian.T @ jacobian
+        damped = curvature + 1e-2 * curvature.trace() / k * torch.eye(k)
+        expected = z[trial] + torch.linalg.solve(damped, jacobian.T @ (truth - decoder(z))[trial])
+        is_taken = (decoder(expected[None]) - truth[trial]).norm() < (decoder(z) - truth)[trial].norm()
+        np.testing.assert_allclose(found.z[trial], expected if is_taken else z[trial], atol=1e-4)
+    assert (found.z != z).any()
+
+
+@pytest.mark.parametrize(("signal", "operator"), [(1e-25, 1.0), (1e25, 1.0), (1e-12, 1e-12), (1.0, 1e25)])
+def test_float32_passes_do_not_limit_the_size_of_signals_or_operators(instances, signal, operator):
+    decoder, problem, _, truth, starts = instances([5, 40, 64], "relu", False, "gaussian")
+    scaled = Dense(decoder.info.domain, operator * problem.operator.matrix)
+    engine = CompiledEngine(decoder, Fit(scaled, scaled.forward(signal * truth)), GaussNewton(50, 1e-12, 0.0))
+    usual = CompiledEngine(decoder, problem, GaussNewton(50, 1e-12, 0.0)).descend(torch.arange(4), starts[:, 0])
+    is_exact = usual.loss < 1e-20
+    found = engine.descend(torch.arange(4), signal * starts[:, 0])
+    np.testing.assert_allclose(found.z[is_exact] / signal, usual.z[is_exact], atol=1e-9)
+    assert is_exact.any()

@@ -34,7 +34,9 @@ def test_each_trial_is_solved_under_its_own_network(engine, rule, final, bias, k
         own = network.build(keys.select(trial))
         torch.testing.assert_close(own(z[trial]), truth[trial], rtol=1e-12, atol=1e-14)
         alone = engine(own, problem.select(trial), rule).descend(torch.arange(1), starts[trial])
-        torch.testing.assert_close(found, alone.z[0], rtol=1e-8, atol=1e-10)
+        # Only a network that is not stacked is folded with the operator, which rounds its float32 passes otherwise.
+        is_float32 = engine is CompiledEngine and rule.takes_jacobians and final == "linear"
+        torch.testing.assert_close(found, alone.z[0], rtol=1e-5 if is_float32 else 1e-8, atol=1e-10)
 
 
 @pytest.mark.parametrize("widths", [[6, 30, 60], [12, 150, 220]], ids=["plain", "whitened"])

@@ -21,6 +21,8 @@ DAMPING_AFTER_ANNEALING = 1e-9
 _SLOW_PROGRESS = 1e-3
 # A lightly damped step that promises less than this fraction of `progress_scale` marks a minimum.
 _NO_PROGRESS = 1e-7
+# A fit is close to exact once its loss is below this fraction of the loss at zero.
+_CLOSE = 1e-4
 # Below this relative residual, rounding in a float32 decoder hides any progress.
 _FLOAT32_FLOOR = 5e-7
 
@@ -46,7 +48,8 @@ def judge_step(
     damping: Value,
     slow_steps: Value,
     scale: Value,
-    goal: Value,
+    loss_at_zero: Value,
+    tolerance: float,
     patience: int,
 ) -> tuple[Value, Value, Value, Value]:
     """Decide on a Levenberg-Marquardt step that has been tried.
@@ -58,13 +61,14 @@ def judge_step(
         damping: The damping with which the step was made.
         slow_steps: How many steps in a row have been slow.
         scale: The `progress_scale`.
-        goal: A loss that is low enough.
+        loss_at_zero: That of the trial's problem.
+        tolerance: A relative residual that is low enough.
         patience: The number of slow steps at which a start has stalled.
 
     Returns:
         Whether to take the step, the next damping, the new count of slow steps, and the status.
     """
-    fall = loss - new_loss
+    fall, goal = loss - new_loss, tolerance**2 * loss_at_zero
     taken = fall > 0
     slow_steps = (slow_steps + 1) * (1 - 1 * (fall > _SLOW_PROGRESS * scale))
     at_minimum = (predicted <= _NO_PROGRESS * scale) & (damping < INITIAL_DAMPING)
@@ -72,6 +76,9 @@ def judge_step(
     status = CONVERGED * converged + STALLED * (slow_steps >= patience) * (1 - 1 * converged)
     # The damping is multiplied by 8 after a refused step, and otherwise by 2, 1/2 or 1/8, the better the promise held.
     damping = damping * 8 / (1 + 3 * taken + 12 * (fall > 0.25 * predicted) + 48 * (fall > 0.75 * predicted))
+    # Close to an exact fit only the damping slows the steps, so it then falls as fast as the loss.
+    is_closing = (new_loss < _CLOSE * loss_at_zero) & (8 * new_loss < loss)
+    damping = damping * (8 * new_loss / (loss + 1e-300)) ** (1.0 * is_closing)
     return taken, damping, slow_steps, status
 
 
@@ -98,10 +105,18 @@ def judged(
         The state, the next `memory.control`, and whether each start moved.
     """
     control, is_new = old.memory.control, old.is_new
-    goal = max(tolerance, _FLOAT32_FLOOR * (objective.decoder.dtype == torch.float32)) ** 2 * old.loss_at_zero
+    tolerance = max(tolerance, _FLOAT32_FLOOR * (objective.decoder.dtype == torch.float32))
     scale = progress_scale(old.loss, old.loss_at_zero)
     taken, damping, slow_steps, status = judge_step(
-        old.loss, loss, control.predicted, control.damping, control.slow_steps, scale, goal, patience
+        old.loss,
+        loss,
+        control.predicted,
+        control.damping,
+        control.slow_steps,
+        scale,
+        old.loss_at_zero,
+        tolerance,
+        patience,
     )
     taken, status = taken | is_new, torch.where(is_new, NAN * ~loss.isfinite(), status)
     damping, slow_steps = control.damping.where(is_new, damping), control.slow_steps.where(is_new, slow_steps)

@@ -3,15 +3,14 @@
 Each file builds on those below it:
 
     engine                              Hands tensors to the kernels, and their results back
-    first_order, levenberg_marquardt    The kernels: each solver's loop over the trials and their iterations
-    batch                               What those loops share
-    gradients, float32                  Cheap gradients for the first, and cheap Jacobians for the second
-    objective                           The loss and its derivatives
-    operator_layer, layout              The measurement as one more layer; the network as flat arrays
-    tracking                            Passes through the network. Read this first: it defines `Model`
+    layout, operator_layer              The network as flat arrays; the measurement as one more layer
+    levenberg_marquardt, first_order    The kernels: each solver's loop over the trials and their iterations
+    passes, normal_equations            For the first: plain passes, Jacobians in float32, and the step
+    tracking, gradients                 For the second: cheap passes after small steps
+    batch, layers                       What both share
     algebra, simd, decorators           Matrix products in vector registers, and how everything is compiled
 
-Compiled code allocates nothing, so it is handed named tuples of arrays that hold all its working memory. An integer
-constant is wrapped in `intp` when it is passed, or numba would compile the callee once more for that value. An index is
-wrapped in `uintp` to spare the test for a negative one.
+Compiled code allocates nothing, so it is handed named tuples of arrays that hold all its working memory. It reaches
+into them by pointers, from `at`, which compile much faster than slices. An integer constant is wrapped in `intp` when
+it is passed, or numba would compile the callee once more for that value.
 """

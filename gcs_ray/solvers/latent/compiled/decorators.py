@@ -16,5 +16,3 @@ _SOURCES = [*Path(__file__).parent.glob("*.py"), *_RULES, Path(solver.__file__)]
 
 kernel = cached_njit(_SOURCES, no_cfunc_wrapper=True, **_OPTIONS)
 inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-# numba optimises a function's callees again at every level of nesting. To paste one into its callers saves a level.
-inlined = numba.njit(inline="always")

@@ -11,25 +11,26 @@ from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.adam import Adam
 from gcs_ray.solvers.latent.annealing import Annealing, Schedule
 from gcs_ray.solvers.latent.compiled import first_order
-from gcs_ray.solvers.latent.compiled.batch import Batch, decode
+from gcs_ray.solvers.latent.compiled.batch import Batch
+from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, LINEAR, OWN, WIDTH
 from gcs_ray.solvers.latent.compiled.layout import (
     aligned,
     lay_out,
     layer_row,
-    new_curvature,
-    new_float32_model,
+    new_equations,
+    new_float32,
     new_gradient_cache,
     new_model,
+    new_network,
+    padded,
 )
 from gcs_ray.solvers.latent.compiled.levenberg_marquardt import Settings, levenberg_marquardt
 from gcs_ray.solvers.latent.compiled.operator_layer import operator_layer
-from gcs_ray.solvers.latent.compiled.tracking import ACTIVATION, LEAKY, LINEAR, OWN, WIDTH, width_for
+from gcs_ray.solvers.latent.compiled.passes import decode
 from gcs_ray.solvers.latent.interface import Descent, Rule
 from gcs_ray.solvers.latent.lm import GaussNewton
 from gcs_ray.solvers.latent.negation import Negation
 
-# For a larger latent, Levenberg-Marquardt is faster rebuilding its Jacobians in float32 than tracking them in float64.
-_LARGEST_TRACKED_LATENT = 40
 _NO_ANNEALING = Schedule(steps=0, cooling=0.0, heat=0.0)
 
 
@@ -45,9 +46,9 @@ def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | No
 
     Where each trial has its own network, `trials` says whose each row takes; by default they are in order.
     """
-    network, signals = decoder.remember(lay_out), np.empty((len(latents), decoder.n))
-    offsets = network.stride * (np.arange(len(latents)) if trials is None else trials)
-    decode(new_model(network, network.layers, aligned(1)), offsets, _with_constant(latents, network.inputs), signals)
+    layout, signals = decoder.remember(lay_out), np.empty((len(latents), decoder.n))
+    offsets = layout.stride * (np.arange(len(latents)) if trials is None else trials)
+    decode(new_network(layout, layout.layers), offsets, _with_constant(latents, layout.inputs), signals)
     # The kernel takes a unit that is NaN for one that is off, which would hide a latent that is not finite.
     return torch.from_numpy(signals).masked_fill_(~latents.sum(1, keepdim=True).isfinite(), torch.nan)
 
@@ -58,18 +59,16 @@ class CompiledEngine:
     def __init__(self, decoder: Decoder, problem: Fit, rule: Rule, traced: bool = False) -> None:
         assert isinstance(rule, Adam | Negation | GaussNewton)
         self._decoder, self._rule, self._traced = decoder, rule, traced
-        self._network = decoder.remember(lay_out)
-        operator, layers, own_weights = problem.operator, self._network.layers, aligned(1)
+        self._layout = decoder.remember(lay_out)
+        operator, self._layers = problem.operator, self._layout.layers
         # A linear last layer is multiplied into the operator. But for a matrix that serves only one trial, that product
         # costs more than the few Jacobians that Levenberg-Marquardt takes.
         single_use = operator.is_stored and operator.batch is not None and isinstance(rule, GaussNewton)
-        folded = layers[-1][ACTIVATION] == LINEAR and not (single_use or decoder.is_stacked)
+        folded = self._layers[-1][ACTIVATION] == LINEAR and not (single_use or decoder.is_stacked)
         self._operator = operator_layer(decoder, problem, folded)
         if self._operator.inputs:
-            outputs = self._operator.columns.shape[1]
-            layers = [*(layers[:-1] if folded else layers), layer_row(OWN, outputs, LINEAR)]
-            own_weights = aligned(self._operator.inputs * width_for(outputs))
-        self._layers, self._model = layers, new_model(self._network, layers, own_weights)
+            own = layer_row(OWN, self._operator.columns.shape[1], LINEAR)
+            self._layers = [*(self._layers[:-1] if folded else self._layers), own]
         self._targets = real_view(problem.target).contiguous().numpy()
         self._magnitude_parts = (1 + operator.is_complex) * problem.magnitude
 
@@ -92,13 +91,13 @@ class CompiledEngine:
 
     def _new_batch(self, trials: Tensor, starts: Tensor, longest: int, kept: np.ndarray) -> Batch:
         """With room for `longest` iterations, and for the latents at the iterations `kept`."""
-        count, inputs, k = len(trials), self._network.inputs, self._decoder.k
+        count, inputs, k = len(trials), self._layout.inputs, self._decoder.k
         kept_at = np.full(longest + 1, -1, np.int32)
         kept_at[kept] = np.arange(len(kept))
         return Batch(
             trials=trials.contiguous().numpy(),
             targets=self._targets,
-            network_stride=self._network.stride,
+            network_stride=self._layout.stride,
             magnitude_parts=self._magnitude_parts,
             penalty=float(self._rule.penalty),
             k=k,
@@ -109,48 +108,41 @@ class CompiledEngine:
             trace=np.empty(longest + 1),
             kept_at=kept_at,
             iterates=np.empty((count, len(kept), k)),
-            work=np.empty((3, inputs)),
+            work=aligned(4, padded(max(inputs, self._layers[-1][WIDTH]))),
         )
 
     def _run_first_order(self, batch: Batch, rule: Adam | Negation) -> None:
-        model, operator, tolerance = self._model, self._operator, float(rule.tolerance)
-        cache = new_gradient_cache(self._network, model, batch.k)
+        operator, tolerance = self._operator, float(rule.tolerance)
+        model = new_model(self._layout, self._layers, aligned(operator.inputs * self._layers[-1][WIDTH]))
+        cache = new_gradient_cache(self._layout, model, batch.k)
         if isinstance(rule, Adam):
             first_order.adam(model, cache, operator, batch, tolerance, float(rule.lr))
             return
-        mirror = new_model(self._network, self._layers, model.own)
-        mirror_cache = new_gradient_cache(self._network, mirror, batch.k)
+        mirror = new_model(self._layout, self._layers, model.own)
+        mirror_cache = new_gradient_cache(self._layout, mirror, batch.k)
         first_order.negation(model, cache, mirror, mirror_cache, operator, batch, tolerance, float(rule.step))
 
     def _run_levenberg_marquardt(self, batch: Batch, rule: GaussNewton, annealing: Annealing | None) -> None:
-        model, k = self._model, batch.k
-        activations, variances = model.layers[:, ACTIVATION].copy(), np.zeros_like(model.variances)
-        # Tracking ends with the first layer whose activation has no regions.
-        smooth = np.flatnonzero(activations >= LEAKY)
-        tracked = 1 if k > _LARGEST_TRACKED_LATENT else int(smooth[0]) + 1 if len(smooth) else len(activations)
+        network = new_network(self._layout, self._layers)
+        activations, variances = network.layers[:, ACTIVATION].copy(), np.zeros_like(network.variances)
         if annealing:
             schedule, centres, scales = annealing.schedule, annealing.centres.numpy(), annealing.scales.numpy()
             for layer, of_units in annealing.variances.items():
-                variances[layer, : len(of_units)] = of_units
+                variances[layer + 1, : len(of_units)] = of_units
         else:
             schedule, centres, scales = _NO_ANNEALING, np.empty((0, 0)), np.empty(0)
         settings = Settings(
             max_iterations=rule.max_iterations,
             tolerance=float(rule.tolerance),
             patience=rule.patience,
-            tracked=tracked,
             annealing=schedule,
             centres=np.ascontiguousarray(centres),
             scales=scales,
             variances=variances,
             activations=activations,
-            curvature=new_curvature(k),
-            factor=np.empty((k, k)),
         )
-        needs_float32 = bool(annealing) or k > _LARGEST_TRACKED_LATENT or len(smooth) > 0
-        own_shape = self._operator.inputs, self._layers[-1][WIDTH]
-        model32 = new_float32_model(self._decoder, model, own_shape, needs_float32)
-        levenberg_marquardt(model, model32, self._operator, batch, settings)
+        single, equations = new_float32(self._layout, network, batch.k), new_equations(network, batch.k)
+        levenberg_marquardt(network, single, equations, self._operator, batch, settings)
 
     def _report(self, batch: Batch, kept: np.ndarray) -> None:
         """Hand a history the latents at the iterations `kept`, as far as each trial went, and its last."""

@@ -7,12 +7,13 @@ from gcs_ray.solvers.latent import adam as adam_rule
 from gcs_ray.solvers.latent import gradient_steps
 from gcs_ray.solvers.latent import negation as negation_rule
 from gcs_ray.solvers.latent.compiled.algebra import copy, dot
-from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration, use_network_at
+from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration
 from gcs_ray.solvers.latent.compiled.decorators import inner, kernel
 from gcs_ray.solvers.latent.compiled.gradients import GradientCache, clear, gradient_at, loss_at
-from gcs_ray.solvers.latent.compiled.objective import evaluate
-from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer
-from gcs_ray.solvers.latent.compiled.tracking import SIZE, WIDTH, Model
+from gcs_ray.solvers.latent.compiled.layers import SIZE, WIDTH
+from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer, load_columns
+from gcs_ray.solvers.latent.compiled.simd import at
+from gcs_ray.solvers.latent.compiled.tracking import Model
 
 adam_schedule = inner(adam_rule.adam_schedule)
 adam_step = inner(adam_rule.adam_step)
@@ -24,14 +25,17 @@ gradient_status = inner(gradient_steps.gradient_status)
 def adam(
     model: Model, cache: GradientCache, operator: OperatorLayer, batch: Batch, tolerance: float, lr: float
 ) -> None:
-    k, max_iterations = batch.k, len(batch.trace) - 1
-    gradient, mean, square = batch.work[0, :k], batch.work[1], batch.work[2]
+    k, inputs, max_iterations = batch.k, batch.z.shape[1], len(batch.trace) - 1
+    gradient, mean, square = at(batch.work, 0), at(batch.work, 1), at(batch.work, 2)
     for row in range(len(batch.trials)):
-        target, z = begin_trial(model, operator, batch, row), batch.z[row]
-        clear(model, cache, len(z))
-        iteration = 0
+        target, z = begin_trial(model.layers, batch, row), at(batch.z, row)
+        load_columns(operator, batch.trials[row], row == 0, model.layers, model.own)
+        clear(model, cache, inputs)
+        for i in range(k):
+            mean[i] = square[i] = 0.0
+        iteration = intp(0)
         while True:
-            log_iteration(batch, row, iteration, loss_at(model, target, cache, z))
+            log_iteration(batch, row, iteration, loss_at(model, target, cache, z, inputs))
             gradient_at(model, target, cache, z, gradient)
             status = gradient_status(dot(gradient, gradient, k), tolerance)
             if status != RUNNING or iteration == max_iterations:
@@ -40,7 +44,8 @@ def adam(
             rate, correction = adam_schedule(lr, iteration)
             for i in range(k):
                 z[i], mean[i], square[i] = adam_step(z[i], gradient[i], mean[i], square[i], rate, correction)
-        end_trial(batch, row, evaluate(model, target, z, intp(1)), iteration, status)
+        clear(model, cache, inputs)
+        end_trial(batch, row, loss_at(model, target, cache, z, inputs), iteration, status)
 
 
 @kernel
@@ -58,19 +63,21 @@ def negation(
 
     The two must share the array `own`, so that loading a trial's operator into one loads it into both.
     """
-    k, max_iterations = batch.k, len(batch.trace) - 1
-    gradient, opposite = batch.work[0, :k], batch.work[1]
+    k, inputs, max_iterations = batch.k, batch.z.shape[1], len(batch.trace) - 1
+    gradient, opposite = at(batch.work, 0), at(batch.work, 1)
     for row in range(len(batch.trials)):
-        target, z = begin_trial(model, operator, batch, row), batch.z[row]
-        use_network_at(mirror, batch.network_stride * batch.trials[row])
+        target, z = begin_trial(model.layers, batch, row), at(batch.z, row)
+        load_columns(operator, batch.trials[row], row == 0, model.layers, model.own)
+        begin_trial(mirror.layers, batch, row)
         mirror.layers[-1, SIZE], mirror.layers[-1, WIDTH] = model.layers[-1, SIZE], model.layers[-1, WIDTH]
-        clear(model, cache, len(z))
-        clear(mirror, mirror_cache, len(z))
-        iteration = 0
+        clear(model, cache, inputs)
+        clear(mirror, mirror_cache, inputs)
+        iteration = intp(0)
         while True:
-            for i in range(len(z)):
+            for i in range(inputs):
                 opposite[i] = -z[i] if i < k else z[i]  # The constant input of the biases stays 1.
-            loss, opposite_loss = loss_at(model, target, cache, z), loss_at(mirror, target, mirror_cache, opposite)
+            loss = loss_at(model, target, cache, z, inputs)
+            opposite_loss = loss_at(mirror, target, mirror_cache, opposite, inputs)
             if opposite_loss < loss:
                 model, cache, mirror, mirror_cache, loss = mirror, mirror_cache, model, cache, opposite_loss
                 copy(z, opposite, k)
@@ -82,4 +89,5 @@ def negation(
             iteration += 1
             for i in range(k):
                 z[i] = descent_step(z[i], gradient[i], step)
-        end_trial(batch, row, evaluate(model, target, z, intp(1)), iteration, status)
+        clear(model, cache, inputs)
+        end_trial(batch, row, loss_at(model, target, cache, z, inputs), iteration, status)

@@ -14,18 +14,16 @@ from typing import NamedTuple
 from numba import intp
 from numpy import ndarray
 
-from gcs_ray.solvers.latent.compiled.algebra import copy, dot, set_product
+from gcs_ray.solvers.latent.compiled.algebra import Picks, copy, dot, row_dots, sum_rows
 from gcs_ray.solvers.latent.compiled.decorators import inner
-from gcs_ray.solvers.latent.compiled.objective import Target, differentiate, evaluate, gauss_newton, trackable
+from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, ACTIVE, LEAKY, RELU, WIDTH, Target
+from gcs_ray.solvers.latent.compiled.simd import Pointer, at
 from gcs_ray.solvers.latent.compiled.tracking import (
-    ACTIVATION,
-    ACTIVE,
     FEW_FLIPS,
     FLIPS,
-    LEAKY,
-    RELU,
-    WIDTH,
     Model,
+    differentiate,
+    evaluate,
     reset,
     update_cost,
 )
@@ -53,7 +51,7 @@ class GradientCache(NamedTuple):
 
     state: ndarray
     vectors: ndarray
-    curvature: ndarray  # of the quadratic, as `gauss_newton` writes it
+    curvature: ndarray  # of the quadratic: k rows of whole SIMD vectors
     normals: ndarray  # flat (inputs, WATCHED): the watched units' gradients, whose product with z is the margins
 
 
@@ -69,10 +67,12 @@ def clear(model: Model, cache: GradientCache, inputs: int) -> None:
 
 
 @inner
-def _choose_depth(model: Model, inputs: int, tracked: int, savings: ndarray) -> int:
+def _choose_depth(model: Model, inputs: int, tracked: int, savings: Pointer) -> int:
     """How many layers to track in the next step: the number with the largest savings, which are updated here."""
     layers, rank, best, best_gain, gain = model.layers, intp(0), 1, 0.0, 0.0
-    for layer in range(1, trackable(model)):
+    for layer in range(1, len(layers)):
+        if layers[layer - 1, ACTIVATION] >= LEAKY:
+            break
         active, flips = layers[layer - 1, ACTIVE], layers[layer - 1, FLIPS]
         upkeep = min(update_cost(inputs, active, rank, flips), inputs * active)
         if layer == 2 and rank < FEW_FLIPS:
@@ -90,16 +90,30 @@ def _choose_depth(model: Model, inputs: int, tracked: int, savings: ndarray) -> 
 
 
 @inner
+def _set_curvature(model: Model, target: Target, curvature: ndarray) -> None:
+    """2 J'J at the z that was last evaluated, with all layers tracked."""
+    last, scaled = len(model.layers) - 1, at(model.scratch, 1)
+    width, jacobian, slopes = model.layers[last, WIDTH], at(model.jacobians, last), at(model.slopes, last)
+    for i in range(target.k):
+        for unit in range(width):
+            scaled[unit] = 2 * jacobian[i * width + unit] * slopes[unit]
+        row_dots(at(curvature, i), jacobian, (at(model.ramp, 0), i + 1), scaled, width)
+        curvature[i, i] += 2 * target.penalty
+        for j in range(i):
+            at(curvature, j)[i] = at(curvature, i)[j]
+
+
+@inner
 def _watch(model: Model, cache: GradientCache, inputs: int, k: int) -> None:
     """Choose a ball around the anchor in which at most WATCHED units can flip, and copy their gradients."""
-    layers, distances, count = model.layers, model.scratch[0], 0
+    layers, distances, normals, count = model.layers, at(model.scratch, 0), at(cache.normals, 0), 0
     for layer in range(len(layers)):
         if layers[layer, ACTIVATION] == RELU:
-            width, squares, values = layers[layer, WIDTH], distances[count:], model.values[layer]
+            width, squares, values = layers[layer, WIDTH], at(distances, count), at(model.values, layer)
             for unit in range(width):
                 squares[unit] = 0.0
             for i in range(k):
-                line = model.jacobians[layer, i * width :]
+                line = at(at(model.jacobians, layer), i * width)
                 for unit in range(width):
                     squares[unit] += line[unit] * line[unit]
             # The squared distance from z to where the unit flips. If z cannot move it, that is NaN or inf: never near.
@@ -114,8 +128,8 @@ def _watch(model: Model, cache: GradientCache, inputs: int, k: int) -> None:
             near += distances[unit] < squared_radius
     cache.state[SQUARED_RADIUS] = squared_radius
 
-    for at in range(inputs * WATCHED):
-        cache.normals[at] = 0.0
+    for entry in range(inputs * WATCHED):
+        normals[entry] = 0.0
     watched = count = 0
     for layer in range(len(layers)):
         width = layers[layer, WIDTH] if layers[layer, ACTIVATION] == RELU else 0
@@ -123,18 +137,18 @@ def _watch(model: Model, cache: GradientCache, inputs: int, k: int) -> None:
             if distances[count + unit] < squared_radius:
                 sign = 2 * model.slopes[layer, unit] - 1
                 for i in range(inputs):
-                    cache.normals[i * WATCHED + watched] = sign * model.jacobians[layer, i * width + unit]
+                    normals[i * WATCHED + watched] = sign * at(model.jacobians, layer)[i * width + unit]
                 watched += 1
         count += width
 
 
 @inner
-def _in_region(model: Model, cache: GradientCache, z: ndarray, k: int) -> bool:
+def _in_region(cache: GradientCache, z: Pointer, inputs: Picks, k: int) -> bool:
     """Whether z is in the ball, with no watched unit flipped. It also sets MOVE."""
-    move, margins = cache.vectors[MOVE], cache.vectors[MARGINS]
+    move, margins = at(cache.vectors, MOVE), at(cache.vectors, MARGINS)
     for i in range(k):
-        move[i] = z[i] - cache.vectors[ANCHOR, i]
-    set_product(margins, intp(1), z, cache.normals, model.units[-1], len(z), intp(WATCHED))
+        move[i] = z[i] - at(cache.vectors, ANCHOR)[i]
+    sum_rows(margins, z, inputs, at(cache.normals, 0), (intp(WATCHED), intp(WATCHED)))
     crossed = 0
     for watched in range(WATCHED):
         crossed += margins[watched] < 0
@@ -142,20 +156,23 @@ def _in_region(model: Model, cache: GradientCache, z: ndarray, k: int) -> bool:
 
 
 @inner
-def loss_at(model: Model, target: Target, cache: GradientCache, z: ndarray) -> float:
+def loss_at(model: Model, target: Target, cache: GradientCache, z: Pointer, inputs: int) -> float:
     """The loss at z, in the cheapest of the three ways.
 
-    From the quadratic, it carries the rounding error of the anchor's larger loss. So take a final loss from `evaluate`.
+    From the quadratic, it carries the rounding error of the anchor's larger loss. So `clear` before a final loss.
     """
-    state, vectors, k, depth = cache.state, cache.vectors, target.k, len(model.layers)
-    if state[IS_ANCHORED] and _in_region(model, cache, z, k):
-        width = len(cache.curvature) // k
-        set_product(vectors[GRADIENT_CHANGE], intp(1), vectors[MOVE], cache.curvature, model.units[-1], k, width)
-        change = dot(vectors[MOVE], vectors[ANCHOR_GRADIENT], k) + dot(vectors[MOVE], vectors[GRADIENT_CHANGE], k) / 2
-        return max(state[ANCHOR_LOSS] + change, 0.0)
+    state, k, depth, ramp = at(cache.state, 0), target.k, len(model.layers), at(model.ramp, 0)
+    move, gradient, change = (
+        at(cache.vectors, MOVE),
+        at(cache.vectors, ANCHOR_GRADIENT),
+        at(cache.vectors, GRADIENT_CHANGE),
+    )
+    if state[IS_ANCHORED] and _in_region(cache, z, (ramp, inputs), k):
+        sum_rows(change, move, (ramp, k), at(cache.curvature, 0), (k, cache.curvature.shape[1]))
+        return max(state[ANCHOR_LOSS] + dot(move, gradient, k) + dot(move, change, k) / 2, 0.0)
 
-    tracked = _choose_depth(model, len(z), intp(state[TRACKED]), vectors[SAVINGS])
-    loss = evaluate(model, target, z, tracked)
+    tracked = _choose_depth(model, inputs, intp(state[TRACKED]), at(cache.vectors, SAVINGS))
+    loss = evaluate(model, target, z, inputs, tracked)
     state[TRACKED], state[IS_ANCHORED] = tracked, 0
     state[CALM] += 1
     for layer in range(depth):
@@ -164,21 +181,21 @@ def loss_at(model: Model, target: Target, cache: GradientCache, z: ndarray) -> f
     # An anchor costs about 1 + k / 10 tracked steps. Waiting that long first means that at most half the time is lost
     # if a unit flips right away. The loss of magnitudes is not quadratic.
     if state[CALM] > 1 + k / 10 and tracked == depth and not target.magnitude_parts:
-        differentiate(model, target, z, tracked, vectors[ANCHOR_GRADIENT, :k])
-        gauss_newton(model, target, model.jacobians[-1], model.layers[-1, WIDTH], cache.curvature)
-        _watch(model, cache, len(z), k)
-        copy(vectors[ANCHOR], z, k)
+        differentiate(model, target, z, tracked, gradient)
         for i in range(k):
-            vectors[GRADIENT_CHANGE, i] = 0.0
+            change[i] = 0.0
+        _set_curvature(model, target, cache.curvature)
+        _watch(model, cache, inputs, k)
+        copy(at(cache.vectors, ANCHOR), z, k)
         state[CALM], state[IS_ANCHORED], state[ANCHOR_LOSS] = 0, 1, loss
     return loss
 
 
 @inner
-def gradient_at(model: Model, target: Target, cache: GradientCache, z: ndarray, gradient: ndarray) -> None:
+def gradient_at(model: Model, target: Target, cache: GradientCache, z: Pointer, gradient: Pointer) -> None:
     """Write to `gradient` the loss's gradient at the z of the last `loss_at`."""
     if cache.state[IS_ANCHORED]:
         for i in range(target.k):
-            gradient[i] = cache.vectors[ANCHOR_GRADIENT, i] + cache.vectors[GRADIENT_CHANGE, i]
+            gradient[i] = at(cache.vectors, ANCHOR_GRADIENT)[i] + at(cache.vectors, GRADIENT_CHANGE)[i]
     else:
         differentiate(model, target, z, intp(cache.state[TRACKED]), gradient)

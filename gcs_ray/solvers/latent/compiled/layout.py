@@ -1,25 +1,30 @@
 """Lay a fully connected network out as the flat arrays that the kernels read, and allocate their working memory."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.latent.compiled import tracking
-from gcs_ray.solvers.latent.compiled.float32 import Float32Model
+from gcs_ray.solvers.latent.compiled import layers as codes
 from gcs_ray.solvers.latent.compiled.gradients import ANCHOR_LOSS, SAVINGS, WATCHED, GradientCache
+from gcs_ray.solvers.latent.compiled.layers import ACTIVE, COLUMNS, LINEAR, OFFSET, OWN, SIZE, WIDTH, width_for
+from gcs_ray.solvers.latent.compiled.normal_equations import Equations
+from gcs_ray.solvers.latent.compiled.passes import Float32, Network
 from gcs_ray.solvers.latent.compiled.simd import LANES
-from gcs_ray.solvers.latent.compiled.tracking import ACTIVATION, CURRENT, OFFSET, SIZE, WIDTH, Model, width_for
+from gcs_ray.solvers.latent.compiled.tracking import MOST_FLIPS, Model
 
 _ACTIVATIONS = {
-    "linear": tracking.LINEAR,
-    "relu": tracking.RELU,
-    "leaky_relu": tracking.LEAKY,
-    "sigmoid": tracking.SIGMOID,
-    "tanh": tracking.TANH,
-    "softplus": tracking.SOFTPLUS,
+    "linear": LINEAR,
+    "relu": codes.RELU,
+    "leaky_relu": codes.LEAKY,
+    "sigmoid": codes.SIGMOID,
+    "tanh": codes.TANH,
+    "softplus": codes.SOFTPLUS,
 }
 
 
@@ -28,14 +33,20 @@ def padded(size: int, lanes: int = LANES) -> int:
     return -(-size // lanes) * lanes
 
 
-def aligned(*shape: int, dtype: torch.dtype = torch.float64) -> np.ndarray:
-    """An uninitialised array that starts on a cache line, as torch's do, so that no SIMD load straddles two lines."""
-    return torch.empty(shape, dtype=dtype, device="cpu").numpy()
+def aligned(*shape: int, dtype: type = np.float64, make: Any = np.empty) -> np.ndarray:
+    """An array that starts on a cache line, so that no SIMD load straddles two. A load may run on past its end."""
+    count, size = math.prod(shape), np.dtype(dtype).itemsize
+    whole: np.ndarray = make(count + 4 * LANES, dtype)
+    start = -whole.__array_interface__["data"][0] % 64 // size
+    return whole[start : start + count].reshape(shape)
+
+
+zeros = partial(aligned, make=np.zeros)
 
 
 def layer_row(offset: int, size: int, activation: int) -> list[int]:
-    """A row of `Model.layers`. Its columns after ACTIVATION are working state."""
-    return [offset, size, width_for(size), activation] + [0] * (CURRENT - ACTIVATION)
+    """A row of a table of layers, with all its units active."""
+    return [offset, size, width_for(size), activation, size] + [0] * (COLUMNS - ACTIVE - 1)
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,12 @@ class Layout:
     inputs: int
     last: Tensor
     leak: float
+
+    @cached_property
+    def float32_weights(self) -> np.ndarray:
+        weights = aligned(len(self.weights), dtype=np.float32)
+        torch.from_numpy(weights).copy_(torch.from_numpy(self.weights))
+        return weights
 
 
 def lay_out(decoder: Decoder) -> Layout:
@@ -82,63 +99,57 @@ def lay_out(decoder: Decoder) -> Layout:
     return Layout(layers, weights.reshape(-1), stride, sizes[0], block[0, :, : sizes[-1]], stack.leak)
 
 
-def new_model(network: Layout, layers: list[list[int]], own: np.ndarray) -> Model:
-    """A `Model` with these `layers`: the network's, perhaps ending in an operator whose weights will be in `own`."""
-    table, depth, first_size = np.array(layers, dtype=np.intp), len(layers), layers[0][SIZE]
+def _table(layout: Layout, layers: list[list[int]]) -> tuple[np.ndarray, int]:
+    """The table of these `layers`, and a length that suits a list of any one's units, or its values."""
     # One entry is spare, because a list of units is written one place past its end before its length is known.
-    widest = padded(max(int(table[:, WIDTH].max()), network.inputs) + 1, 2 * LANES)
-    jacobian_size = network.inputs * widest
-    units = np.empty((2 * depth + 2, widest), dtype=np.intp)
-    units[-1] = np.arange(widest)
+    return np.array(layers, dtype=np.intp), padded(max(layout.inputs, *(row[WIDTH] for row in layers)) + 1, 2 * LANES)
+
+
+def new_network(layout: Layout, layers: list[list[int]]) -> Network:
+    """With these `layers` after its input: the decoder's, perhaps ending in an operator."""
+    table, widest = _table(layout, [layer_row(0, layout.inputs, LINEAR), *layers])
+    values, slopes, variances = zeros(3, len(table), widest)
+    active = np.tile(np.arange(widest), (len(table), 1))
+    return Network(table, layout.weights, values, slopes, variances, active, layout.leak)
+
+
+def new_float32(layout: Layout, network: Network, k: int) -> Float32:
+    (depth, widest), directions = network.values.shape, padded(k, 2 * LANES)
+    has_operator = network.layers[-1, OFFSET] == OWN
+    shape = (network.layers[-1, SIZE], padded(network.layers[-2, SIZE], 2 * LANES)) if has_operator else (0, 0)
+    jacobians = zeros(depth + 1, widest, directions, dtype=np.float32)
+    jacobians[0, range(k), range(k)] = 1
+    operators = zeros(*shape, dtype=np.float32), zeros(*shape)
+    return Float32(layout.float32_weights, *operators, jacobians[:-1], jacobians[-1])
+
+
+def new_equations(network: Network, k: int) -> Equations:
+    curvature, factor, inverse = zeros(3, k + 1, padded(k))
+    jacobian, root = aligned(network.layers[-1, SIZE], padded(k)), zeros(k, padded(k, 2 * LANES), dtype=np.float32)
+    return Equations(jacobian, curvature[:k], factor, inverse, root, aligned(padded(k)), np.arange(k + 1))
+
+
+def new_model(layout: Layout, layers: list[list[int]], own: np.ndarray) -> Model:
+    """With these `layers`: the decoder's, perhaps ending in an operator whose weights will be in `own`."""
+    (table, widest), depth, first_size = _table(layout, layers), len(layers), layers[0][SIZE]
     return Model(
         layers=table,
-        weights=network.weights,
+        weights=layout.weights,
         own=own,
-        jacobians=aligned(depth, jacobian_size),
+        jacobians=aligned(depth, layout.inputs * widest),
         values=aligned(depth, widest),
         slopes=aligned(depth, widest),
-        units=units,
-        scratch=aligned(4, max(jacobian_size, depth * widest)),
+        units=np.empty((2 * depth, widest), dtype=np.intp),
+        ramp=np.arange(max(widest, MOST_FLIPS)),
+        scratch=aligned(4, max(layout.inputs, depth, MOST_FLIPS) * widest),
         effects=aligned(first_size * layers[2][WIDTH] if depth > 2 else 1),
         effect_times=np.empty(first_size + 1, dtype=np.intp),
         journal=np.empty(32 * widest, dtype=np.intp),
-        variances=np.zeros((depth, widest)),
-        leak=network.leak,
+        no_blur=np.zeros(widest),
+        leak=layout.leak,
     )
 
 
-def _float32_weights(decoder: Decoder) -> tuple[np.ndarray, np.ndarray]:
-    """The `weights` and `offsets` of a `Float32Model`."""
-    network = decoder.remember(lay_out)
-    inputs = [network.inputs, *(layer[SIZE] for layer in network.layers[:-1])]
-    sizes = [rows * padded(layer[WIDTH], 2 * LANES) for rows, layer in zip(inputs, network.layers, strict=True)]
-    doubles, offsets = network.weights.reshape(-1, network.stride or len(network.weights)), np.cumsum([0, *sizes])
-    weights = aligned(len(doubles), offsets[-1], dtype=torch.float32)
-    for rows, layer, start, size in zip(inputs, network.layers, offsets, sizes, strict=False):
-        block, width = weights[:, start : start + size].reshape(len(weights), rows, -1), layer[WIDTH]
-        source = doubles[:, layer[OFFSET] : layer[OFFSET] + rows * width]
-        block[..., :width], block[..., width:] = source.reshape(len(weights), rows, -1), 0
-    return weights.reshape(-1), offsets
-
-
-def new_float32_model(decoder: Decoder, model: Model, own_shape: tuple[int, int], is_needed: bool) -> Float32Model:
-    """`own_shape` is that of the operator's layer. Unless it `is_needed`, each array is a placeholder of one entry."""
-
-    def array(*shape: int) -> np.ndarray:
-        return aligned(*(shape if is_needed else [1] * len(shape)), dtype=torch.float32)
-
-    weights, offsets = decoder.remember(_float32_weights) if is_needed else (array(1), np.zeros(1, np.int64))
-    own = array(own_shape[0] * padded(own_shape[1], 2 * LANES))
-    return Float32Model(weights, offsets.copy(), own, array(*model.jacobians.shape), array(2, model.jacobians.shape[1]))
-
-
-def new_curvature(k: int) -> np.ndarray:
-    """A flat k x k matrix, whose rows are filled up with zeros to whole SIMD vectors."""
-    curvature = aligned(k * padded(k))
-    curvature.fill(0)
-    return curvature
-
-
-def new_gradient_cache(network: Layout, model: Model, k: int) -> GradientCache:
-    vectors = aligned(SAVINGS + 1, padded(max(network.inputs, WATCHED, len(model.layers))))
-    return GradientCache(np.zeros(ANCHOR_LOSS + 1), vectors, new_curvature(k), aligned(network.inputs * WATCHED))
+def new_gradient_cache(layout: Layout, model: Model, k: int) -> GradientCache:
+    vectors = aligned(SAVINGS + 1, padded(max(layout.inputs, WATCHED, len(model.layers))))
+    return GradientCache(np.zeros(ANCHOR_LOSS + 1), vectors, zeros(k, padded(k)), aligned(layout.inputs * WATCHED))

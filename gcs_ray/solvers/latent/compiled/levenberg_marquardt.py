@@ -1,4 +1,7 @@
-"""The kernel of `lm`. It follows the same rules, in the same order, as `Annealing` and `GaussNewton` do in torch."""
+"""The kernel of `lm`. It follows the same rules, in the same order, as `Annealing` and `GaussNewton` do in torch.
+
+Its gradient and curvature are half of theirs: J'r and J'J.
+"""
 
 import math
 from typing import NamedTuple
@@ -10,20 +13,14 @@ from gcs_ray.core.solver import NAN, RUNNING
 from gcs_ray.solvers.latent import annealing as annealing_rule
 from gcs_ray.solvers.latent import damping as damping_rule
 from gcs_ray.solvers.latent.annealing import ANNEALING_STEP, Schedule
-from gcs_ray.solvers.latent.compiled.algebra import copy, dot, solve_damped
+from gcs_ray.solvers.latent.compiled.algebra import copy, dot, sum_rows
 from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration
-from gcs_ray.solvers.latent.compiled.decorators import inlined, inner, kernel
-from gcs_ray.solvers.latent.compiled.float32 import (
-    Float32Model,
-    copy_rows,
-    rebuild_jacobians,
-    row_length,
-    update_blur,
-    use_weights_of,
-)
-from gcs_ray.solvers.latent.compiled.objective import Target, differentiate, evaluate, gauss_newton
-from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer
-from gcs_ray.solvers.latent.compiled.tracking import ACTIVATION, LEAKY, RELU, SIZE, WIDTH, Model, reset
+from gcs_ray.solvers.latent.compiled.decorators import inner, kernel
+from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, ACTIVE, LEAKY, RELU, SIZE, compare
+from gcs_ray.solvers.latent.compiled.normal_equations import Equations, set_curvature, set_root, solve
+from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer, load_rows
+from gcs_ray.solvers.latent.compiled.passes import Float32, Network, differentiate, forward, update_blur
+from gcs_ray.solvers.latent.compiled.simd import at
 from gcs_ray.solvers.latent.damping import DAMPING_AFTER_ANNEALING, INITIAL_DAMPING
 
 cool = inner(annealing_rule.cool)
@@ -31,122 +28,131 @@ judge_step = inner(damping_rule.judge_step)
 progress_scale = inner(damping_rule.progress_scale)
 ridge = inner(damping_rule.ridge)
 
+# In float32 a loss is wrong by up to about 1e-7 |r| |b|. Passes are precise once a step promises less than so much.
+_RESOLVED_FALL = 1e-4
+# Outside this range of |b|^2 they are precise from the start.
+_SMALLEST_LOSS, _LARGEST_LOSS = 1e-30, 1e30
+
 
 class Settings(NamedTuple):
-    """The rule's settings, those of any annealing before it, and two matrices to work in."""
+    """The rule's settings, and those of any annealing before it."""
 
     max_iterations: int
     tolerance: float
     patience: int
-    tracked: int  # how many layers are tracked, once there is no blur
     annealing: Schedule  # of 0 steps if there is none
     centres: ndarray  # (T, k): the mean of each trial's prior
     scales: ndarray  # (T,): that prior's standard deviation
     variances: ndarray  # (layer, unit): the `prior_variances`
     activations: ndarray  # each layer's activation when it is not blurred
-    curvature: ndarray  # as `gauss_newton` writes it
-    factor: ndarray  # (k, k), for its Cholesky factor
 
 
-@inlined
-def _set_blur(model: Model, settings: Settings, is_blurred: bool, size: float) -> None:
+@inner
+def _set_blur(network: Network, settings: Settings, is_blurred: bool, size: float) -> None:
     """Make the ReLUs blurred or sharp, and set each unit's variance to `size` times its variance under the prior."""
-    for layer in range(len(model.layers)):
-        sharp = settings.activations[layer]
-        model.layers[layer, ACTIVATION] = LEAKY if is_blurred and sharp == RELU else sharp
-        for unit in range(model.variances.shape[1]):
-            model.variances[layer, unit] = size * settings.variances[layer, unit]
+    for layer in range(len(network.layers)):
+        sharp, variances = settings.activations[layer], at(network.variances, layer)
+        network.layers[layer, ACTIVATION] = LEAKY if is_blurred and sharp == RELU else sharp
+        for unit in range(network.layers[layer, SIZE]):
+            variances[unit] = size * at(settings.variances, layer)[unit]
 
 
 @kernel
 def levenberg_marquardt(
-    model: Model, model32: Float32Model, operator: OperatorLayer, batch: Batch, settings: Settings
+    network: Network, single: Float32, equations: Equations, operator: OperatorLayer, batch: Batch, settings: Settings
 ) -> None:
     """Anneal each trial, if the settings ask for that, and then descend.
 
-    The two phases share one loop, so that what they call is compiled into it only once. `is_new` marks the first pass
-    of either, which evaluates the latent where it stands.
+    All phases share one loop, so that what they call is compiled into it only once. A pass that `stands` evaluates the
+    latent where it is, and is no iteration: to begin a phase, or to replace a loss from float32 by a precise one.
     """
-    k, annealing, curvature = batch.k, settings.annealing, settings.curvature
-    gradient, step, candidate, depth = batch.work[0, :k], batch.work[1], batch.work[2], len(model.layers)
+    k, annealing, layers, last = batch.k, settings.annealing, network.layers, len(network.layers) - 1
+    gradient, step, candidate, residuals = at(batch.work, 0), at(batch.work, 1), at(batch.work, 2), at(batch.work, 3)
+    outputs, slopes, parts = at(network.values, last), at(network.slopes, last), max(batch.magnitude_parts, 1)
+    first_layer = intp(1)  # The first whose Jacobian is not known.
     for row in range(len(batch.trials)):
-        target, z = begin_trial(model, operator, batch, row), batch.z[row]
-        if batch.network_stride:
-            use_weights_of(model32, batch.trials[row])
-        # If float32 is in use and this trial's operator has just been loaded, it needs a float32 copy too.
-        if len(model32.weights) > 1 and (row == 0 or operator.trial_stride or len(operator.columns) > 1):
-            copy_rows(model32.own, row_length(model, depth - 1), model.own, operator.inputs, model.layers[-1, WIDTH])
-        count = model.layers[-1, SIZE] // max(target.magnitude_parts, 1)
+        target, z = begin_trial(layers, batch, row), at(batch.z, row)
+        load_rows(operator, batch.trials[row], row == 0, layers, single.precise_operator, single.operator)
+        count = layers[last, SIZE] // parts
         loss_at_zero = dot(target.values, target.values, count)
-        is_annealing, is_new, taken = annealing.steps > 0, True, True
+        is_annealing, stands, is_stale = annealing.steps > 0, True, True
+        is_precise = not _SMALLEST_LOSS < loss_at_zero < _LARGEST_LOSS
         damping = DAMPING_AFTER_ANNEALING if is_annealing else INITIAL_DAMPING
-        iteration, last_iteration, status, slow_steps, tracked = 0, 0, RUNNING, 0, intp(1)
+        iteration, last_iteration, status, slow_steps = intp(0), settings.max_iterations, RUNNING, 0
+        first_layer = intp(1) if batch.network_stride or last == 1 else first_layer
         loss = trace = predicted = level = 0.0
         heat, misfit = annealing.heat, math.inf
-        copy(candidate, z, len(z))
+        if is_annealing:
+            _set_blur(network, settings, is_annealing, 0.0 if annealing.reheating else settings.scales[row] ** 2)
         while True:
-            if is_new:
-                tracked = intp(1 if is_annealing else settings.tracked)
-                last_iteration = iteration + settings.max_iterations
-                if annealing.steps:
-                    from_prior = is_annealing and not annealing.reheating
-                    _set_blur(model, settings, is_annealing, from_prior * settings.scales[row] ** 2)
-                reset(model, len(z))
             # Evaluate the candidate, and judge the step to it. A step that could not be solved for is refused.
-            new_loss = evaluate(model, target, candidate, tracked) if is_new or math.isfinite(predicted) else math.nan
-            if is_new or is_annealing:
-                taken, status = True, RUNNING if math.isfinite(new_loss) else NAN
+            if stands:
+                copy(candidate, z, layers[0, SIZE])
+            new_loss, taken = math.nan, True
+            if stands or math.isfinite(predicted):
+                is_stale |= forward(network, single, candidate, is_precise)
+                new_loss = compare(
+                    residuals, outputs, slopes, layers[last, SIZE], target, layers[last, ACTIVATION] == RELU
+                )
+                new_loss += target.penalty * dot(candidate, candidate, k)
+            if stands or is_annealing:
+                status = status if math.isfinite(new_loss) else NAN
             else:
-                scale, goal = progress_scale(loss, loss_at_zero), settings.tolerance**2 * loss_at_zero
+                scale = progress_scale(loss, loss_at_zero)
                 taken, damping, slow_steps, status = judge_step(
-                    loss, new_loss, predicted, damping, slow_steps, scale, goal, settings.patience
+                    loss,
+                    new_loss,
+                    predicted,
+                    damping,
+                    slow_steps,
+                    scale,
+                    loss_at_zero,
+                    settings.tolerance,
+                    settings.patience,
                 )
             if taken:
                 loss = new_loss
                 copy(z, candidate, k)
             log_iteration(batch, row, iteration, loss)
             if status != RUNNING or (iteration == last_iteration and not is_annealing):
-                break
+                if is_precise:
+                    break
+                stands, is_precise, status = True, True, RUNNING if status == NAN else status
+                continue
 
             # Follow the annealing's schedule. Where it ends, begin the descent from the same latent.
             if is_annealing:
-                level = annealing.reheating * loss / count if is_new else level
+                level = annealing.reheating * loss / count if stands else level
                 level, heat, goes_on = cool(loss / count, misfit, level, heat, loss_at_zero / count, annealing)
                 misfit = loss / count
                 if not goes_on or iteration == annealing.steps:
-                    is_annealing, is_new = False, True
+                    is_annealing, stands, last_iteration = False, True, iteration + settings.max_iterations
+                    _set_blur(network, settings, is_annealing, 0.0)
                     continue
-            is_new = False
 
             # Propose the next candidate. While annealing, the prior's curvature takes the place of the damping.
             if taken:
-                trace = _linearise(model, model32, target, z, tracked, gradient, curvature)
-            shift = 2 * level / settings.scales[row] ** 2 if is_annealing else 0.0
-            for i in range(k if is_annealing else 0):
-                gradient[i] += shift * (z[i] - settings.centres[row, i])
+                rows = at(network.active, last), layers[last, ACTIVE] // parts
+                if is_stale or target.magnitude_parts:
+                    differentiate(network, single, first_layer)
+                    trace = set_curvature(equations, single.jacobians[last], slopes, rows, parts) + k * target.penalty
+                    is_stale, first_layer = False, intp(2)
+                sum_rows(gradient, residuals, rows, at(equations.jacobian, 0), (k, equations.jacobian.shape[1]))
+            shift = level / settings.scales[row] ** 2 if is_annealing else 0.0
+            for i in range(k if taken else 0):
+                gradient[i] += target.penalty * z[i] + (shift * (z[i] - at(settings.centres, row)[i]) if shift else 0.0)
             shift += ridge(0.0 if is_annealing else damping, trace, k)
-            solve_damped(step, curvature, shift, gradient, settings.factor)
-            predicted = (shift * dot(step, step, k) - dot(step, gradient, k)) / 2
+            solve(equations, shift + target.penalty, gradient, step)
+            predicted = shift * dot(step, step, k) - dot(step, gradient, k)
             for i in range(k):
                 candidate[i] = z[i] + (ANNEALING_STEP if is_annealing else 1.0) * step[i]
             if is_annealing:
-                update_blur(model, model32, settings.factor, 2 * heat * level)
-            iteration += 1
+                set_root(equations, heat * level)
+                update_blur(network, single, equations.root)
+            stands = False
+            if not is_precise and (loss if is_annealing else predicted) < _RESOLVED_FALL * math.sqrt(
+                loss * loss_at_zero
+            ):
+                is_precise, stands = True, not is_annealing
+            iteration += not stands
         end_trial(batch, row, loss, iteration, status)
-
-
-@inlined
-def _linearise(
-    model: Model, model32: Float32Model, target: Target, z: ndarray, tracked: int, gradient: ndarray, curvature: ndarray
-) -> float:
-    """Write the gradient and the curvature at the z that was last evaluated. Returns the curvature's trace."""
-    differentiate(model, target, z, tracked, gradient)
-    if tracked < len(model.layers) or model.layers[0, ACTIVATION] == LEAKY:
-        rebuild_jacobians(model, model32, tracked, intp(target.k))
-        gauss_newton(model, target, model32.jacobians[-1], row_length(model, len(model.layers) - 1), curvature)
-    else:
-        gauss_newton(model, target, model.jacobians[-1], model.layers[-1, WIDTH], curvature)
-    trace = 0.0
-    for i in range(target.k):
-        trace += curvature[i * (len(curvature) // target.k + 1)]
-    return trace

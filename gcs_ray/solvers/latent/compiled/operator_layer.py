@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import uintp
 from numpy import ndarray
 from torch import Tensor
 
@@ -13,8 +12,9 @@ from gcs_ray.core.problem import Fit
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.compiled.decorators import inner
+from gcs_ray.solvers.latent.compiled.layers import SIZE, WIDTH, width_for
 from gcs_ray.solvers.latent.compiled.layout import lay_out
-from gcs_ray.solvers.latent.compiled.tracking import SIZE, WIDTH, Model, width_for
+from gcs_ray.solvers.latent.compiled.simd import at
 
 _width_for = inner(width_for)
 
@@ -39,11 +39,11 @@ class OperatorLayer(NamedTuple):
 def _table(decoder: Decoder, operator: Operator, folded: bool) -> Tensor:
     """The operator's transposed matrix (B or 1, inputs, m); if `folded`, its product with the decoder's last layer.
 
-    It has no gaps in memory, but either of its last two axes may come first there, which spares a copy.
+    It has no gaps in memory. Where it can be had cheaply, each measurement's entries lie together there.
     """
     table = operator.forward_shared(decoder.remember(lay_out).last) if folded else operator.transposed()
-    is_own_transposed = operator.batch and table.mT.is_contiguous()
-    return (table if is_own_transposed else table.contiguous()).resolve_conj()
+    is_used_once = operator.batch and table.is_contiguous()
+    return (table if is_used_once else table.mT.contiguous().mT).resolve_conj()
 
 
 def operator_layer(decoder: Decoder, problem: Fit, folded: bool) -> OperatorLayer:
@@ -58,7 +58,7 @@ def operator_layer(decoder: Decoder, problem: Fit, folded: bool) -> OperatorLaye
         table, picks, scales = decoder.remember(_table, shared, folded), own.rows.numpy(), own.scale.numpy()
     else:
         if own and shared:
-            table = own.forward_shared(decoder.remember(_table, shared, folded)[0]).contiguous()
+            table = own.forward_shared(decoder.remember(_table, shared, folded)[0].contiguous()).contiguous()
         else:
             table = _table(decoder, operator, folded) if own else decoder.remember(_table, operator, folded)
         picks, scales = np.arange(operator.m)[None], np.ones((1, operator.m))
@@ -72,19 +72,40 @@ def operator_layer(decoder: Decoder, problem: Fit, folded: bool) -> OperatorLaye
 
 
 @inner
-def load_layer(model: Model, layer: OperatorLayer, trial: int, is_first: bool) -> None:
-    """Copy this trial's operator into the model's last layer. If all trials share it, only the first has to."""
-    has_own_columns = len(layer.columns) > 1
-    if not layer.inputs or not (is_first or has_own_columns or layer.trial_stride):
-        return
-    columns, scales = layer.columns[trial * has_own_columns], layer.scales[trial * has_own_columns]
+def _resize(layer: OperatorLayer, trial: int, is_first: bool, layers: ndarray) -> int:
+    """Give the last of the `layers` this trial's size. Returns that, or -1 if the last trial's operator will do."""
+    if not layer.inputs or not (is_first or len(layer.columns) > 1 or layer.trial_stride):
+        return -1
     # The zero rows that pad a batch are left out. They would change the order of sums, and so the rounding.
-    size = layer.sizes[trial]
-    width = _width_for(size)
-    model.layers[-1, SIZE], model.layers[-1, WIDTH] = size, width
-    for row in range(layer.inputs):
-        line, source = model.own[row * width :], layer.table[trial * layer.trial_stride + row * layer.input_stride :]
+    size: int = layer.sizes[trial]
+    layers[-1, SIZE], layers[-1, WIDTH] = size, _width_for(size)
+    return size
+
+
+@inner
+def load_rows(
+    layer: OperatorLayer, trial: int, is_first: bool, layers: ndarray, doubles: ndarray, singles: ndarray
+) -> None:
+    """Make this trial's operator the last of the `layers`, with a row for each output, in both precisions."""
+    own = trial * (len(layer.columns) > 1)
+    for row in range(_resize(layer, trial, is_first, layers)):
+        source, scale = (
+            at(layer.table, trial * layer.trial_stride + at(layer.columns, own)[row]),
+            layer.scales[own, row],
+        )
+        double, single = at(doubles, row), at(singles, row)
+        for i in range(layer.inputs):
+            double[i] = single[i] = source[i * layer.input_stride] * scale
+
+
+@inner
+def load_columns(layer: OperatorLayer, trial: int, is_first: bool, layers: ndarray, weights: ndarray) -> None:
+    """The same with a column for each output, as the decoder's layers have."""
+    own, size = trial * (len(layer.columns) > 1), _resize(layer, trial, is_first, layers)
+    columns, scales, width = at(layer.columns, own), at(layer.scales, own), layers[-1, WIDTH]
+    for row in range(layer.inputs if size >= 0 else 0):
+        line, source = at(weights, row * width), at(layer.table, trial * layer.trial_stride + row * layer.input_stride)
         for i in range(size):
-            line[i] = source[uintp(columns[i])] * scales[i]
+            line[i] = source[columns[i]] * scales[i]
         for i in range(size, width):
             line[i] = 0.0

@@ -1,66 +1,65 @@
-"""Forward and backward passes through a fully connected network, for far less than a pass through all its weights.
+"""Forward and backward passes for solvers that take small steps, at far less than the cost of reading all weights.
 
 A *region* is the set of latents at which the same ReLUs are on. Inside one, the network is linear, and layer l's
 pre-activation is J_l z. So if the Jacobians J_l are kept, a forward pass is a few products with k rows. When a unit
 *flips* on or off, each later Jacobian changes by rank one. To keep them up to date in this way is to *track* them.
 
 While many units flip at every step, tracking costs more than it saves. So only the first `tracked` layers are tracked,
-and the others are evaluated directly, from the *active* units: those that are on. Either way the numbers are the same,
-up to rounding. No layer after a smooth or leaky activation can be tracked.
-
-A bias is the weight of one more unit, which is constant. So `inputs` is k, or k + 1 for a network with biases. The
-measurement is one more layer, or is folded into the last.
+and the others are evaluated directly, from the active units. Either way the numbers are the same, up to rounding.
+No layer after a smooth or leaky activation can be tracked.
 """
 
-import math
 from typing import NamedTuple
 
-from numba import intp, uintp
+from numba import intp
 from numpy import ndarray
 
-from gcs_ray.solvers.latent import annealing
-from gcs_ray.solvers.latent.compiled.algebra import add_product, copy, row_dots, set_product
-from gcs_ray.solvers.latent.compiled.decorators import inlined, inner
-from gcs_ray.solvers.latent.compiled.simd import LANES, load, signs_differ
+from gcs_ray.solvers.latent.compiled.algebra import Picks, add_product, clear_rows, copy, dot, row_dots, sum_rows
+from gcs_ray.solvers.latent.compiled.decorators import inner
+from gcs_ray.solvers.latent.compiled.layers import (
+    ACTIVATION,
+    ACTIVE,
+    LEAKY,
+    OFFSET,
+    OWN,
+    RELU,
+    SIZE,
+    WIDTH,
+    Target,
+    activate,
+    compare,
+)
+from gcs_ray.solvers.latent.compiled.simd import LANES, Pointer, at, broadcast, fma, load, signs_differ, store
 
-blurred_relu = inner(annealing.blurred_relu)
-
-# The activations. Those from LEAKY on have no regions. While a ReLU is blurred, it counts as LEAKY.
-LINEAR, RELU, LEAKY, SIGMOID, TANH, SOFTPLUS = range(6)
-
-# The columns of `Model.layers`.
-OFFSET = 0  # Where the layer's weights begin in `Model.weights`, or OWN.
-SIZE = 1  # Its number of units.
-WIDTH = 2  # The length of a row of its weights or its Jacobian: `width_for` its size.
-ACTIVATION = 3
-ACTIVE = 4  # How many of its units are on.
-FLIPS = 5  # How many flipped in the last pass.
+# Further columns of the table of layers.
+FLIPS = 5  # How many of its units flipped in the last pass.
 LISTED = 6  # Whether its list of active units is up to date.
 CURRENT = 7  # Whether its Jacobian is up to date.
 
-OWN = -1  # The OFFSET of the layer whose weights are `Model.own`.
 # When fewer first-layer units than this flip at once, their effects on the third layer are taken from `Model.effects`.
 FEW_FLIPS = 5
+# After more flips than this in one pass, Jacobians are rebuilt.
+MOST_FLIPS = 128
 
 
 class Model(NamedTuple):
     """One trial's network and working memory. Matrices are flat, with a row for each input and WIDTH columns.
 
     Attributes:
-        layers: A row of integers for each layer, with the columns above.
+        layers: The table of layers.
         weights: The decoder's layers; one network after another if each trial has its own.
         own: The weights of the last layer, if that is the trial's operator.
         jacobians: (layer, inputs * width): the derivatives of each layer's pre-activations.
         values: (layer, unit): the pre-activation of a ReLU, but the output of any other activation.
         slopes: (layer, unit): the activation's derivative. For a ReLU it is 1 or 0, and so records the region.
-        units: Lists of units. Row l has layer l's active ones, and row depth + l its flipped ones. Row -2 is a spare,
-            and row -1 is 0, 1, 2, ..., for a product that takes all rows.
-        scratch: Four arrays, each as large as a Jacobian. The last takes the loss's gradient to `backward`.
+        units: Lists of units. Row l has layer l's active ones, and row depth + l its flipped ones.
+        ramp: 0, 1, 2, ..., for a product that takes all rows.
+        scratch: Four arrays, each with room for a Jacobian, and for MOST_FLIPS rows of any layer.
         effects: For each first-layer unit, its effect on the third layer when that was last needed.
         effect_times: For each of those, the journal's length at that time, or -1 if it is unknown. One more entry, the
             last, is the journal's length now.
         journal: The second layer's flips in order, as unit + 1 for on and -unit - 1 for off.
-        variances: (layer, unit): the variance of the blur on the input of a LEAKY.
+        no_blur: A zero for each unit.
         leak: The slope of a leaky ReLU below zero.
     """
 
@@ -71,55 +70,45 @@ class Model(NamedTuple):
     values: ndarray
     slopes: ndarray
     units: ndarray
+    ramp: ndarray
     scratch: ndarray
     effects: ndarray
     effect_times: ndarray
     journal: ndarray
-    variances: ndarray
+    no_blur: ndarray
     leak: float
 
 
-def width_for(size: int) -> int:
-    """The length of a row of `size` entries, rounded up to whole SIMD vectors.
-
-    A long row is never a multiple of eight vectors, since such rows would all compete for a few sets of the cache.
-    """
-    vectors = -(-size // LANES)
-    return LANES * (vectors + (vectors % 8 == 0) * (vectors > 8))
-
-
-@inlined
-def weights_of(model: Model, layer: int) -> ndarray:
+@inner
+def weights_of(model: Model, layer: int) -> Pointer:
     offset = model.layers[layer, OFFSET]
-    return model.own if offset == OWN else model.weights[offset:]
+    return at(model.own, 0) if offset == OWN else at(model.weights, offset)
 
 
 @inner
-def _forget_effects(model: Model) -> None:
-    for unit in range(len(model.effect_times)):
-        model.effect_times[unit] = -1
-    model.effect_times[-1] = 0
+def _forget_effects(times: ndarray) -> None:
+    for unit in range(len(times)):
+        times[unit] = -1
+    times[-1] = 0
 
 
 @inner
 def reset(model: Model, inputs: int) -> None:
     """Turn every unit on, and forget all Jacobians but the first. Nothing of the last trial may affect the rounding."""
     for layer in range(len(model.layers)):
-        model.layers[layer, CURRENT] = layer == 0
-        model.layers[layer, ACTIVE], model.layers[layer, LISTED] = model.layers[layer, SIZE], True
-        for unit in range(model.layers[layer, WIDTH]):
-            model.slopes[layer, unit] = unit < model.layers[layer, SIZE]
-            model.units[layer, unit] = unit
-    copy(model.jacobians[0], weights_of(model, 0), inputs * model.layers[0, WIDTH])
-    _forget_effects(model)
+        row, slopes = at(model.layers, layer), at(model.slopes, layer)
+        row[CURRENT], row[ACTIVE], row[LISTED] = layer == 0, row[SIZE], False
+        for unit in range(row[WIDTH]):
+            slopes[unit] = unit < row[SIZE]
+    copy(at(model.jacobians, 0), weights_of(model, intp(0)), inputs * model.layers[0, WIDTH])
+    _forget_effects(model.effect_times)
 
 
 @inner
-def _find_flips(model: Model, layer: int) -> int:
+def _find_flips(values: Pointer, slopes: Pointer, width: int, flipped: Pointer) -> int:
     """List the units whose new value has another sign than their slope records. Returns how many there are."""
-    values, slopes, flipped = model.values[layer], model.slopes[layer], model.units[len(model.layers) + layer]
     flips = 0
-    for start in range(0, model.layers[layer, WIDTH], LANES):
+    for start in range(0, width, LANES):
         if signs_differ(load(values, start), load(slopes, start)):
             for unit in range(start, start + LANES):
                 # Every unit is written, but the next one overwrites it unless it has flipped.
@@ -131,70 +120,64 @@ def _find_flips(model: Model, layer: int) -> int:
 @inner
 def _record_region(model: Model, layer: int, flips: int) -> None:
     """Enter the listed flips in the layer's slopes, and those of the second layer in the journal too."""
-    slopes = model.slopes[layer]
+    row, slopes, flipped = at(model.layers, layer), at(model.slopes, layer), at(model.units, len(model.layers) + layer)
     if layer == 1 and model.effect_times[-1] + flips > len(model.journal):
-        _forget_effects(model)
-    for unit in model.units[len(model.layers) + layer, :flips]:
+        _forget_effects(model.effect_times)
+    for place in range(flips):
+        unit = flipped[place]
         slopes[unit] = 1 - slopes[unit]
-        model.layers[layer, ACTIVE] += 1 if slopes[unit] else -1
+        row[ACTIVE] += 1 if slopes[unit] else -1
         if layer == 1:
             model.journal[model.effect_times[-1]] = unit + 1 if slopes[unit] else -unit - 1
             model.effect_times[-1] += 1
-    model.layers[layer, LISTED] = False
+    row[LISTED] = False
 
 
 @inner
-def list_active(model: Model, layer: int) -> None:
-    """Bring the list of the layer's active units up to date. It is done on demand, since tracking seldom needs it."""
-    if not model.layers[layer, LISTED]:
-        slopes, active, count = model.slopes[layer], model.units[layer], 0
-        for unit in range(model.layers[layer, SIZE]):
-            active[uintp(count)] = unit
-            count += slopes[unit] > 1e-20
-        model.layers[layer, ACTIVE], model.layers[layer, LISTED] = count, True
+def _active(model: Model, layer: int) -> Picks:
+    """The layer's active units. They are listed on demand, since tracking seldom needs them."""
+    row, slopes, active = at(model.layers, layer), at(model.slopes, layer), at(model.units, layer)
+    if not row[LISTED]:
+        count = 0
+        for unit in range(row[SIZE]):
+            active[count] = unit
+            count += (slopes[unit] > 0) | (row[ACTIVATION] != RELU)
+        row[ACTIVE], row[LISTED] = count, True
+    return active, row[ACTIVE]
 
 
 @inner
-def _to_next_layer(model: Model, layer: int, source: ndarray, rows: int, out: ndarray) -> None:
+def _to_next_layer(model: Model, layer: int, source: Pointer, rows: int, out: Pointer) -> None:
     """Carry some changes of this layer's pre-activation, the `rows` of `source`, through to the next layer's."""
-    list_active(model, layer)
-    count, width = model.layers[layer, ACTIVE], model.layers[layer, WIDTH]
-    active, slopes, left = model.units[layer], model.slopes[layer], model.scratch[0]
-    for row in range(rows):
-        line, packed = source[row * width :], left[row * count :]
-        for u in range(count):
-            unit = uintp(active[u])
-            packed[u] = line[unit] * slopes[unit]
-    set_product(out, rows, left, weights_of(model, layer + 1), active, count, model.layers[layer + 1, WIDTH])
+    width, next_width = model.layers[layer, WIDTH], model.layers[layer + 1, WIDTH]
+    active, weights, shape = _active(model, layer), weights_of(model, layer + 1), (next_width, next_width)
+    if rows == 1:
+        sum_rows(out, source, active, weights, shape)
+    else:
+        clear_rows(out, (at(model.ramp, 0), rows), shape)
+        add_product(out, (at(model.ramp, 0), rows), source, (width, intp(1)), active, weights, shape)
 
 
 @inner
-def _effect_on_third_layer(model: Model, unit: int, out: ndarray) -> None:
+def _effect_on_third_layer(model: Model, unit: int, out: Pointer) -> None:
     """Write to `out` how the third layer's pre-activation changes with the output of this first-layer unit.
 
     A solver that zigzags along a kink flips the same few units again and again. So their effects are kept, and only
     corrected for the second layer's flips since then, which the journal lists.
     """
     width, since, now = model.layers[2, WIDTH], model.effect_times[unit], model.effect_times[-1]
-    outgoing, effect = weights_of(model, 1)[unit * model.layers[1, WIDTH] :], model.effects[unit * width :]
+    outgoing, effect = at(weights_of(model, intp(1)), unit * model.layers[1, WIDTH]), at(model.effects, unit * width)
+    weights = weights_of(model, intp(2))
     if since < 0 or now - since > model.layers[1, ACTIVE]:
-        _to_next_layer(model, intp(1), outgoing, intp(1), effect)
+        sum_rows(effect, outgoing, _active(model, intp(1)), weights, (width, width))
     else:
-        left, picks = model.scratch[0], model.units[-2]
-        for u in range(now - since):
-            entry = model.journal[since + u]
-            picks[u] = abs(entry) - 1
-            left[u] = outgoing[picks[u]] if entry > 0 else -outgoing[picks[u]]
-        add_product(effect, intp(1), left, weights_of(model, intp(2)), picks, now - since, width)
+        for place in range(since, now):
+            entry = model.journal[place]
+            line, factor = at(weights, (abs(entry) - 1) * width), outgoing[abs(entry) - 1] * (1 if entry > 0 else -1)
+            for column in range(0, width, LANES):
+                store(effect, column, fma(broadcast(effect, factor), load(line, column), load(effect, column)))
     model.effect_times[unit] = now
     copy(out, effect, width)
-
-
-@inner
-def rebuild(model: Model, layer: int, inputs: int) -> None:
-    """Compute a layer's Jacobian from the one before."""
-    _to_next_layer(model, layer - 1, model.jacobians[layer - 1], inputs, model.jacobians[layer])
-    model.layers[layer, CURRENT] = True
 
 
 @inner
@@ -213,121 +196,88 @@ def _update_next_jacobian(model: Model, layer: int, inputs: int, rank: int, flip
 
     The change is `latent`' @ `change`, where both have `rank` rows and lie in the scratch arrays. Each flip adds a row
     to both: the unit's gradient in the latent, and its outgoing weights. Afterwards the two describe the next layer's
-    change.
+    change, which lies in the other of two arrays.
     """
-    left, latent, change = model.scratch[0], model.scratch[1], model.scratch[2]
+    latent, before, change = at(model.scratch, 1), at(model.scratch, 2 + layer % 2), at(model.scratch, 3 - layer % 2)
     width, next_width = model.layers[layer, WIDTH], model.layers[layer + 1, WIDTH]
-    flipped = model.units[len(model.layers) + layer]
-    weights, target = weights_of(model, layer + 1), model.jacobians[layer + 1]
+    flipped, jacobian = at(model.units, len(model.layers) + layer), at(model.jacobians, layer)
     if layer == 1 and rank < FEW_FLIPS:
         for u in range(rank):
-            _effect_on_third_layer(model, model.units[len(model.layers), u], change[u * next_width :])
+            _effect_on_third_layer(model, model.units[len(model.layers), u], at(change, u * next_width))
     elif rank:
-        _to_next_layer(model, layer, change, rank, change)
+        _to_next_layer(model, layer, before, rank, change)
     for u in range(flips):
         unit = flipped[u]
-        sign = 1 - 2 * model.slopes[layer, unit]
+        sign = 1 - 2 * at(model.slopes, layer)[unit]
         for i in range(inputs):
-            latent[(rank + u) * inputs + i] = sign * model.jacobians[layer, i * width + unit]
-        # A change of higher rank than this is never passed on: a rebuild is cheaper.
-        if rank + flips < inputs:
-            copy(change[(rank + u) * next_width :], weights[unit * next_width :], next_width)
-    # Add both parts to the next Jacobian: the change that was passed on, and then this layer's flips.
-    for first, count, rows, picks in (
-        (intp(0), rank, change, model.units[-1]),
-        (rank, flips, weights, flipped),
-    ):
-        for i in range(inputs):
-            for u in range(count):
-                left[i * count + u] = latent[(first + u) * inputs + i]
-        add_product(target, inputs, left, rows, picks, count, next_width)
-
-
-@inlined
-def _exp(value: float) -> float:
-    """exp(value) by a series, which unlike the library's function can be vectorised.
-
-    It is accurate to rounding as a part of 1 + exp(value), which is how it is used.
-    """
-    # exp(v) is exp(v / 256) squared eight times. Carrying exp - 1 keeps the small digits.
-    small = min(max(value, -100.0), 100.0) / 256
-    excess = 0.0
-    for term in range(14, 0, -1):
-        excess = small * (1 / term) * (1 + excess)
-    for _ in range(8):
-        excess *= 2 + excess
-    return 1 + excess
+            latent[(rank + u) * inputs + i] = sign * jacobian[i * width + unit]
+        copy(at(change, (rank + u) * next_width), at(weights_of(model, layer + 1), unit * next_width), next_width)
+    ramp, target = at(model.ramp, 0), at(model.jacobians, layer + 1)
+    add_product(
+        target, (ramp, inputs), latent, (intp(1), inputs), (ramp, rank + flips), change, (next_width, next_width)
+    )
 
 
 @inner
-def _activate(model: Model, layer: int) -> None:
-    """Apply an activation that has no regions to the layer's values, and set its slopes."""
-    values, slopes, variances = model.values[layer], model.slopes[layer], model.variances[layer]
-    activation, size = model.layers[layer, ACTIVATION], model.layers[layer, SIZE]
-    if activation == LEAKY:
-        for unit in range(size):
-            values[unit], slopes[unit] = blurred_relu(values[unit], variances[unit], model.leak)
-        model.layers[layer, LISTED] = False
-        return
-    # The others all follow from one sigmoid: it is the slope of softplus, and tanh(u) is 2 sigmoid(2 u) - 1.
-    factor = 2.0 if activation == TANH else 1.0
-    for unit in range(size):
-        slopes[unit] = 1 / (1 + _exp(-factor * values[unit]))
-    if activation == SOFTPLUS:
-        for unit in range(size):
-            values[unit] = values[unit] if values[unit] > 20 else math.log1p(_exp(values[unit]))
-    else:
-        for unit in range(size):
-            values[unit] = factor * slopes[unit] - (factor - 1)
-            slopes[unit] *= factor * factor * (1 - slopes[unit])
-
-
-@inner
-def forward(model: Model, z: ndarray, tracked: int) -> None:
+def forward(model: Model, z: Pointer, inputs: int, tracked: int) -> None:
     """Bring every layer's values and slopes to z, and the Jacobians of the first `tracked` layers too."""
-    layers, inputs = model.layers, len(z)
-    rank = intp(0)  # Of the change that this pass has made to the Jacobian of the layer at hand.
-    for layer in range(len(layers)):
-        values, width, activation = model.values[layer], layers[layer, WIDTH], layers[layer, ACTIVATION]
-        rebuilt = layer < tracked and not layers[layer, CURRENT]
+    depth, rank = len(model.layers), intp(0)  # The rank of this pass's change to the Jacobian of the layer at hand.
+    for layer in range(depth):
+        row, values, slopes = at(model.layers, layer), at(model.values, layer), at(model.slopes, layer)
+        rebuilt, shape = layer < tracked and not row[CURRENT], (row[WIDTH], row[WIDTH])
         if rebuilt:
-            rebuild(model, layer, inputs)
+            _to_next_layer(model, layer - 1, at(model.jacobians, layer - 1), inputs, at(model.jacobians, layer))
+            row[CURRENT] = True
         if layer < tracked:
-            set_product(values, intp(1), z, model.jacobians[layer], model.units[-1], inputs, width)
+            sum_rows(values, z, (at(model.ramp, 0), inputs), at(model.jacobians, layer), shape)
         else:
-            list_active(model, layer - 1)
-            count, active, before = layers[layer - 1, ACTIVE], model.units[layer - 1], model.values[layer - 1]
-            left = model.scratch[0]
-            for u in range(count):
-                left[u] = before[uintp(active[u])]
-            set_product(values, intp(1), left, weights_of(model, layer), active, count, width)
+            sum_rows(values, at(model.values, layer - 1), _active(model, layer - 1), weights_of(model, layer), shape)
 
-        flips = layers[layer, FLIPS] = _find_flips(model, layer) if activation == RELU else 0
-        if layer + 1 < len(layers):
-            count = layers[layer, ACTIVE]
-            cheaper = update_cost(inputs, count, rank, flips) < inputs * count
-            if layer + 1 >= tracked or rebuilt or not cheaper:
-                layers[layer + 1, CURRENT] = False  # It will be rebuilt if it is tracked.
-            elif layers[layer + 1, CURRENT] and rank + flips:
+        flipped = at(model.units, depth + layer)
+        flips = row[FLIPS] = _find_flips(values, slopes, row[WIDTH], flipped) if row[ACTIVATION] == RELU else 0
+        if layer + 1 < depth:
+            cheaper = update_cost(inputs, row[ACTIVE], rank, flips) < inputs * row[ACTIVE]
+            if layer + 1 >= tracked or rebuilt or not cheaper or rank + flips > MOST_FLIPS:
+                model.layers[layer + 1, CURRENT] = False  # It will be rebuilt if it is tracked.
+            elif model.layers[layer + 1, CURRENT] and rank + flips:
                 _update_next_jacobian(model, layer, inputs, rank, flips)
                 rank += flips
         if flips:
             _record_region(model, layer, flips)
-        if activation >= LEAKY:
-            _activate(model, layer)
+        if row[ACTIVATION] >= LEAKY:
+            activate(values, slopes, row[SIZE], row[ACTIVATION], at(model.no_blur, 0), model.leak)
 
 
 @inner
-def backward(model: Model, tracked: int, gradient: ndarray) -> None:
-    """Write the gradient in z to `gradient`. That in the last pre-activation is read from scratch[3], and
-    overwritten.
-    """
-    layers, delta, earlier = model.layers, model.scratch[3], model.scratch[2]
+def backward(model: Model, tracked: int, k: int, gradient: Pointer) -> None:
+    """Write the gradient in z. That in the last pre-activation is read from scratch[0], and overwritten."""
+    layers, delta, earlier = model.layers, at(model.scratch, 0), at(model.scratch, 1)
     for layer in range(len(layers) - 1, tracked - 1, -1):
-        slopes = model.slopes[layer - 1]
-        count, active = layers[layer - 1, ACTIVE], model.units[layer - 1]
-        row_dots(earlier, weights_of(model, layer), active, count, delta, layers[layer, WIDTH])
+        slopes = at(model.slopes, layer - 1)
+        row_dots(earlier, weights_of(model, layer), _active(model, layer - 1), delta, layers[layer, WIDTH])
         for unit in range(layers[layer - 1, WIDTH]):
-            delta[unit] = earlier[unit] * slopes[unit] if slopes[unit] > 0 else 0.0
+            delta[unit] = earlier[unit] * slopes[unit] if slopes[unit] != 0 else 0.0
     # From the last tracked layer, its Jacobian leads straight to z.
-    row_dots(gradient, model.jacobians[tracked - 1], model.units[-1], len(gradient), delta, layers[tracked - 1, WIDTH])
+    row_dots(gradient, at(model.jacobians, tracked - 1), (at(model.ramp, 0), k), delta, layers[tracked - 1, WIDTH])
+
+
+@inner
+def evaluate(model: Model, target: Target, z: Pointer, inputs: int, tracked: int) -> float:
+    """The loss at z. Its gradient in the last pre-activation is left in scratch[0], for `differentiate`."""
+    forward(model, z, inputs, tracked)
+    last, delta, residuals = len(model.layers) - 1, at(model.scratch, 0), at(model.scratch, 1)
+    row, slopes = at(model.layers, last), at(model.slopes, last)
+    loss = compare(residuals, at(model.values, last), slopes, row[SIZE], target, row[ACTIVATION] == RELU)
+    for unit in range(row[SIZE]):
+        delta[unit] = 2 * residuals[unit >> 1 if target.magnitude_parts == 2 else unit] * slopes[unit]
+    for unit in range(row[SIZE], row[WIDTH]):
+        delta[unit] = 0.0
+    return loss + target.penalty * dot(z, z, target.k)
+
+
+@inner
+def differentiate(model: Model, target: Target, z: Pointer, tracked: int, gradient: Pointer) -> None:
+    """Write to `gradient` the loss's gradient at the z that was last evaluated."""
+    backward(model, tracked, target.k, gradient)
+    for i in range(target.k):
+        gradient[i] += 2 * target.penalty * z[i]
