@@ -115,11 +115,13 @@ def free_axes(cells: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
     others = [name for name in cells if section_of(name) and name not in ranked]
     # These belong to no one section, so any axis can stand in for them. Without compression, m follows n.
     general = ["m", *sets_m, "variant"]
+    # So can any for this, since a solver's revision may follow from the network, the measurement or the signal.
+    derived = {*general, "solver_revision"}
     axes, codes = list(given), cache(lambda name: _codes(cells[name]))
     for name in ["draws_revision", *_FIRST_CHOICES, *others, *_LAST_CHOICES, "seed", *general]:
         if name not in cells or name in axes or not codes(name).any():
             continue
-        related = [codes(axis) for axis in axes if name in general or _in_same_section(axis, name)]
+        related = [codes(axis) for axis in axes if name in derived or _in_same_section(axis, name)]
         if _combinations([*related, codes(name)]) > _combinations(related):
             axes.append(name)
     return axes[len(given) :]

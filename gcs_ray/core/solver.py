@@ -15,6 +15,7 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo, Role
 from gcs_ray.core.problem import Problem
+from gcs_ray.core.signal import Signal
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -139,11 +140,13 @@ class Solver(Entry):
         """Whether its x is always G(z), so that a stored z gives x back. By default it is not."""
         return False
 
-    def revision_under(self, measurement: Measurement) -> int:
-        """The revision of its results for these measurements. By default it is `revision` for all.
+    def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
+        """The revision of its results in one curve of a sweep. By default it is `revision` in all.
 
         Args:
+            info: Describes the prior and its signals.
             measurement: The spec's measurement entry.
+            signal: The spec's signal entry.
         """
         return self.revision
 

@@ -21,7 +21,9 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.problem import Fit
+from gcs_ray.core.signal import Signal
 from gcs_ray.priors._denoiser import Denoiser
 from gcs_ray.solvers._sampler import Chains, Run, Sampler, ddpm_levels
 from gcs_ray.solvers._spectrum import RealMap, part_noise, spectrum_of
@@ -66,7 +68,7 @@ class DdnmSolver(Sampler):
     eta: Annotated[float, Field(ge=0, le=1)] = 0.85
     """How much of each level's noise is drawn afresh, as in DDIM: none with 0, and all with 1."""
 
-    def revision_under(self, measurement: Measurement) -> int:
+    def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
         # Revision 1 ignored noisy measurements in its last step.
         return 2 if measurement.is_noisy else 1
 

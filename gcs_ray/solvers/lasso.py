@@ -15,6 +15,7 @@ from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Problem
+from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.bases import basis_on_device, check_basis
 from gcs_ray.operators.wavelets import WAVELET_NAMES, Extension
@@ -86,7 +87,7 @@ class LassoSolver(ProximalSolver):
     def format_1_options(self) -> Options:
         return self._with_former_defaults(super().format_1_options)
 
-    def revision_under(self, measurement: Measurement) -> int:
+    def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
         return self.revision if None in (self.alpha, self.offset) or self.spins else 3
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """What each kind computes, by revision. If a value here changes, raise the kind's `revision` and add a new line."""
 
+import json
 from pathlib import Path
 from typing import get_args
 
@@ -96,17 +97,34 @@ GOLDEN = {
     ("solver", "ep", 1): [0.01253247, 36.0],
     ("solver", "exact", 1): [2.226545, 0.0],
     ("solver", "ilo", 1): [2.82364, 684.0],
+    ("solver", "ilo", 2): [2.82364, 684.0],
     ("solver", "lasso", 2): [2.565389, 290.0],
     ("solver", "lasso", 3): [2.564386, 110.0],
     ("solver", "lasso", 4): [2.422758, 561.0],
     ("solver", "layerwise", 1): [0.0, 6.0],
     ("solver", "lm", 2): [0.01275408, 15.0],
+    ("solver", "lm", 3): [0.01275408, 15.0],
     ("solver", "negation", 2): [0.01275408, 2530.0],
     ("solver", "sparse_gen", 1): [2.791455, 984.0],
+    ("solver", "sparse_gen", 2): [2.791455, 984.0],
     ("solver", "tv", 1): [2.554559, 663.0],
     ("solver", "tv", 2): [2.529597, 590.0],
     ("metric", "custom", 1): [1.352383],
     ("metric", "ssim", 1): [0.221337],
+}
+# Rounding sends a long start that fails elsewhere on another machine. So those that take every kind of start keep each
+# short, which pins the order and the schedules. The last pins how long a schedule runs.
+HARD_CASES = {
+    "linear": ("gaussian", 14, {"max_iterations": 6}),
+    "secant": ("gaussian", 14, {"max_iterations": 6, "curvature": "secant"}),
+    "phase": ("phase", 20, {"max_iterations": 6}),
+    "in full": ("gaussian", 20, {}),
+}
+GOLDEN_WHEN_HARD = {
+    ("linear", 3): [1.353656, 885],
+    ("secant", 3): [4.568770, 1080],
+    ("phase", 3): [0.981237, 891],
+    ("in full", 3): [0.0, 359],
 }
 DRAWS = {2: [3131142997, 3597375143, -0.6063045031041129, -0.7092282574612764, 5, 17]}
 
@@ -129,6 +147,28 @@ def test_a_kind_computes_what_its_revision_did(trials, section, kind):
     # The count of iterations, unlike the error, may change by a little with rounding.
     tolerance = 1e-2 if section == "solver" else 1e-4
     assert fingerprint(trials, section, kind) == pytest.approx(GOLDEN[section, kind, revision], rel=tolerance)
+
+
+@pytest.mark.parametrize("name", HARD_CASES)
+def test_lm_restarts_on_hard_trials_as_its_revision_did(trials, name):
+    measurement, m, options = HARD_CASES[name]
+    networks = [{"kind": "random", "widths": [12, 60, 150, 200], "final": "linear"}]
+    solvers = [{"kind": "lm", **options}]
+    rows = trials(trials=12, m=m, networks=networks, measurements=[{"kind": measurement}], solvers=solvers)
+    errors, iterations = GOLDEN_WHEN_HARD[name, find_kind("solver", "lm", "kind").revision]
+    assert rows.rre.sum() == pytest.approx(errors, rel=1e-3, abs=1e-6)
+    assert rows.iterations.sum() == pytest.approx(iterations, rel=0.02)
+
+
+def test_stored_trials_of_lm_are_extended_wherever_its_results_are_unchanged(trials):
+    networks = [
+        {"kind": "random", "widths": [3, 20, 64], "shape": [8, 8]},
+        {"kind": "module", "module": torch.nn.ConvTranspose2d(3, 1, 8)},
+    ]
+    signals = [{"kind": "latent"}, {"kind": "phantom", "representation": False}]
+    rows = trials(trials=1, m=20, networks=networks, signals=signals, solvers=[{"kind": "lm", "max_iterations": 1}])
+    revised = rows[[json.loads(config)["solver_revision"] == 3 for config in rows.config]]
+    assert len(rows) == 4 and revised[["network", "signal"]].values.tolist() == [["random-3-20-64", "latent"]]
 
 
 def test_the_draws_are_those_of_their_revision():

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import NonNegativeFloat
 
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import Prior
+from gcs_ray.core.measurement import Measurement
+from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Problem
+from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Estimate, Solve, Solver
 from gcs_ray.solvers._checks import RestartCount
 from gcs_ray.solvers.latent.good_fit import low_enough_loss
-from gcs_ray.solvers.latent.lm import LmSolver
+from gcs_ray.solvers.latent.lm import LmSolver, is_as_in_revision_2
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,10 +56,15 @@ class CosineAdam:
 class BeyondRangeSolver(Solver):
     """Runs `lm`, and then the `leave_range` that a subclass implements."""
 
+    revision: ClassVar[int] = 2
+
     penalty: NonNegativeFloat = 0.0
     """The weight of ‖z‖² in the loss, as for `lm`."""
     restarts: RestartCount | None = None
     """The most restarts of the `lm` fit that it begins with. Left out, it is `lm`'s default."""
+
+    def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
+        return 1 if is_as_in_revision_2(info, signal) else self.revision
 
     def leave_range(self, prior: Prior, problem: Problem, z: Tensor, keys: Keys) -> tuple[Tensor, Tensor, int]:
         """Improve on the fit whose latents are `z` (B, k). The problem and z are in the prior's precision.

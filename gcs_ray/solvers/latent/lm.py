@@ -11,7 +11,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from gcs_ray.core.entry import Options
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.limits import LARGEST_DENSE_LATENT
+from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import PriorInfo
+from gcs_ray.core.signal import Signal
 from gcs_ray.core.sizing import has_small_jacobian
 from gcs_ray.solvers._checks import Iterations, RestartCount
 from gcs_ray.solvers.latent.damping import INITIAL_DAMPING, Control, damped_move, judged
@@ -63,6 +65,11 @@ class GaussNewton(NamedTuple):
         return new._replace(candidate=new.z + move, memory=_Memory(control._replace(predicted=predicted), curvature))
 
 
+def is_as_in_revision_2(info: PriorInfo, signal: Signal) -> bool:
+    """Revision 3 changed only the search for an exact fit under a fully connected network. Real images have none."""
+    return not info.widths or signal.kind in ("dataset", "phantom")
+
+
 class LmSolver(IterativeSolver):
     """Levenberg-Marquardt on the latent, with annealed restarts. It is the default for a decoder.
 
@@ -73,7 +80,7 @@ class LmSolver(IterativeSolver):
     annealing and curvature.
     """
 
-    revision: ClassVar[int] = 2
+    revision: ClassVar[int] = 3
 
     restarts: RestartCount | None = None
     """The most starts after the first. Only a trial without a good enough fit starts again, and the start with the
@@ -109,6 +116,9 @@ class LmSolver(IterativeSolver):
     @property
     def format_1_options(self) -> Options:
         return {"restarts": DEFAULT_RESTARTS} | super().format_1_options
+
+    def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
+        return 2 if is_as_in_revision_2(info, signal) else self.revision
 
     def rule(self, info: PriorInfo) -> GaussNewton | Secant:
         if self.curvature == "jacobian" and not has_small_jacobian(info):

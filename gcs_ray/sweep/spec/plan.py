@@ -199,7 +199,7 @@ def make_plan(spec: Spec) -> Plan:
         revisions = {"draws": draws.REVISION, "scores": 2 if info.is_complex else 1} | {
             entry.section: entry.revision for entry in entries
         }
-        revisions["solver"] = solver.revision_under(measurement)
+        revisions["solver"] = solver.revision_under(info, measurement, signal)
         identity = Identity(settings.seed, {entry.section: entry.options for entry in entries}, revisions)
         curve = Curve(
             *entries,

@@ -11,13 +11,13 @@ from itertools import chain
 from typing import Any
 
 import numba
-from llvmlite import binding, ir
-from numba.core import cgutils
+from llvmlite import ir
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, register_model
 
 LANES = 8  # In float64.
 _INDEX = ir.IntType(32)
-_HAS_WIDE_REGISTERS = binding.get_host_cpu_features().get("avx512f", False)
+_HAS_WIDE_REGISTERS = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
 
 # The address of an array's entry. Indexing it compiles much faster than indexing an array, and knows no negative index.
 Pointer = Any
