@@ -21,7 +21,7 @@ from timing import print_header, print_row
 import gcs_ray
 from gcs_ray.data.signals import read_signals
 from gcs_ray.shipped import MNIST_TEST_IMAGES
-from gcs_ray.solvers._sampler import ddpm_levels
+from gcs_ray.solvers.sampling.base import ddpm_levels
 
 
 class TheirDenoiser(deepinv.models.Denoiser):

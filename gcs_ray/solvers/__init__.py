@@ -1,4 +1,1 @@
-"""`[[solvers]]`: each file is the kind of that name, and those that begin with an underscore are shared by several.
-
-The loops of `lm`, `adam` and `negation` are in engines/.
-"""
+"""`[[solvers]]`: each kind is in the file of its name, and each family of kinds in a folder."""

@@ -21,7 +21,7 @@ from gcs_ray.operators.scans import Window
 from gcs_ray.operators.sense import Sense
 from gcs_ray.priors import networks
 from gcs_ray.priors._absent import absent_for
-from gcs_ray.solvers.tv import TvSolver
+from gcs_ray.solvers.proximal.tv import TvSolver
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -21,8 +21,8 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.priors import networks
 from gcs_ray.solvers._checks import Iterations
-from gcs_ray.solvers._fista import shrink
 from gcs_ray.solvers.latent.beyond_range import BeyondRangeSolver, CosineAdam, gradients
+from gcs_ray.solvers.proximal.fista import shrink
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -16,9 +16,9 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.operators.bases import basis_on_device, check_basis
 from gcs_ray.solvers._checks import Iterations, require_linear
-from gcs_ray.solvers._fista import largest_eigenvalue, shrink
 from gcs_ray.solvers._sparse_bases import SparseBasis, wavelets_for
 from gcs_ray.solvers.latent.beyond_range import BeyondRangeSolver, CosineAdam, gradients
+from gcs_ray.solvers.proximal.fista import largest_eigenvalue, shrink
 
 if TYPE_CHECKING:
     from torch import Tensor

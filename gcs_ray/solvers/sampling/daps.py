@@ -20,8 +20,8 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.draws import Keys
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors._denoiser import Denoiser, karras_levels
-from gcs_ray.solvers._sampler import Chains, Run, Sampler
-from gcs_ray.solvers._spectrum import RealMap, part_noise, spectrum_of
+from gcs_ray.solvers.sampling.base import Chains, Run, Sampler
+from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise, spectrum_of
 
 if TYPE_CHECKING:
     from torch import Tensor

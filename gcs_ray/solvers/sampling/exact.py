@@ -23,8 +23,8 @@ from gcs_ray.core.solver import Estimate, Solver
 from gcs_ray.priors._denoiser import from_parts
 from gcs_ray.priors._gaussians import Mixture, pick_components
 from gcs_ray.solvers._checks import require_linear
-from gcs_ray.solvers._sampler import DrawCount, averaged, with_spread
-from gcs_ray.solvers._spectrum import RealMap, part_noise
+from gcs_ray.solvers.sampling.base import DrawCount, averaged, with_spread
+from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise
 
 if TYPE_CHECKING:
     from torch import Tensor

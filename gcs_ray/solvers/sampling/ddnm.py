@@ -25,8 +25,8 @@ from gcs_ray.core.prior import PriorInfo
 from gcs_ray.core.problem import Fit
 from gcs_ray.core.signal import Signal
 from gcs_ray.priors._denoiser import Denoiser
-from gcs_ray.solvers._sampler import Chains, Run, Sampler, ddpm_levels
-from gcs_ray.solvers._spectrum import RealMap, part_noise, spectrum_of
+from gcs_ray.solvers.sampling.base import Chains, Run, Sampler, ddpm_levels
+from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise, spectrum_of
 
 if TYPE_CHECKING:
     from torch import Tensor

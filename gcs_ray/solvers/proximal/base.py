@@ -17,7 +17,7 @@ from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.sense import Sense
 from gcs_ray.solvers._baseline import Baseline
 from gcs_ray.solvers._checks import Iterations
-from gcs_ray.solvers._fista import L1Problem, Penalty, ToSignals, fista
+from gcs_ray.solvers.proximal.fista import L1Problem, Penalty, ToSignals, fista
 
 if TYPE_CHECKING:
     from torch import Tensor

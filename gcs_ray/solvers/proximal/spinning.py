@@ -17,7 +17,7 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate
 from gcs_ray.operators.wavelets import Wavelets, transformed_sides
-from gcs_ray.solvers._fista import L1Problem, ToSignals, as_planes, as_signals, largest_eigenvalue
+from gcs_ray.solvers.proximal.fista import L1Problem, ToSignals, as_planes, as_signals, largest_eigenvalue
 
 if TYPE_CHECKING:
     from torch import Tensor

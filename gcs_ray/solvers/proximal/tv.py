@@ -11,8 +11,8 @@ from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.matrices import OnDomain
-from gcs_ray.solvers._fista import Penalty
-from gcs_ray.solvers._proximal import ProximalSolver
+from gcs_ray.solvers.proximal.base import ProximalSolver
+from gcs_ray.solvers.proximal.fista import Penalty
 
 if TYPE_CHECKING:
     from torch import Tensor

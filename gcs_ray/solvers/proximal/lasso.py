@@ -19,11 +19,11 @@ from gcs_ray.core.signal import Signal
 from gcs_ray.core.solver import Estimate
 from gcs_ray.operators.bases import basis_on_device, check_basis
 from gcs_ray.operators.wavelets import WAVELET_NAMES, Extension
-from gcs_ray.solvers._fista import L1Problem, Penalty, ToSignals, fista
-from gcs_ray.solvers._proximal import ProximalSolver
 from gcs_ray.solvers._sparse_bases import SparseBasis, wavelets_for
-from gcs_ray.solvers._spinning import spin
-from gcs_ray.solvers._working_sets import fista_on_working_sets, suits_working_sets
+from gcs_ray.solvers.proximal.base import ProximalSolver
+from gcs_ray.solvers.proximal.fista import L1Problem, Penalty, ToSignals, fista
+from gcs_ray.solvers.proximal.spinning import spin
+from gcs_ray.solvers.proximal.working_sets import fista_on_working_sets, suits_working_sets
 
 
 class LassoSolver(ProximalSolver):

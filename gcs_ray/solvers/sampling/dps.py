@@ -8,7 +8,7 @@ A Krylov method finds S^-1 r. Its first step gives the paper's direction with th
 improves the direction, for one more backward pass. Under a Gaussian prior the limit is exact. Magnitudes are first
 given their expected phases, which takes another backward pass.
 
-With `particles`, -r' S^-1 r / 2 is the logarithm of a chain's twist, by which `_particles.py` weighs it.
+With `particles`, -r' S^-1 r / 2 is the logarithm of a chain's twist, by which particles.py weighs it.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.problem import Fit
 from gcs_ray.priors._denoiser import Denoiser, karras_levels
-from gcs_ray.solvers._particles import Particles
-from gcs_ray.solvers._sampler import Chains, Run, Sampler, ddpm_levels
-from gcs_ray.solvers._spectrum import RealMap, part_noise
+from gcs_ray.solvers.sampling.base import Chains, Run, Sampler, ddpm_levels
+from gcs_ray.solvers.sampling.particles import Particles
+from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -17,7 +17,7 @@ from gcs_ray.core.lazy import torch
 from gcs_ray.core.operator import Domain
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate
 from gcs_ray.operators.matrices import Dense, Identity
-from gcs_ray.solvers._fista import L1Problem, Penalty, ToSignals, fista
+from gcs_ray.solvers.proximal.fista import L1Problem, Penalty, ToSignals, fista
 
 if TYPE_CHECKING:
     from torch import Tensor

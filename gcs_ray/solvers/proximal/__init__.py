@@ -1,0 +1,1 @@
+"""The baselines `tv` and `lasso`, which need no network and share FISTA."""

@@ -1,0 +1,1 @@
+"""The solvers that draw from the posterior under a denoising prior."""
