@@ -74,6 +74,7 @@ def test_it_is_near_the_posterior_mean_that_weighted_samples_give():
         ({"kind": "phase", "snr_db": 20}, 50),
         ({"kind": "phase", "complex": True, "snr_db": 20}, 50),
         ({"kind": "gaussian", "bits": 2}, 60),
+        ({"kind": "phase", "complex": True, "bits": 2}, 60),
         ({"kind": "gaussian", "outliers": 0.2, "snr_db": 20}, 50),
         ({"kind": "one_bit"}, 300),
     ],

@@ -129,11 +129,13 @@ class Comparison(Batched):
         # The Gaussian measurement that would pull on the modulus as b does, with the variance of its noise.
         precision = radial.curvature.maximum(1e-6 / along)
         radius, noise = (size + radial.slope / precision).clamp(min=0), (1 / precision - along).clamp(min=0)
+        # This is Rice's law, up to a factor, if b is the modulus itself.
+        blur = across + self.noise_variance * self.scale**2
+        value = radial.value + torch.special.i0e(self.target.abs() * size / blur).log() - blur.log() / 2
         across = across + noise
         # Given the modulus, the phase has a von Mises distribution, whose mean cosine is a ratio of Bessel functions.
         concentration = (radius * size / across).clamp(min=1e-9)
-        bessel = torch.special.i0e(concentration)
-        cosine = torch.special.i1e(concentration) / bessel
+        cosine = torch.special.i1e(concentration) / torch.special.i0e(concentration)
         sine_variance = cosine / concentration
         cosine_variance = torch.where(concentration > 1e3, 0.5 / concentration**2, 1 - sine_variance - cosine**2)
         pull = centre.sgn() * (radius * cosine - size)
@@ -142,5 +144,4 @@ class Comparison(Batched):
             precision * (1 - radius**2 * cosine_variance * precision),
             (1 - radius**2 * sine_variance / across) / across,
         )
-        value = radial.value + bessel.log() - across.log() / 2
         return Likelihood((value / 2).repeat(1, 2), slope, torch.cat(bends, 1))
