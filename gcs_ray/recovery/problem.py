@@ -140,7 +140,7 @@ def with_noise_model(problem: Fit, outliers: float | None, sensor: Sensor | None
         noise = replace(noise, outliers=outliers, outlier_deviations=size[:, None] * ones)
     if (noise := noise.to("cpu", torch.float64)).is_gaussian:
         return problem
-    return noise_around(replace(problem, noise_model=noise), problem.target)
+    return noise_around(replace(problem, noise_model=noise, noise_only=problem.noise is not None), problem.target)
 
 
 def noise_around(problem: Fit, noiseless: Tensor) -> Fit:

@@ -99,15 +99,16 @@ def test_a_failed_run_expects_a_large_error(trials, measurement):
     assert len(failed) > 5 and failed.stats_expected_rre.min() > 0.1 and rows.rre.max() < 3
 
 
-@pytest.mark.parametrize("declared", [None, 1e-4])
-def test_noise_that_was_not_declared_is_found_from_the_misfit(declared):
+def test_noise_is_estimated_if_it_is_unknown_and_a_wrong_level_is_not_believed():
     decoder = gcs_ray.load_prior(**NETWORK)
     x, A, exact = problems(decoder, 60)
     b = exact + 0.01 * exact.norm(dim=1, keepdim=True) * Keys.of(1, 0, range(16)).normal(60)
-    found = gcs_ray.recover(decoder, A, b, "ep", noise=declared, reference=x)
+    found = gcs_ray.recover(decoder, A, b, "ep", reference=x)
     assert set(found.status) == {"approximate"} and found.rre.max() < 0.07
     # The misfit might also be of the signal, and so counts towards its error.
     assert 1 < rms(found.estimated_error) / rms(found.rre) < 3
+    found = gcs_ray.recover(decoder, A, b, "ep", noise=1e-4, reference=x)
+    assert found.rre.max() < 0.07 and found.estimated_error.min() > 0.5
 
 
 def test_recover_takes_outliers_of_any_size_and_signs():

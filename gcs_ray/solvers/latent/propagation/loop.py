@@ -18,6 +18,7 @@ from gcs_ray.core.batches import Batched
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.problem import Fit
 from gcs_ray.core.sensor import Likelihood
+from gcs_ray.core.sizing import at_once, room_on
 from gcs_ray.measurements._signs import BackProjection
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.choice import generate
@@ -41,8 +42,6 @@ _SETTLED = 1e-4
 _BOLD_STEPS, _BOLDNESS = 25, 0.3
 # Settled trials leave the batch after every so many steps. Only then does the host wait for a GPU.
 _LOOK_EVERY = 4
-# The arrays of the trials that are iterated together take about this much.
-_BYTES = {"cpu": 2**25, "gpu": 2**31}
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,13 +203,9 @@ def propagate(model: Model, latents: Tensor, is_bold: bool, steps: int = STEPS) 
 
 def in_parts(decoder: Decoder, problem: Fit, trials: Tensor) -> Iterator[tuple[Tensor, Model]]:
     """These trials of the batch, in parts that suit the device's memory, each with its model."""
-    columns = measurement_count(problem) * (1 + problem.operator.is_complex)
+    m = problem.drawn.signs.shape[1] if isinstance(problem, BackProjection) else problem.operator.m
+    columns = m * (1 + problem.operator.is_complex)
     each = 16 * (decoder.n + decoder.k) * columns + 8 * decoder.k * sum(decoder.widths)
-    size = max(1, _BYTES["cpu" if decoder.device.type == "cpu" else "gpu"] // each)
+    size = at_once(each, room_on(decoder.device.type) / 2)
     for part in trials.tensor_split(-(-len(trials) // size)):
         yield part, Model.of(decoder.for_trials(part), problem.select(part))
-
-
-def measurement_count(problem: Fit) -> int:
-    """The batch's largest m. For one-bit data that counts signs."""
-    return problem.drawn.signs.shape[1] if isinstance(problem, BackProjection) else problem.operator.m

@@ -58,7 +58,8 @@ def _signal(model: Model, state: State, is_believed: Tensor, spare: Tensor, keys
     x, variance = signal.mean.where(signal.mean.isfinite(), prior.mean), signal.variance.double()
     if model.learns_misfit:
         variance = variance + _entry_misfit(model, state, keys)
-    chance = state.root.square().sum(1).mean(1) ** (spare / 2)
+    # A magnitude can be met with either sign.
+    chance = (state.root.square().sum(1).mean(1) * (4 if model.comparison.magnitude else 1)) ** (spare / 2)
     # A wrong latent can fit only through what is not linear: the activations, or the loss of signs.
     doubt = prior.variance if model.comparison.magnitude else prior.rest
     lacking = _DOUBT * (chance / _BY_CHANCE).clamp(max=1) - variance.sum(1) / doubt.sum(1)
@@ -70,7 +71,7 @@ def _signal(model: Model, state: State, is_believed: Tensor, spare: Tensor, keys
 def estimate(decoder: Decoder, problem: Fit, keys: Keys, restarts: int, steps: int) -> Estimate:
     """The posterior means. A trial starts again until a run is sound.
 
-    Its last restart allows for a misfit beyond the declared noise, as all do if the noise is unknown.
+    The last restart allows for a misfit, which keeps the signal of a failed run sane. All do if the noise is unknown.
     """
     count, zeros = len(problem), problem.loss_at_zero.double().new_zeros
     x, variance, z = zeros(count, decoder.n), zeros(count, decoder.n), zeros(count, decoder.k)
@@ -83,9 +84,8 @@ def estimate(decoder: Decoder, problem: Fit, keys: Keys, restarts: int, steps: i
             with iterates.only_trials(own):
                 state = propagate(model, random_starts(keys.select(own), decoder.k, attempt), attempt > 0, steps)
             is_believed, spare = _examined(model, state)
-            if allows_misfit and has_known_noise:
-                # With few measurements to spare, a wrong latent leaves as little misfit as a signal out of the range.
-                is_believed &= spare > decoder.k
+            # Where the noise is known, a misfit beyond it may well be that of a wrong latent.
+            is_believed &= not (allows_misfit and has_known_noise)
             x[own], variance[own], z[own] = _signal(model, state, is_believed, spare, keys.select(own))
             status[own] = torch.where(is_believed, torch.where(state.is_settled, CONVERGED, MAX_ITERATIONS), STALLED)
             iterations[own] += state.steps
