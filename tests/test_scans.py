@@ -85,6 +85,17 @@ def test_k_space_in_a_scanners_units_under_a_denoiser_for_the_unit_range(launch,
     assert real.x.dtype == float and "phase" in real.cause and real.rre > 0.5
 
 
+def test_a_network_for_the_middle_serves_k_space_with_an_oversampled_readout(tmp_path):
+    x = np.pad(1e-4 * IMAGES * PHASE, [(0, 0), (12, 13), (0, 0)])
+    x[:, 2:8] = 5e-5
+    kspace = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(x, (1, 2)), norm="ortho"), (1, 2)) * LINES
+    np.savez(tmp_path / "in.npz", k=kspace, data=pictures(np.random.default_rng(1).uniform(0.2, 1, (200, 6))))
+    words = f"recover mixture:{tmp_path}/in.npz:data {tmp_path}/in.npz:k --coils 1 --axes nhw --set steps=12"
+    done = CliRunner().invoke(main, [*words.split(), "--out", tmp_path / "x.npz"])
+    assert "the middle 24 x 24 of the 49 x 24 pixels" in done.output
+    assert error(np.load(tmp_path / "x.npz")["x"], x[:, 12:36]) < 0.06
+
+
 def test_nothing_is_invented_where_no_coil_sees():
     inside = U**2 + V**2 < 0.3
     prior = load_prior("mixture", means=np.full((1, 24, 24), 0.5), covariances=np.array([0.04]))

@@ -233,6 +233,7 @@ def recover(
         require_choice("--set", name, known)
     settings |= common
     if files.coils:
+        settings["reference"] = reference.value if reference else None
         result = recover_kspace(
             **files.kspace_arguments(), solver=solver, decoder=prior, device=options["device"], **settings
         )
@@ -246,9 +247,9 @@ def recover(
         result, shape = results[convention], prior.shape
         if convention:
             click.echo(f"The spectra were taken as {convention}, which fits better than the other way of centring.")
-    if reference:
-        shaped = replace(result, x=result.x.reshape(*result.residual.shape, *shape))
-        result = shaped.scored(reference.value, common["magnitude"])
+        if reference:
+            shaped = replace(result, x=result.x.reshape(*result.residual.shape, *shape))
+            result = shaped.scored(reference.value, common["magnitude"])
     write_recovery(result, shape, out)
     click.echo(result.summary())
     *fields, last = (name for name, value in vars(result).items() if value is not None)

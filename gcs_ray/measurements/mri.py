@@ -22,7 +22,7 @@ from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit
 from gcs_ray.data.axes import Axes
 from gcs_ray.data.kspace import maps_of_one_slice, saved
-from gcs_ray.data.scans import ScanItem
+from gcs_ray.data.scans import ScanItem, middle
 from gcs_ray.measurements._linear import Decibels
 from gcs_ray.measurements._schemes import SchemeMeasurement
 from gcs_ray.operators import patterns, sampling
@@ -272,7 +272,10 @@ class MriMeasurement(SchemeMeasurement):
         operator, target, x = undersampled(item, points[0], None if weights is None else weights[0])
         fit = self.pose(operator, x, target, operator.m, keys)
         fit = replace(fit, noise=noise_of(fit), noise_model=None, noise_only=False)
-        return (fit, x) if is_whole else in_window(fit, rough_images(fit), x, prior.shape)
+        if is_whole:
+            return fit, x
+        centre = x.reshape(1, *item.shape)[middle(item.shape, image_sides(prior.shape))]
+        return in_window(fit, rough_images(fit), prior.shape), centre.flatten(1)
 
     def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
         """The norm that A x has on average over uniform masks, so that all patterns get the same noise."""

@@ -44,7 +44,7 @@ def as_scored(truth: Truth, estimate: Estimate) -> tuple[Truth, Estimate]:
         return truth, estimate
     sides = image_sides(truth.shape)
     x = modulus(estimate.x).reshape(-1, *sides)[middle(sides, item.crop)].flatten(1)
-    reference = torch.as_tensor(item.arrays["image"]).to(x).flatten().expand_as(x)
+    reference = torch.tensor(item.arrays["image"]).to(x).flatten().expand_as(x)
     return replace(truth, x=reference, shape=item.crop), replace(estimate, x=x)
 
 

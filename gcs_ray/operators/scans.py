@@ -92,15 +92,15 @@ def noise_of(fit: Fit) -> Tensor:
     )
 
 
-def in_window(fit: Fit, rough: Tensor, whole: Tensor, shape: tuple[int, ...]) -> tuple[Fit, Tensor]:
-    """The problem of finding only the middle of the image, which has this `shape`; and that part of the image `whole`.
+def in_window(fit: Fit, rough: Tensor, shape: tuple[int, ...]) -> Fit:
+    """The problem of finding only the middle of the image, which has this `shape`.
 
     What lies around it is taken from a `rough` image, and its share of the measurements is subtracted.
     """
     sides = fit.operator.domain.shape
-    pixels = torch.arange(whole.shape[1], device=whole.device).reshape(sides)[middle(sides, shape[-2:])].flatten()
+    pixels = torch.arange(rough.shape[1], device=rough.device).reshape(sides)[middle(sides, shape[-2:])].flatten()
     window = Window(
         Domain(shape, True), Rows(fit.operator.domain, pixels, torch.ones_like(pixels, dtype=torch.float64))
     )
     target = fit.target - fit.operator.forward(rough.index_fill(1, pixels, 0))
-    return replace(fit, operator=_Windowed(fit.operator, window), target=target), window.adjoint(whole)
+    return replace(fit, operator=_Windowed(fit.operator, window), target=target)

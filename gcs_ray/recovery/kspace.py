@@ -9,18 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from gcs_ray.core.errors import InputError, option, require_choice
-from gcs_ray.core.operator import Domain
+from gcs_ray.core.operator import Domain, Operator
 from gcs_ray.core.prior import Prior
+from gcs_ray.core.problem import Fit
+from gcs_ray.core.progress import say
 from gcs_ray.data.arrays import as_array
 from gcs_ray.data.kspace import arranged_kspace, arranged_maps
 from gcs_ray.operators.centring import image_shift_phases, mask_looks_centred, spectra_look_centred
 from gcs_ray.operators.coils import image_sides, simulated_maps
 from gcs_ray.operators.espirit import estimated_maps
 from gcs_ray.operators.masks import kspace_points
+from gcs_ray.operators.scans import in_window
 from gcs_ray.operators.sense import Sense, coil_spectra, sense
 from gcs_ray.priors.networks.decoder import prepare
 from gcs_ray.recovery.recover import absent_prior, recover
 from gcs_ray.recovery.result import Array, Recovery, joined
+from gcs_ray.solvers._scans import rough_images
 
 ESTIMATE = "estimate"
 _PLANE = (-2, -1)
@@ -100,6 +104,13 @@ def _problems(
         yield operator, spectra[at : at + size, :, masks[at]].reshape(size, -1)
 
 
+def _of_the_middle(operator: Operator, b: np.ndarray, shape: tuple[int, ...]) -> tuple[Operator, np.ndarray]:
+    """A and b for a network whose images, of this `shape`, are the middle of the field of view."""
+    whole = Fit(operator, torch.from_numpy(b).to(torch.complex128))
+    part = in_window(whole, rough_images(whole), shape)
+    return part.operator, part.target.numpy()
+
+
 def _as_images(result: Recovery[np.ndarray], sides: tuple[int, ...]) -> dict[str, np.ndarray]:
     """The fields of a result, with x and any spread as (S, H, W), even if the decoder's output is flat."""
     fields = {name: values for name, values in vars(result).items() if values is not None}
@@ -128,7 +139,8 @@ def recover_kspace(
         maps: The coils' sensitivities (C, H, W) or (S, C, H, W); 1 for a single flat coil; or "estimate", to have
             ESPIRiT find them for each slice from the fully sampled centre of k-space.
         solver: A kind of solver; by default "tv", or with a `decoder` as in `recover`.
-        decoder: A network, for the solvers that need one.
+        decoder: A network, for the solvers that need one. If its images are smaller than k-space, as fastMRI's are,
+            x is that middle of the field of view.
         mask: The points (H, W), or the lines, to use. It must have frequency zero where `kspace` has. By default each
             slice uses the points at which any coil's value is not zero.
         centred: Whether `kspace` and `mask` have frequency zero in the middle, as after `fftshift`, and not in their
@@ -161,11 +173,18 @@ def recover_kspace(
         decoder = absent_prior(None, sides, device, is_complex=complex is not False)
     elif not isinstance(decoder, Prior):
         decoder = prepare(decoder, options.pop("latent_shape", None), device=device)
-    if decoder.n != np.prod(sides) or (len(decoder.shape) > 1 and image_sides(decoder.shape) != sides):
+    drawn = image_sides(decoder.shape) if len(decoder.shape) > 1 else sides
+    is_middle = drawn != sides
+    if decoder.n != np.prod(drawn) or np.greater(drawn, sides).any() or (is_middle and complex is False):
         raise InputError(f"k-space has sides {list(sides)}, but the network's signals have shape {list(decoder.shape)}")
     spectra = np.fft.ifftshift(spectra, _PLANE) if centred else spectra
     masks = _masks(spectra, None if mask is None else as_array(mask), centred)
-    problems = _problems(_without_image_shift(spectra, maps, centred), maps, masks, Domain(sides, complex is not False))
-    options["complex"] = complex
-    parts = [_as_images(recover(decoder, operator, b, solver, **options), sides) for operator, b in problems]
-    return joined(parts, kspace, is_single=len(spectra) == 1).scored(reference)
+    whole = _problems(_without_image_shift(spectra, maps, centred), maps, masks, Domain(sides, complex is not False))
+    if is_middle:
+        say(f"The network draws only the middle {drawn[0]} x {drawn[1]} of the {sides[0]} x {sides[1]} pixels.")
+    problems = (_of_the_middle(*problem, decoder.shape) if is_middle else problem for problem in whole)
+    options["complex"] = is_middle or complex
+    parts = [_as_images(recover(decoder, operator, b, solver, **options), drawn) for operator, b in problems]
+    if maps is None and reference is not None and spectra.shape[1] > 1:
+        reference = abs(reference)  # Estimated maps leave the image's phase open.
+    return joined(parts, kspace, is_single=len(spectra) == 1).scored(reference, options.get("magnitude", False))

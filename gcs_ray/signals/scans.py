@@ -96,5 +96,5 @@ class ScansSignal(ItemsSignal):
         numbers, (item,) = self.pick(prior, keys)
         assert isinstance(item, ScanItem)
         x = torch.zeros(sides := image_sides(prior.shape), dtype=torch.float64, device=prior.device)
-        x[middle(sides, item.crop)] = torch.as_tensor(item.arrays["image"], device=prior.device)
+        x[middle(sides, item.crop)] = torch.tensor(item.arrays["image"], device=prior.device)
         return Truth(x.reshape(1, -1), prior.shape, None, numbers, item.peak, (item,))
