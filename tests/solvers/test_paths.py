@@ -6,6 +6,7 @@ import torch
 
 import gcs_ray
 from gcs_ray import Fit, Keys
+from gcs_ray.core.registry import find_kind
 from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS
 from gcs_ray.operators import Dense, Domain, Identity, as_basis, sampling
 from gcs_ray.solvers.latent.adam import Adam
@@ -141,3 +142,21 @@ def test_float32_passes_do_not_limit_the_size_of_signals_or_operators(instances,
     found = engine.descend(torch.arange(4), signal * starts[:, 0])
     np.testing.assert_allclose(found.z[is_exact] / signal, usual.z[is_exact], atol=1e-9)
     assert is_exact.any()
+
+
+@pytest.mark.parametrize("kind", ["wigner", "wishart"])
+@pytest.mark.parametrize("name", ["adam", "negation"])
+@pytest.mark.parametrize(
+    ("widths", "final"), [([4, 30, 61], "relu"), ([5, 20, 33, 50], "linear"), ([3, 9, 40], "sigmoid")]
+)
+def test_the_paths_agree_on_spiked_models(instances, kind, name, widths, final):
+    decoder, _, _, truth, starts = instances(widths, final, final != "relu", "identity")
+    problem = find_kind("measurement", kind, "kind")(kind=kind, noise=0.3).measure(
+        decoder, truth, 37, Keys.of(3, 0, range(4))
+    )
+    rule = Adam(200, 0.0, 0.01, 0.05) if name == "adam" else Negation(200, 0.0, 0.01, 0.1)
+    engines = engine_for(decoder, problem, rule, True), SlotEngine(decoder, problem, rule, True)
+    compiled, batched = (engine.descend(torch.tensor([2, 0, 3]), starts[:3, 0]) for engine in engines)
+    assert isinstance(engines[0], CompiledEngine)
+    np.testing.assert_allclose(compiled.trace, batched.trace, rtol=1e-8)
+    np.testing.assert_allclose(compiled.z, batched.z, atol=1e-7)

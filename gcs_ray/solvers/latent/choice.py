@@ -10,6 +10,7 @@ from gcs_ray.core.operator import Operator, Product
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.core.sizing import has_small_jacobian
+from gcs_ray.measurements._spike import Spike
 from gcs_ray.operators.matrices import Diagonal
 from gcs_ray.solvers import latent
 
@@ -38,9 +39,13 @@ def _is_of_one_scan(operator: Operator) -> bool:
 
 def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> Engine:
     """The compiled engine where it applies, and otherwise the slot engine."""
-    if isinstance(problem, Fit) and rule.suits_compiled(decoder.info) and not _is_of_one_scan(problem.operator):
-        is_identity = problem.operator.factors() == (None, None) and not problem.magnitude
-        if can_compile(decoder.info, not (is_identity or problem.operator.is_stored), decoder.device.type):
+    if isinstance(problem, Fit | Spike) and rule.suits_compiled(decoder.info):
+        if isinstance(problem, Fit):
+            is_identity = problem.operator.factors() == (None, None) and not problem.magnitude
+            suits, needs_table = not _is_of_one_scan(problem.operator), not (is_identity or problem.operator.is_stored)
+        else:
+            suits, needs_table = not rule.takes_jacobians, False
+        if suits and can_compile(decoder.info, needs_table, decoder.device.type):
             return latent.CompiledEngine(decoder, problem, rule, traced)
     return latent.SlotEngine(decoder, problem, rule, traced)
 

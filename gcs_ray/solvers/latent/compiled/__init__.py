@@ -6,7 +6,7 @@ Each file builds on those below it:
     layout, operator_layer              The network as flat arrays; the measurement as one more layer
     levenberg_marquardt, first_order    The kernels: each solver's loop over the trials and their iterations
     passes, normal_equations            For the first: plain passes, Jacobians in float32, and the step
-    tracking, gradients                 For the second: cheap passes after small steps
+    gradients, objective, tracking      For the second: cheap passes after small steps
     batch, layers                       What both share
     algebra, simd, decorators           Matrix products in vector registers, and how everything is compiled
 

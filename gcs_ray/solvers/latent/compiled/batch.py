@@ -14,9 +14,9 @@ class Batch(NamedTuple):
     """The T trials that one call solves. A loop's `row` counts through them, and indexes the arrays of length T."""
 
     trials: ndarray  # (T,): their positions in the engine's whole problem
-    targets: ndarray  # b for the whole problem
+    targets: ndarray  # `Target.values` for the whole problem
     network_stride: int  # how far apart the trials' networks lie in the weights; 0 if they share one
-    magnitude_parts: int  # as in `Target`
+    loss_kind: int  # as in `Target`
     penalty: float
     k: int
     z: ndarray  # (T, inputs): the first latents, which are updated in place
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
 def begin_trial(layers: ndarray, batch: Batch, row: int) -> Target:
     """Point the layers at this trial's network. Returns what it is to fit."""
     use_network_at(layers, batch.network_stride * batch.trials[row])
-    return Target(at(batch.targets, batch.trials[row]), batch.magnitude_parts, batch.penalty, batch.k)
+    return Target(at(batch.targets, batch.trials[row]), batch.loss_kind, batch.penalty, batch.k)
 
 
 @inner

@@ -6,13 +6,26 @@ from torch import Tensor
 
 from gcs_ray.core import iterates
 from gcs_ray.core.batches import real_view
+from gcs_ray.core.operator import Operator
 from gcs_ray.core.problem import Fit
+from gcs_ray.measurements._spike import Spike
+from gcs_ray.operators.matrices import Dense
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.adam import Adam
 from gcs_ray.solvers.latent.annealing import Annealing, Schedule
 from gcs_ray.solvers.latent.compiled import first_order
 from gcs_ray.solvers.latent.compiled.batch import Batch
-from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, LINEAR, OWN, WIDTH
+from gcs_ray.solvers.latent.compiled.layers import (
+    ACTIVATION,
+    COMPLEX_MAGNITUDES,
+    LINEAR,
+    MAGNITUDES,
+    OWN,
+    SQUARES,
+    WIDTH,
+    WIGNER,
+    WISHART,
+)
 from gcs_ray.solvers.latent.compiled.layout import (
     aligned,
     lay_out,
@@ -53,24 +66,38 @@ def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | No
     return torch.from_numpy(signals).masked_fill_(~latents.sum(1, keepdim=True).isfinite(), torch.nan)
 
 
-class CompiledEngine:
-    """An `Engine` for a `Fit` under a fully connected decoder, in float64 on a CPU."""
+def _parts_of(decoder: Decoder, problem: Fit | Spike) -> tuple[Operator, Tensor, Tensor, int]:
+    """The operator that follows the decoder, each trial's m, its `Target.values`, and the kind of loss."""
+    if isinstance(problem, Fit):
+        of_magnitudes = COMPLEX_MAGNITUDES if problem.operator.is_complex else MAGNITUDES
+        return problem.operator, problem.m, real_view(problem.target), of_magnitudes if problem.magnitude else SQUARES
+    matrix, shift, kind = problem.data, problem.shift, WISHART
+    if shift is None:
+        # The matrix is symmetric, and as its transpose it is quicker to load.
+        matrix, shift, kind = matrix.mT, torch.zeros_like(problem.norm), WIGNER
+    counts = torch.full_like(shift, matrix.shape[1], dtype=torch.int64)
+    return Dense(decoder.info.domain, matrix), counts, torch.stack([problem.frobenius, problem.norm, shift], 1), kind
 
-    def __init__(self, decoder: Decoder, problem: Fit, rule: Rule, traced: bool = False) -> None:
+
+class CompiledEngine:
+    """An `Engine` under a fully connected decoder, in float64 on a CPU. Only rules without Jacobians take a `Spike`."""
+
+    def __init__(self, decoder: Decoder, problem: Fit | Spike, rule: Rule, traced: bool = False) -> None:
         assert isinstance(rule, Adam | Negation | GaussNewton)
         self._decoder, self._rule, self._traced = decoder, rule, traced
         self._layout = decoder.remember(lay_out)
-        operator, self._layers = problem.operator, self._layout.layers
+        self._layers, (operator, counts, targets, self._loss_kind) = self._layout.layers, _parts_of(decoder, problem)
+        self._targets = targets.contiguous().numpy()
         # A linear last layer is multiplied into the operator. But for a matrix that serves only one trial, that product
         # costs more than the few Jacobians that Levenberg-Marquardt takes.
         single_use = operator.is_stored and operator.batch is not None and isinstance(rule, GaussNewton)
-        folded = self._layers[-1][ACTIVATION] == LINEAR and not (single_use or decoder.is_stacked)
-        self._operator = operator_layer(decoder, problem, folded)
+        folded = self._layers[-1][ACTIVATION] == LINEAR and not (
+            single_use or decoder.is_stacked or isinstance(problem, Spike)
+        )
+        self._operator = operator_layer(decoder, operator, counts, folded, self._loss_kind != SQUARES)
         if self._operator.inputs:
             own = layer_row(OWN, self._operator.columns.shape[1], LINEAR)
             self._layers = [*(self._layers[:-1] if folded else self._layers), own]
-        self._targets = real_view(problem.target).contiguous().numpy()
-        self._magnitude_parts = (1 + operator.is_complex) * problem.magnitude
 
     def descend(
         self, trials: Tensor, z: Tensor, annealing: Annealing | None = None, max_iterations: int | None = None
@@ -98,7 +125,7 @@ class CompiledEngine:
             trials=trials.contiguous().numpy(),
             targets=self._targets,
             network_stride=self._layout.stride,
-            magnitude_parts=self._magnitude_parts,
+            loss_kind=self._loss_kind,
             penalty=float(self._rule.penalty),
             k=k,
             z=_with_constant(starts, inputs),

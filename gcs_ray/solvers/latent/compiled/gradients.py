@@ -16,14 +16,13 @@ from numpy import ndarray
 
 from gcs_ray.solvers.latent.compiled.algebra import Picks, copy, dot, row_dots, sum_rows
 from gcs_ray.solvers.latent.compiled.decorators import inner
-from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, ACTIVE, LEAKY, RELU, WIDTH, Target
+from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, ACTIVE, LEAKY, RELU, SQUARES, WIDTH, Target
+from gcs_ray.solvers.latent.compiled.objective import differentiate, evaluate
 from gcs_ray.solvers.latent.compiled.simd import Pointer, at
 from gcs_ray.solvers.latent.compiled.tracking import (
     FEW_FLIPS,
     FLIPS,
     Model,
-    differentiate,
-    evaluate,
     reset,
     update_cost,
 )
@@ -179,8 +178,8 @@ def loss_at(model: Model, target: Target, cache: GradientCache, z: Pointer, inpu
         if model.layers[layer, FLIPS] or model.layers[layer, ACTIVATION] >= LEAKY:
             state[CALM] = 0
     # An anchor costs about 1 + k / 10 tracked steps. Waiting that long first means that at most half the time is lost
-    # if a unit flips right away. The loss of magnitudes is not quadratic.
-    if state[CALM] > 1 + k / 10 and tracked == depth and not target.magnitude_parts:
+    # if a unit flips right away. No other kind of loss is quadratic.
+    if state[CALM] > 1 + k / 10 and tracked == depth and target.loss_kind == SQUARES:
         differentiate(model, target, z, tracked, gradient)
         for i in range(k):
             change[i] = 0.0

@@ -29,12 +29,15 @@ COLUMNS = 8  # The others are for tracking.py.
 OWN = -1  # The OFFSET of the layer that is the trial's operator.
 
 
+# The kinds of loss. For the last two, the last layer is a `Spike`'s data, and the one before it is the signal.
+SQUARES, MAGNITUDES, COMPLEX_MAGNITUDES, WIGNER, WISHART = range(5)
+
+
 class Target(NamedTuple):
     """What one trial's outputs are fitted to."""
 
-    values: Pointer  # b, with a complex entry as two real ones
-    # How many outputs make one magnitude in b: 1 if they are real, and 2 if complex. With 0, b holds the outputs.
-    magnitude_parts: int
+    values: Pointer  # b, with a complex entry as two real ones; or a spike's `frobenius`, `norm` and `shift`
+    loss_kind: int
     penalty: float
     k: int
 
@@ -99,7 +102,7 @@ def compare(residuals: Pointer, values: Pointer, slopes: Pointer, size: int, tar
 
     To take magnitudes acts as that layer's activation, so its derivatives become the `slopes`.
     """
-    parts, loss = target.magnitude_parts, 0.0
+    parts, loss = (target.loss_kind == MAGNITUDES) + 2 * (target.loss_kind == COMPLEX_MAGNITUDES), 0.0
     for row in range(size // parts if parts else 0):
         first, last = values[row * parts], values[row * parts + parts - 1]
         magnitude = math.sqrt(first * first + (parts - 1) * last * last)

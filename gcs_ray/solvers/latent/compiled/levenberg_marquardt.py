@@ -16,7 +16,16 @@ from gcs_ray.solvers.latent.annealing import ANNEALING_STEP, Schedule
 from gcs_ray.solvers.latent.compiled.algebra import copy, dot, sum_rows
 from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration
 from gcs_ray.solvers.latent.compiled.decorators import inner, kernel
-from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, ACTIVE, LEAKY, RELU, SIZE, compare
+from gcs_ray.solvers.latent.compiled.layers import (
+    ACTIVATION,
+    ACTIVE,
+    COMPLEX_MAGNITUDES,
+    LEAKY,
+    RELU,
+    SIZE,
+    SQUARES,
+    compare,
+)
 from gcs_ray.solvers.latent.compiled.normal_equations import Equations, set_curvature, set_root, solve
 from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer, load_rows
 from gcs_ray.solvers.latent.compiled.passes import Float32, Network, differentiate, forward, update_blur
@@ -68,7 +77,11 @@ def levenberg_marquardt(
     """
     k, annealing, layers, last = batch.k, settings.annealing, network.layers, len(network.layers) - 1
     gradient, step, candidate, residuals = at(batch.work, 0), at(batch.work, 1), at(batch.work, 2), at(batch.work, 3)
-    outputs, slopes, parts = at(network.values, last), at(network.slopes, last), max(batch.magnitude_parts, 1)
+    outputs, slopes, parts = (
+        at(network.values, last),
+        at(network.slopes, last),
+        1 + (batch.loss_kind == COMPLEX_MAGNITUDES),
+    )
     first_layer = intp(1)  # The first whose Jacobian is not known.
     for row in range(len(batch.trials)):
         target, z = begin_trial(layers, batch, row), at(batch.z, row)
@@ -133,7 +146,7 @@ def levenberg_marquardt(
             # Propose the next candidate. While annealing, the prior's curvature takes the place of the damping.
             if taken:
                 rows = at(network.active, last), layers[last, ACTIVE] // parts
-                if is_stale or target.magnitude_parts:
+                if is_stale or target.loss_kind != SQUARES:
                     differentiate(network, single, first_layer)
                     trace = set_curvature(equations, single.jacobians[last], slopes, rows, parts) + k * target.penalty
                     is_stale, first_layer = False, intp(2)

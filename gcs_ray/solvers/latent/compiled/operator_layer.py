@@ -8,7 +8,6 @@ from torch import Tensor
 
 from gcs_ray.core.batches import real_view
 from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit
 from gcs_ray.operators.rows import Rows
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.compiled.decorators import inner
@@ -46,13 +45,17 @@ def _table(decoder: Decoder, operator: Operator, folded: bool) -> Tensor:
     return (table if is_used_once else table.mT.contiguous().mT).resolve_conj()
 
 
-def operator_layer(decoder: Decoder, problem: Fit, folded: bool) -> OperatorLayer:
-    """The problem's operator as a layer. What all trials share is computed once, and remembered by the decoder."""
-    operator = problem.operator
+def operator_layer(
+    decoder: Decoder, operator: Operator, counts: Tensor, folded: bool, is_needed: bool
+) -> OperatorLayer:
+    """`counts` are the trials' m. The identity becomes a layer only if one `is_needed`.
+
+    What all trials share is computed once, and remembered by the decoder.
+    """
     own, shared = operator.factors()
     # Networks that differ from trial to trial are never folded, so any one of them can remember the table for all.
     decoder = decoder.representative
-    if not (own or shared or problem.magnitude):
+    if not (own or shared or is_needed):
         return OperatorLayer(np.empty(0), 0, 0, 0, np.empty((1, 0), np.intp), np.empty((1, 0)), np.empty(0, np.int64))
     if isinstance(own, Rows) and shared:
         table, picks, scales = decoder.remember(_table, shared, folded), own.rows.numpy(), own.scale.numpy()
@@ -67,7 +70,7 @@ def operator_layer(decoder: Decoder, problem: Fit, folded: bool) -> OperatorLaye
     trial_stride, input_stride, output_stride = (parts * stride for stride in table.stride())
     columns = ((output_stride * picks)[..., None] + np.arange(parts)).reshape(len(picks), -1)
     flat = real_view(table.as_strided([table.numel()], [1])).numpy()
-    trial_stride, sizes = trial_stride * (len(table) > 1), parts * problem.m.numpy()
+    trial_stride, sizes = trial_stride * (len(table) > 1), parts * counts.numpy()
     return OperatorLayer(flat, trial_stride, input_stride, table.shape[1], columns, scales.repeat(parts, -1), sizes)
 
 

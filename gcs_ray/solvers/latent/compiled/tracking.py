@@ -1,4 +1,4 @@
-"""Forward and backward passes for solvers that take small steps, at far less than the cost of reading all weights.
+"""Forward passes for solvers that take small steps, at far less than the cost of reading all weights.
 
 A *region* is the set of latents at which the same ReLUs are on. Inside one, the network is linear, and layer l's
 pre-activation is J_l z. So if the Jacobians J_l are kept, a forward pass is a few products with k rows. When a unit
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from numba import intp
 from numpy import ndarray
 
-from gcs_ray.solvers.latent.compiled.algebra import Picks, add_product, clear_rows, copy, dot, row_dots, sum_rows
+from gcs_ray.solvers.latent.compiled.algebra import Picks, add_product, clear_rows, copy, sum_rows
 from gcs_ray.solvers.latent.compiled.decorators import inner
 from gcs_ray.solvers.latent.compiled.layers import (
     ACTIVATION,
@@ -25,9 +25,7 @@ from gcs_ray.solvers.latent.compiled.layers import (
     RELU,
     SIZE,
     WIDTH,
-    Target,
     activate,
-    compare,
 )
 from gcs_ray.solvers.latent.compiled.simd import LANES, Pointer, at, broadcast, fma, load, signs_differ, store
 
@@ -134,7 +132,7 @@ def _record_region(model: Model, layer: int, flips: int) -> None:
 
 
 @inner
-def _active(model: Model, layer: int) -> Picks:
+def active_units(model: Model, layer: int) -> Picks:
     """The layer's active units. They are listed on demand, since tracking seldom needs them."""
     row, slopes, active = at(model.layers, layer), at(model.slopes, layer), at(model.units, layer)
     if not row[LISTED]:
@@ -150,7 +148,7 @@ def _active(model: Model, layer: int) -> Picks:
 def _to_next_layer(model: Model, layer: int, source: Pointer, rows: int, out: Pointer) -> None:
     """Carry some changes of this layer's pre-activation, the `rows` of `source`, through to the next layer's."""
     width, next_width = model.layers[layer, WIDTH], model.layers[layer + 1, WIDTH]
-    active, weights, shape = _active(model, layer), weights_of(model, layer + 1), (next_width, next_width)
+    active, weights, shape = active_units(model, layer), weights_of(model, layer + 1), (next_width, next_width)
     if rows == 1:
         sum_rows(out, source, active, weights, shape)
     else:
@@ -169,7 +167,7 @@ def _effect_on_third_layer(model: Model, unit: int, out: Pointer) -> None:
     outgoing, effect = at(weights_of(model, intp(1)), unit * model.layers[1, WIDTH]), at(model.effects, unit * width)
     weights = weights_of(model, intp(2))
     if since < 0 or now - since > model.layers[1, ACTIVE]:
-        sum_rows(effect, outgoing, _active(model, intp(1)), weights, (width, width))
+        sum_rows(effect, outgoing, active_units(model, intp(1)), weights, (width, width))
     else:
         for place in range(since, now):
             entry = model.journal[place]
@@ -231,7 +229,9 @@ def forward(model: Model, z: Pointer, inputs: int, tracked: int) -> None:
         if layer < tracked:
             sum_rows(values, z, (at(model.ramp, 0), inputs), at(model.jacobians, layer), shape)
         else:
-            sum_rows(values, at(model.values, layer - 1), _active(model, layer - 1), weights_of(model, layer), shape)
+            sum_rows(
+                values, at(model.values, layer - 1), active_units(model, layer - 1), weights_of(model, layer), shape
+            )
 
         flipped = at(model.units, depth + layer)
         flips = row[FLIPS] = _find_flips(values, slopes, row[WIDTH], flipped) if row[ACTIVATION] == RELU else 0
@@ -246,38 +246,3 @@ def forward(model: Model, z: Pointer, inputs: int, tracked: int) -> None:
             _record_region(model, layer, flips)
         if row[ACTIVATION] >= LEAKY:
             activate(values, slopes, row[SIZE], row[ACTIVATION], at(model.no_blur, 0), model.leak)
-
-
-@inner
-def backward(model: Model, tracked: int, k: int, gradient: Pointer) -> None:
-    """Write the gradient in z. That in the last pre-activation is read from scratch[0], and overwritten."""
-    layers, delta, earlier = model.layers, at(model.scratch, 0), at(model.scratch, 1)
-    for layer in range(len(layers) - 1, tracked - 1, -1):
-        slopes = at(model.slopes, layer - 1)
-        row_dots(earlier, weights_of(model, layer), _active(model, layer - 1), delta, layers[layer, WIDTH])
-        for unit in range(layers[layer - 1, WIDTH]):
-            delta[unit] = earlier[unit] * slopes[unit] if slopes[unit] != 0 else 0.0
-    # From the last tracked layer, its Jacobian leads straight to z.
-    row_dots(gradient, at(model.jacobians, tracked - 1), (at(model.ramp, 0), k), delta, layers[tracked - 1, WIDTH])
-
-
-@inner
-def evaluate(model: Model, target: Target, z: Pointer, inputs: int, tracked: int) -> float:
-    """The loss at z. Its gradient in the last pre-activation is left in scratch[0], for `differentiate`."""
-    forward(model, z, inputs, tracked)
-    last, delta, residuals = len(model.layers) - 1, at(model.scratch, 0), at(model.scratch, 1)
-    row, slopes = at(model.layers, last), at(model.slopes, last)
-    loss = compare(residuals, at(model.values, last), slopes, row[SIZE], target, row[ACTIVATION] == RELU)
-    for unit in range(row[SIZE]):
-        delta[unit] = 2 * residuals[unit >> 1 if target.magnitude_parts == 2 else unit] * slopes[unit]
-    for unit in range(row[SIZE], row[WIDTH]):
-        delta[unit] = 0.0
-    return loss + target.penalty * dot(z, z, target.k)
-
-
-@inner
-def differentiate(model: Model, target: Target, z: Pointer, tracked: int, gradient: Pointer) -> None:
-    """Write to `gradient` the loss's gradient at the z that was last evaluated."""
-    backward(model, tracked, target.k, gradient)
-    for i in range(target.k):
-        gradient[i] += 2 * target.penalty * z[i]
