@@ -16,6 +16,7 @@ from gcs_ray.core.output import Output
 from gcs_ray.core.progress import say
 from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS
 from gcs_ray.metrics._standard import as_real
+from gcs_ray.solvers.latent.iterative import IterativeSolver
 from gcs_ray.sweep.execute.columns import as_arrow
 from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.worker import Worker
@@ -161,8 +162,14 @@ def replay(out: str | os.PathLike[str], trial_id: str, spec: SpecSource | None =
     place = int(np.argmax((ms == stored["m"]) & (trials == stored["trial"])))
     with one_thread():
         batch = Batch(0, np.zeros(1, int), trials[[place]], company=np.array([company]))
-        _, recovered = Worker([curve], _device_of(stored)).recover(batch, traced=True)
-    row = as_arrow(recovered, np.zeros(len(ms), bool), None).to_pylist()[place]
+        worker = Worker([curve], _device_of(stored))
+        _, recovered = worker.recover(batch, traced=len(ms) == 1)
+        row = as_arrow(recovered, np.zeros(len(ms), bool), None).slice(place, 1).to_pylist()[0]
+        if len(ms) > 1 and isinstance(curve.solver, IterativeSolver):
+            # Only a trial that is solved alone can be traced. Its losses are shown if it then ends as it did before.
+            _, alone = worker.recover(replace(batch, company=None), traced=True)
+            (traced,) = as_arrow(alone, np.zeros(1, bool), None).to_pylist()
+            row["trace"] = traced["trace"] if np.isclose(traced["rre"], row["rre"], 0.02, 1e-5) else None
     title = f"{', '.join(stored[label] for label in LABELS)}, m = {stored['m']}, trial {stored['trial']}"
     truth, estimate = (
         as_real(x[place]).reshape(recovered.truth.shape).cpu().numpy()
