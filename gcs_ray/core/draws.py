@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gcs_ray.core import philox
+from gcs_ray.core import device_draws
 from gcs_ray.core.lazy import compiled_draws, torch
 
 if TYPE_CHECKING:
@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 # Raised whenever the instances that a seed stands for change. Revision 1 drew from NumPy's generators.
 REVISION = 2
-# In torch, each line of the generator's arithmetic makes a new array, so this many counters are worked on at a time.
-_AT_ONCE = 2**23
+# For a GPU, up to this many numbers are made on the host and uploaded. To launch the generator's hundreds of operations
+# would take the host about as long.
+MOST_UPLOADED = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,20 +102,19 @@ class Keys:
         """Return a batch of one that depends on the seed and purpose alone, for what all trials have in common."""
         return Keys.of(self.seed, device=self.device).split(*self.purpose)
 
-    def _words(self, count: int, draw: int) -> Tensor:
-        """Random words (B, count), with `count` rounded up to a multiple of 4."""
+    def _numbers(self, count: int, draw: int, are_normal: bool) -> Tensor:
+        """Random words, or the normal numbers that they give, of shape (B, count)."""
         key = struct.unpack_from("<2I", hashlib.sha256(json.dumps([self.seed, *self.purpose]).encode()).digest())
         blocks = -(-count // 4)
-        if self.device.type == "cpu":
-            words = np.empty((len(self), 4 * blocks), np.int64)
-            trials, ms = (counter.contiguous().numpy() for counter in (self.trial, self.m))
-            compiled_draws.fill_words(words, draw, trials, ms, *key)
-            return torch.from_numpy(words)
-        positions, rows = torch.arange(blocks, device=self.device), max(1, _AT_ONCE // max(blocks, 1))
-        found = self.trial.new_empty(len(self), blocks, 4)
-        for target, trial, m in zip(*(part.split(rows) for part in (found, self.trial, self.m)), strict=True):
-            target.copy_(torch.stack(philox.philox(positions, draw, trial[:, None], m[:, None], *key), -1))
-        return found.flatten(1)
+        if self.device.type != "cpu" and len(self) * count > MOST_UPLOADED:
+            generator = device_draws.normals if are_normal else device_draws.words
+            return generator(blocks, self.trial, self.m, (draw, *key))[:, :count]
+        words = np.empty((len(self), 4 * blocks), np.int64)
+        trials, ms = (counter.cpu().contiguous().numpy() for counter in (self.trial, self.m))
+        compiled_draws.fill_words(words, draw, trials, ms, *key)
+        if are_normal:
+            compiled_draws.words_to_normals(words.reshape(-1), words.view(np.float64).reshape(-1))
+        return torch.from_numpy(words.view(np.float64) if are_normal else words).to(self.device)[:, :count]
 
     def words(self, count: int, *, draw: int = 0) -> Tensor:
         """Draw random 32-bit words.
@@ -126,7 +126,7 @@ class Keys:
         Returns:
             An int64 tensor (B, count), uniform from 0 to 2^32 - 1.
         """
-        return self._words(count, draw)[:, :count]
+        return self._numbers(count, draw, are_normal=False)
 
     def uniform(self, *shape: int, draw: int = 0) -> Tensor:
         """Draw numbers that are uniform strictly between 0 and 1.
@@ -153,16 +153,7 @@ class Keys:
         """
         if is_complex:
             return torch.view_as_complex(self.normal(*shape, 2, draw=draw).mul_(0.5**0.5))
-        count = math.prod(shape)
-        words = self._words(count, draw)
-        normals = words.view(torch.float64)
-        if self.device.type == "cpu":
-            compiled_draws.words_to_normals(words.view(-1).numpy(), normals.view(-1).numpy())
-        else:
-            one = torch.ones((), dtype=torch.float64, device=self.device)
-            for source, target in zip(*(part.view(-1, 2).split(_AT_ONCE) for part in (words, normals)), strict=True):
-                target.copy_(torch.stack(philox.normal_pair(source[:, 0], source[:, 1], one), -1))
-        return normals[:, :count].contiguous().reshape(len(self), *shape)
+        return self._numbers(math.prod(shape), draw, are_normal=True).contiguous().reshape(len(self), *shape)
 
     def _ranks(self, count: int, draw: int) -> Tensor:
         """Random numbers with their position in the low bits. None tie, so all sorting algorithms agree on them."""
