@@ -7,8 +7,8 @@ from gcs_ray.core.prior import PriorInfo
 CPU_BYTES, GPU_BYTES = 2**26, 2**32
 # A solver that takes trials one by one gains nothing from more than fits in the processor's cache.
 _CACHE_BYTES = 2**23
-# A convolution spends much of its time on its weights, whatever the batch. So a network's batch on a CPU has this many
-# trials even if it must go past CPU_BYTES, as long as it stays within _LARGEST_CPU_BYTES.
+# On small images, a convolution spends much of its time on its weights, whatever the batch. So such a batch has this
+# many trials even if it must go past CPU_BYTES, as long as it stays within _LARGEST_CPU_BYTES.
 FEWEST_TOGETHER, _LARGEST_CPU_BYTES = 4, 2**29
 # The trials of a sweep's batch on a CPU: in torch, and one by one.
 MOST_CPU_TRIALS, _MOST_ONE_BY_ONE = 64, 8192
@@ -39,8 +39,10 @@ def room_on(device_type: str) -> int:
 
 def at_once(each: int, room: float, info: PriorInfo | None = None) -> int:
     """How many pieces of work, of `each` bytes, are done together in this `room`. `info` is the prior that they run."""
-    is_convolutional = info is not None and info.role in ("decoder", "denoiser") and not info.widths
-    return max(1, int(room // each), min(FEWEST_TOGETHER, _LARGEST_CPU_BYTES // each) * is_convolutional)
+    fewest = 1
+    if info and info.role in ("decoder", "denoiser") and not info.widths and working_bytes(info) <= CPU_BYTES / 2:
+        fewest = min(FEWEST_TOGETHER, _LARGEST_CPU_BYTES // each)
+    return max(1, fewest, int(room // each))
 
 
 def slot_count(info: PriorInfo, takes_jacobians: bool) -> int:

@@ -15,7 +15,7 @@ from gcs_ray.core.prior import Network, Prior
 from gcs_ray.core.problem import Fit
 from gcs_ray.core.registry import Kind, built_in, find_kind, kind_of
 from gcs_ray.core.sensor import Sensor
-from gcs_ray.core.sizing import CPU_BYTES, working_bytes
+from gcs_ray.core.sizing import at_once, room_on, working_bytes
 from gcs_ray.core.solver import STATUS_NAMES, Solver, checked_estimate
 from gcs_ray.priors._absent import absent_for
 from gcs_ray.priors.networks.copies import usable_device
@@ -111,8 +111,8 @@ def _pose(
 def _recover_in_batches(solver: Solver, prior: Prior, whole: Fit, seed: int) -> Iterator[dict[str, np.ndarray]]:
     """The fields of a `Recovery`, for as many signals at a time as the device's memory allows."""
     shape, latent_shape = (prior.returns, prior.latent_shape) if isinstance(prior, Decoder) else (prior.shape, ())
-    room = CPU_BYTES * (2 if prior.device.type == "cpu" else 64)
-    batch_size = max(1, room // (working_bytes(prior.info) + solver.trial_bytes(prior.info)))
+    room = room_on(prior.device.type) * (2 if prior.device.type == "cpu" else 1)  # A sweep's worker has only one core.
+    batch_size = at_once(working_bytes(prior.info) + solver.trial_bytes(prior.info), room, prior.info)
     solve, causes = solver.prepare(prior), np.array([*(finding.cause for finding in FINDINGS.values()), ""])
     info = prior.remember(with_scale) if solver.prior_role != "none" else absent_for(prior.info.domain).describe()
     for rows in torch.arange(len(whole), device="cpu").split(batch_size):

@@ -13,6 +13,7 @@ from .probe import with_scale as with_scale
 from .splits import Split as Split
 from .splits import split_count as split_count
 from .stacked import StackedDecoder as StackedDecoder
+from .streamlining import streamlined as streamlined
 from .vae import VAE as VAE
 from .vae import load_vae as load_vae
 from .weights import load_weights as load_weights

@@ -64,6 +64,10 @@ def frozen(module: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Mo
     if type(module) is MLP:
         return module.frozen(device, dtype)
     module.eval()
+    for part in module.modules():
+        if isinstance(part, nn.RNNBase):
+            # cuDNN differentiates these only in train mode, which without dropout computes the same.
+            part.train().dropout = 0.0
     for parameter in module.parameters():
         parameter.requires_grad_(False)
     set_precision(module, dtype)
