@@ -22,12 +22,16 @@ def doctor() -> None:
     click.echo("\n".join(f"- {name}: {value}" for name, value in installation().items()) + "\n")
     click.echo(header := _ROW.format("solver", "problem", "device", "median rre", "trials a second", "check"))
     click.echo("".join(mark if mark == "|" else "-" for mark in header))
-    faults = []
+    faults, fallbacks = [], []
     for found in examine():
         where = found.check.solver["kind"], found.check.problem, found.device
         rate = "" if math.isnan(found.trials_a_second) else f"{found.trials_a_second:,.0f}"
-        click.echo(_ROW.format(*where, f"{found.median_error:.1e}", rate, "FAILED" if found.fault else "passed"))
+        click.echo(_ROW.format(*where, f"{found.median_error:.1e}", rate, found.verdict))
         faults += [f"{', '.join(where)}: {found.fault}"] if found.fault else []
+        fallbacks += [f"- {', '.join(where)}: {fallback}" for fallback in found.fallbacks]
+    if fallbacks:
+        click.echo("\n".join(["", "SLOWED means that the results are right, but came by a slower path:", *fallbacks]))
     if faults:
         raise UnfinishedError("\n".join([f"{len(faults)} of the checks failed.", *faults]))
-    click.echo("\nAll checks passed.")
+    if not fallbacks:
+        click.echo("\nAll checks passed.")

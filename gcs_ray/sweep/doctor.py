@@ -13,9 +13,11 @@ import numpy as np
 
 from gcs_ray.core import devices
 from gcs_ray.core.lazy import torch
+from gcs_ray.core.overrides import attribute
+from gcs_ray.solvers.latent import fast_path
 from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.ray_session import usable_cpus
-from gcs_ray.sweep.execute.schedule import LARGEST_BATCH
+from gcs_ray.sweep.execute.schedule import GPU_BATCH_SECONDS, LARGEST_BATCH
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import make_plan
@@ -23,7 +25,7 @@ from gcs_ray.sweep.spec.reading import parse_spec
 from gcs_ray.sweep.store.record import processor, versions
 
 _COMPARED_TRIALS = 8
-# Batches grow until one takes this long.
+# Batches grow until one takes this long on a CPU, or on a GPU until growing no longer pays.
 _TIMED_SECONDS = 0.25
 
 
@@ -37,12 +39,16 @@ def convolutional_decoder() -> torch.nn.Module:
 
 @dataclass(frozen=True)
 class Check:
-    """A `solver` must reach a median rre below `limit` on this `spec`. `problem` describes the spec in words."""
+    """A `solver` must reach a median rre below `limit` on this `spec`. `problem` describes the spec in words.
+
+    With `fuses`, a GPU compiles the solver's step at once, as it would in a long sweep.
+    """
 
     solver: Mapping[str, Any]
     problem: str
     spec: Mapping[str, Any]
     limit: float
+    fuses: bool = False
 
 
 _PAPER = {
@@ -63,10 +69,11 @@ _DIGITS = _PAPER | {
 }
 _MIXTURE = {"m": 200, "networks": [{"kind": "mixture"}], "measurements": [{"kind": "gaussian", "noise": 0.1}]}
 CHECKS = (
-    Check({"kind": "lm"}, "the paper's network, 200 DCT rows", _PAPER, 1e-5),
+    Check({"kind": "lm"}, "the paper's network, 200 DCT rows", _PAPER, 1e-5, fuses=True),
     Check({"kind": "adam"}, "the paper's network, 200 DCT rows", _PAPER, 1e-5),
     Check({"kind": "lm"}, "a convolutional decoder in float32", _CONVOLUTIONAL, 1e-5),
     Check({"kind": "negation"}, "a random network, Gaussian rows", _RANDOM, 1e-5),
+    Check({"kind": "ep"}, "a random network, Gaussian rows", _RANDOM, 1e-5),
     Check({"kind": "layerwise"}, "a random network, the whole signal", _WHOLE, 1e-5),
     *(Check({"kind": kind, "steps": 20}, "digits, 200 DCT rows", _DIGITS, 0.3) for kind in ("sparse_gen", "ilo")),
     *(Check({"kind": kind}, "MRI, 32 x 32, 4 coils", _MRI, 0.4) for kind in ("adjoint", "tv")),
@@ -81,13 +88,21 @@ CHECKS = (
 
 @dataclass(frozen=True)
 class Finding:
-    """How a check went on one device. `fault` is empty if it passed."""
+    """How a check went on one device. `fault` is empty if its results were right.
+
+    `fallbacks` are the slower paths that it had to take.
+    """
 
     check: Check
     device: str
     fault: str
     median_error: float = np.nan
     trials_a_second: float = np.nan
+    fallbacks: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> str:
+        return "FAILED" if self.fault else "SLOWED" if self.fallbacks else "passed"
 
 
 def gpu_names() -> dict[str, str]:
@@ -115,17 +130,18 @@ def _errors(worker: Worker, count: int) -> np.ndarray:
     return errors
 
 
-def _trials_a_second(worker: Worker) -> float:
+def _trials_a_second(worker: Worker, on_gpu: bool) -> float:
     """The best rate over batches of growing size."""
     count, best = _COMPARED_TRIALS, 0.0
     while True:
         began = time.perf_counter()
         done, seconds = len(_errors(worker, count)), time.perf_counter() - began
-        # On a GPU a batch lasts as long as its slowest trial, so it grows for as long as that pays.
-        is_growing, best = done / seconds > 4 * best > 0, max(best, done / seconds)
-        if count >= LARGEST_BATCH or (seconds > _TIMED_SECONDS and not is_growing):
+        # On a GPU a batch lasts as long as its slowest trial, so only a larger one shows whether it was full.
+        may_gain = on_gpu and done / seconds > 2 * best and (not best or seconds < 2 * GPU_BATCH_SECONDS)
+        best = max(best, done / seconds)
+        if count >= LARGEST_BATCH or (seconds > _TIMED_SECONDS and not may_gain):
             return best
-        count *= 8 if seconds < _TIMED_SECONDS / 4 or is_growing else 4
+        count *= 8 if seconds < _TIMED_SECONDS / 4 or may_gain else 4
 
 
 def _fault(check: Check, errors: np.ndarray, on_cpu: np.ndarray | None) -> str:
@@ -146,11 +162,17 @@ def examine(checks: tuple[Check, ...] = CHECKS) -> Iterator[Finding]:
         for check in checks:
             curves, on_cpu = make_plan(parse_spec({**check.spec, "solvers": [check.solver]}, Path.cwd())).curves, None
             for device in ("cpu", *gpus):
+                on_gpu, worker = device != "cpu", Worker(curves, device)
+                # Each check must find out for itself what works.
+                fast_path.PATHS_BY_SHAPE.clear()
+                fast_path.FALLBACKS.clear()
                 try:
-                    errors = _errors(worker := Worker(curves, device), _COMPARED_TRIALS)
-                    rate = _trials_a_second(worker) if device in timed else np.nan
+                    with attribute(fast_path, "SECONDS_BEFORE_FUSING", 0.0 if check.fuses else np.inf):
+                        errors = _errors(worker, _COMPARED_TRIALS)
+                        rate = _trials_a_second(worker, on_gpu) if device in timed else np.nan
                 except RuntimeError as error:
                     yield Finding(check, device, str(error))
                 else:
-                    yield Finding(check, device, _fault(check, errors, on_cpu), float(np.median(errors)), rate)
-                    on_cpu = errors if device == "cpu" else on_cpu
+                    fault, median = _fault(check, errors, on_cpu), float(np.median(errors))
+                    yield Finding(check, device, fault, median, rate, tuple(dict.fromkeys(fast_path.FALLBACKS)))
+                    on_cpu = on_cpu if on_gpu else errors

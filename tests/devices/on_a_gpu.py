@@ -1,17 +1,20 @@
 """Checks that run on the machine's GPU, or else on the stand-in. `test_devices.py` starts them, in a process apart."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from click.testing import CliRunner
 from torch import nn
 
 import gcs_analysis
 import gcs_ray
 from gcs_ray import operators
-from gcs_ray.core import devices, lazy
+from gcs_ray.cli import main
+from gcs_ray.core import devices, draws, lazy
 from gcs_ray.core.overrides import attribute
 from gcs_ray.core.precision import full_precision
 from gcs_ray.solvers.latent import fast_path, slot_engine
@@ -39,6 +42,12 @@ SMALL = {
     "networks": [{"kind": "random", "widths": [4, 30, 64], "shape": [8, 8], "final": "linear"}],
     "measurements": [{"kind": "subsampled"}],
 }
+
+
+@pytest.fixture(autouse=True)
+def unchecked_paths():
+    fast_path.PATHS_BY_SHAPE.clear()
+    stand_in.counts.clear()
 
 
 def rows_on(device, spec, trials=3):
@@ -154,7 +163,8 @@ def test_operators_that_hold_tensors_work_and_are_uploaded_once():
 
 
 @counted
-def test_a_basis_and_a_data_set_are_uploaded_once():
+def test_a_basis_is_uploaded_once_and_a_batch_brings_only_its_own_images(monkeypatch):
+    monkeypatch.setattr(draws, "MOST_UPLOADED", 0)
     basis, images = (
         np.linalg.qr(np.random.default_rng(0).normal(size=(64, 64)))[0],
         np.random.default_rng(1).random((9, 64)),
@@ -171,7 +181,7 @@ def test_a_basis_and_a_data_set_are_uploaded_once():
     worker.run(batch)
     stand_in.counts.clear()
     assert "error" not in worker.run(batch).schema.names
-    assert stand_in.counts["bytes uploaded"] < images.nbytes / 4
+    assert stand_in.counts["bytes uploaded"] < len(batch) * images[0].nbytes + basis.nbytes / 10
 
 
 def waiting_operator(x):
@@ -186,7 +196,69 @@ def test_a_step_that_cannot_be_recorded_takes_the_plain_path(capfd):
             "networks": [SMALL["networks"][0] | {"final": "relu"}],
         }
     )
-    assert capfd.readouterr().err.count("the plain one is taken") == 1
+    assert capfd.readouterr().err.count("the plain one is taken") == 2  # Once in each precision.
+    assert not stand_in.counts["failed recordings"]
+
+
+def test_a_later_recording_may_fail_too(monkeypatch, capfd):
+    def waits_with_few_slots(slots, step=fast_path.step_in_place):
+        if len(slots) < 30:
+            int(slots.next_trial)
+        step(slots)
+
+    monkeypatch.setattr(fast_path, "step_in_place", waits_with_few_slots)
+    stream = lazy.torch.cuda.current_stream()
+    rows_on(devices.GPU, spec := SMALL | {"m": 30, "solvers": [{"kind": "adam", "max_iterations": 40}]}, trials=30)
+    assert_agree(spec)
+    assert capfd.readouterr().err.count("could not be recorded again") == 1
+    assert lazy.torch.cuda.current_stream() == stream
+
+
+def test_networks_of_one_shape_are_checked_once(monkeypatch):
+    checks = []
+    monkeypatch.setattr(fast_path, "check", lambda *arguments, check=fast_path.check: checks.append(check(*arguments)))
+    networks = [SMALL["networks"][0] | {"draw": [0, 1, 2]}]
+    assert_agree(SMALL | {"networks": networks, "solvers": [{"kind": "adam", "max_iterations": 40}]})
+    assert len(checks) == 1
+
+
+@counted
+@pytest.mark.parametrize("redraw", [False, True])
+def test_lm_ends_in_float64_and_copies_no_matrix_in_a_step(redraw):
+    network = {"kind": "random", "widths": [10, 100, 200], "redraw": redraw}
+    found = rows_on(devices.GPU, {"m": 80, "networks": [network], "measurements": [{"kind": "gaussian"}]}, trials=16)
+    assert found["rre"].max() < 1e-11 and set(found["status"]) == {"converged"}
+    assert 0 < stand_in.counts["largest recorded copy"] < 16 * 80 * 200 / 10
+    assert stand_in.counts["torch.float64 products"] < 0.25 * stand_in.counts["torch.float32 products"]
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e25])
+def test_lm_needs_no_scale_that_suits_float32(scale):
+    decoder, z = gcs_ray.random_decoder([4, 30, 64]), gcs_ray.Keys.of(0, 0, range(3)).normal(4)
+    matrix = scale * gcs_ray.Keys.of(1).normal(40, 64)[0]
+    found = gcs_ray.recover(decoder, matrix, decoder(z) @ matrix.T, device=devices.GPU)
+    torch.testing.assert_close(found.x, decoder(z), rtol=0, atol=1e-9)
+
+
+class Recurrent(nn.Module):
+    latent_shape = (4,)
+
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 8, num_layers=2, dropout=0.5, batch_first=True)
+
+    def forward(self, z):
+        return self.lstm(z[:, None].expand(-1, 8, -1))[0]
+
+
+def test_a_recurrent_decoder_can_be_differentiated_by_cudnn():
+    torch.manual_seed(0)
+    module, z = Recurrent().eval(), torch.randn(3, 4)
+    # The stand-in has no kernel for an LSTM, so only the mode that cuDNN insists on can be checked here.
+    decoder = gcs_ray.prepare(module, device=devices.GPU if IS_REAL else "cpu")
+    assert decoder.module.lstm.training and module.lstm.dropout == 0.5
+    found = gcs_ray.recover(decoder, None, module(z).detach())
+    torch.testing.assert_close(found.x.float(), module(z), rtol=0, atol=1e-5)
 
 
 def wrong_loss(slots):
@@ -215,7 +287,8 @@ def test_a_faulty_fused_step_is_found_out_and_never_used(fault, solver, monkeypa
     monkeypatch.setattr(fast_path, "SECONDS_BEFORE_FUSING", 0.0)
     monkeypatch.setattr(fast_path, "fused_step", faulty_step)
     assert_agree(SMALL | {"m": [30], "solvers": [solver]})
-    assert capfd.readouterr().err.count("could not be fused") == 1
+    # lm has a step in each precision.
+    assert 1 <= capfd.readouterr().err.count("could not be fused") <= 1 + (solver["kind"] == "lm")
 
 
 @pytest.mark.parametrize("gpus", [1, 0])
@@ -235,6 +308,7 @@ def test_replay_uses_the_kind_of_device_that_made_the_row(gpus, tmp_path, monkey
 def test_a_sweep_of_the_papers_network_keeps_the_slots_busy_and_the_host_out_of_it(monkeypatch):
     # Fewer slots and trials than on a GPU, so that a CPU can do the arithmetic.
     monkeypatch.setattr(slot_engine, "slot_count", lambda *_: 16)
+    monkeypatch.setattr(draws, "MOST_UPLOADED", draws.MOST_UPLOADED // 15)
     counts = figures(census("mnist-low-coherence", {"kind": "lm"}, 200))
     assert counts["share recovered"] > 0.995 and counts["share of slots busy"] > 0.9
     assert counts["steps for each wait"] >= 16 and counts["bytes uploaded a trial"] < 1000
@@ -243,7 +317,10 @@ def test_a_sweep_of_the_papers_network_keeps_the_slots_busy_and_the_host_out_of_
 def test_the_doctor_compares_the_gpu_with_the_cpu(monkeypatch):
     monkeypatch.setattr(doctor, "_TIMED_SECONDS", 0.0)
     check = doctor.Check(
-        {"kind": "lm"}, "noise", SMALL | {"m": 30, "measurements": [{"kind": "gaussian", "noise": 0.01}]}, np.inf
+        {"kind": "lm", "restarts": 0},
+        "noise",
+        SMALL | {"m": 30, "measurements": [{"kind": "gaussian", "noise": 0.01}]},
+        np.inf,
     )
     on_cpu, on_gpu = list(doctor.examine((check,)))[:2]
     assert (
@@ -253,6 +330,26 @@ def test_the_doctor_compares_the_gpu_with_the_cpu(monkeypatch):
         "gcs_ray.solvers.latent.lm.damped_move", lambda curvature, gradient, damping: (0 * gradient, damping, None)
     )
     assert "elsewhere than on the CPU" in list(doctor.examine((check,)))[1].fault
+
+
+def test_the_doctor_does_not_pass_a_gpu_that_cannot_fuse(monkeypatch):
+    monkeypatch.setattr(fast_path, "fused_step", failed_compilation)
+    monkeypatch.setattr(doctor, "_trials_a_second", lambda *_: 1.0)
+    check = doctor.Check({"kind": "lm"}, "small", SMALL | {"m": 30}, 1e-5, fuses=True)
+    monkeypatch.setattr(doctor, "examine", partial(doctor.examine, (check,)))
+    result = CliRunner().invoke(main, ["doctor"])
+    assert result.exit_code == 0 and "| SLOWED |" in result.stdout and "no compiler" in result.stdout
+    assert "All checks passed" not in result.stdout
+
+
+@pytest.mark.parametrize("count", [7, 200_001], ids=["uploaded", "made there"])
+def test_a_gpu_draws_the_same_numbers(count):
+    on_cpu = gcs_ray.Keys.of(3, [5, 5, 9], [0, 7, 2**20]).split("any")
+    on_gpu = on_cpu.on(devices.GPU)
+    stand_in.counts.clear()
+    torch.testing.assert_close(on_gpu.normal(count, draw=2).cpu(), on_cpu.normal(count, draw=2), rtol=0, atol=1e-14)
+    assert count > 7 or stand_in.counts["launches"] <= 2
+    assert on_gpu.words(count, draw=2).cpu().equal(on_cpu.words(count, draw=2))
 
 
 def test_a_dry_run_estimates_for_the_gpu(tmp_path):
@@ -319,3 +416,17 @@ def test_code_that_works_on_one_device_is_given_that_one(works_on, tmp_path, mon
     summary = gcs_ray.run(with_own_solver(fussy, trials=400), tmp_path, local=True)
     assert not summary.failed and set(gcs_analysis.load(summary.out)["device"]) == {works_on}
     assert capfd.readouterr().err.count(f"so such trials go to {works_on.upper()}s") == 1
+
+
+@pytest.mark.parametrize("gpus", [1, 0])
+def test_replay_traces_one_trial_of_a_batch(gpus, tmp_path):
+    spec = BRIEF | {
+        "m": 30,
+        "trials": 3,
+        "solvers": [{"kind": "lm", "curvature": "secant", "max_iterations": 9, "restarts": 0}],
+    }
+    frame = gcs_analysis.load(gcs_ray.run(spec, tmp_path, local=True, gpus=gpus).out)
+    again = gcs_ray.replay(tmp_path, frame["trial_id"].iloc[1], spec)
+    assert again.replayed["rre"] == pytest.approx(again.stored["rre"], abs=1e-9)
+    trace = np.array(again.replayed["trace"])
+    assert len(trace) == 10 and (np.diff(trace) <= 0).all()

@@ -23,8 +23,9 @@ from gcs_ray.solvers.latent import fast_path
 
 NAME = "standin"
 aten = torch.ops.aten
-# "launches" of operations and graphs, "waits" for the device, "bytes uploaded", "rounded to TF32", and the
-# "seconds" spent in here.
+# "launches" of operations and graphs, "waits" for the device, "bytes uploaded", "rounded to TF32", the multiplications
+# of products by their precision, the entries of the "largest recorded copy", "failed recordings", and the "seconds"
+# spent in here.
 counts = Counter()
 
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -32,7 +33,9 @@ _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _WAITING = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_select, aten._linalg_check_errors}
 _WAITING |= {aten._unique2, aten.unique_consecutive, aten._linalg_svd, aten._linalg_eigh, aten.linalg_lstsq}
 _PRODUCTS = {aten.mm, aten.bmm, aten.addmm, aten.baddbmm}
+_COPYING = {aten.index, aten.index_select, aten._to_copy, aten.clone}
 _recording = []
+_settings = SimpleNamespace(sync_debug_mode=0, stream=None)
 _modes = contextlib.ExitStack()
 
 
@@ -87,6 +90,8 @@ def _compute(operation, args, kwargs):
     if operation.overloadpacket is aten.convolution_backward_overrideable:
         operation, args = aten.convolution_backward.default, (*args[:3], None, *args[3:])
     kind = operation.overloadpacket
+    if kind in _PRODUCTS:
+        counts[f"{args[-1].dtype} products"] += args[-2].numel() * args[-1].shape[-1]
     setting = torch.backends.cuda.matmul if kind in _PRODUCTS else torch.backends.cudnn.conv
     if kind in (*_PRODUCTS, aten.convolution, aten.convolution_backward) and setting.fp32_precision == "tf32":
         counts["rounded to TF32"] += args[0].dtype == torch.float32
@@ -132,6 +137,8 @@ def _dispatch(operation, args, kwargs):
     waits, uploaded = _traffic(operation, args, on_host, target)
     if _recording and (waits or uploaded):
         raise RuntimeError(f"CUDA error: operation not permitted when stream is capturing ({operation})")
+    if _settings.sync_debug_mode == "error" and (waits or uploaded):
+        raise RuntimeError(f"called a synchronizing CUDA operation ({operation})")
     counts["bytes uploaded"] += uploaded
     if waits:
         _wait()
@@ -149,6 +156,9 @@ def _dispatch(operation, args, kwargs):
             torch.Tensor, aten.alias.default, (own_args, own_kwargs, None if is_in_place else result)
         )
         _recording[-1].append((operation, *frozen))
+        counts["largest recorded copy"] = max(
+            counts["largest recorded copy"], result.numel() if operation.overloadpacket in _COPYING else 0
+        )
     if changes_view:
         result = return_and_correct_aliasing(operation, args, kwargs, args[0])
     elif is_in_place:
@@ -200,19 +210,39 @@ class _Graph(list):
 
 
 @contextlib.contextmanager
-def _record(graph, **_):
-    _wait()
-    _recording.append(graph)
+def _on_stream(stream):
+    before, _settings.stream = _settings.stream, stream
     try:
         yield
     finally:
+        _settings.stream = before
+
+
+@contextlib.contextmanager
+def _record(graph, stream, **_):
+    """Like torch, it stays on the recording's stream after a failure."""
+    _wait()
+    _recording.append(graph)
+    before, _settings.stream = _settings.stream, stream
+    try:
+        yield
+    except RuntimeError:
+        counts["failed recordings"] += 1
+        raise
+    finally:
         _recording.pop()
+    _settings.stream = before
+
+
+def _new_stream(device=None):
+    return SimpleNamespace(device=device, wait_stream=lambda other: None)
 
 
 def install(memory=80 * 2**30):
     """From here on, gcs-ray takes this device for the machine's one GPU. Nothing is fused on it."""
     _setup_privateuseone_for_python_backend(NAME)
     devices.GPU, fast_path.SECONDS_BEFORE_FUSING = NAME, float("inf")
+    _settings.stream = _new_stream()
     replaced = {
         "is_available": lambda: True,
         "device_count": lambda: 1,
@@ -221,9 +251,11 @@ def install(memory=80 * 2**30):
         "max_memory_allocated": lambda device=None: 0,
         "synchronize": _wait,
         "empty_cache": lambda: None,
-        "Stream": lambda device: SimpleNamespace(device=device, wait_stream=lambda other: None),
-        "current_stream": lambda device: SimpleNamespace(wait_stream=lambda other: None),
-        "stream": lambda stream: contextlib.nullcontext(),
+        "Stream": _new_stream,
+        "current_stream": lambda device=None: _settings.stream,
+        "stream": _on_stream,
+        "get_sync_debug_mode": lambda: _settings.sync_debug_mode,
+        "set_sync_debug_mode": lambda mode: setattr(_settings, "sync_debug_mode", mode),
         "CUDAGraph": _Graph,
         "graph": _record,
     }

@@ -7,9 +7,11 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor import metrics
 
 import gcs_ray
 from gcs_ray import Keys
+from gcs_ray.core import device_draws
 from gcs_ray.core.registry import find_kind
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.solvers.latent import fast_path
@@ -37,7 +39,10 @@ def slots_for(decoder, solver, measurement, anneals, trials, m, count):
     objective, z = objective_of(decoder, problem, 0.0), keys.split("starts").normal(decoder.k)
     if anneals:
         rule = Annealing(Schedule(9, 0.4, 2.0), 0.0, 0.1 * z, torch.ones_like(z[:, 0]), relu_variances(decoder))
-    return Slots(objective, rule, z, count)
+    if rule.takes_jacobians:
+        objective = objective.with_float32_jacobians()
+        objective = objective.rough if anneals else objective
+    return Slots(objective, rule, z, trials if objective.has_matrices else count, objective.has_matrices)
 
 
 @pytest.mark.slow
@@ -62,9 +67,25 @@ def test_a_step_compiles_whole_and_once(solver, module, measurement, anneals, ba
     counts = []
     # On a CPU, torch takes another convolution for fewer than 16 slots, and would compile for that.
     for sizes in [(100, 30, 16), (211, 22, 19), (33, 40, 32)]:
+        decoder = gcs_ray.prepare(module()) if decoder.widths else decoder  # Another network of the same shape.
         slots = slots_for(decoder, solver_of(solver, {}), measurement, anneals, *sizes)
-        fast_path.check(slots, lambda own: partial(fast_path._with_float32_jacobians(fast_path.fused_step), own))
+        fast_path.check(slots, lambda own: partial(fast_path.fused_step, own))
         counts.append(counter.frame_count)
     fast_path._compiled_step.cache_clear()
     # The first compilation may take two passes, to settle which floats are constants.
     assert 0 < counts[0] == counts[-1]
+
+
+@pytest.mark.slow
+@needs_compiler
+def test_a_large_draw_compiles_to_a_few_kernels_that_give_the_same_numbers(monkeypatch, capfd):
+    monkeypatch.setattr(device_draws, "NUMBERS_BEFORE_FUSING", 1)
+    generator = device_draws._Generator(device_draws._normals)
+    metrics.reset()
+    for rows, blocks, draw in [(3, 10, 0), (50, 77, 4)]:
+        trial, common = torch.arange(rows), (draw, 123456789, 2**32 - 1)
+        expected = device_draws._normals(
+            torch.arange(blocks)[None], trial[:, None], trial[:, None] + 9, torch.tensor(common)
+        )
+        torch.testing.assert_close(generator(blocks, trial, trial + 9, common), expected.flatten(1), rtol=0, atol=1e-14)
+    assert 0 < metrics.generated_kernel_count <= 4 and "could not be fused" not in capfd.readouterr().err

@@ -1,8 +1,10 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from click.testing import CliRunner
 
 import gcs_ray
 from gcs_ray.cli import main
+from gcs_ray.core import devices
 from gcs_ray.core.registry import built_in
 from gcs_ray.sweep import doctor
 
@@ -32,6 +35,44 @@ def test_a_programs_autocast_reaches_no_trial():
     with torch.autocast("cpu"):
         assert gcs_ray.recover(decoder, None, truth).residual.max() < 1e-5
         assert torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+@pytest.mark.parametrize(
+    ("card", "advice"),
+    [
+        ("Tesla V100-SXM2-16GB, 580.65.06, 7.0", "whl/cu126"),
+        ("NVIDIA A100, 535.104.05, 8.0", "whl/cu126"),
+        ("NVIDIA A100, 580.65.06, 8.0", "whl/cu130"),
+        ("NVIDIA GeForce RTX 5090, 570.86.16, 12.0", "driver 580 or later"),
+        ("Tesla T4, 510.47.03, 7.5", "driver 525 or later"),
+    ],
+)
+def test_a_card_that_torch_cannot_use_gets_advice(card, advice, tmp_path, monkeypatch, capfd):
+    (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{card}'\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(devices, "nvidia_card", devices.nvidia_card.__wrapped__)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert devices.local_device(None) == "cpu"
+    assert advice in (said := capfd.readouterr().err) and card.partition(",")[0] in said
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert devices.local_device(None) == "cpu" and not capfd.readouterr().err
+    with pytest.raises(gcs_ray.InputError, match="CUDA_VISIBLE_DEVICES hides"):
+        devices.local_device(1)
+
+
+@pytest.mark.parametrize(("fixed", "each"), [(3.0, 1e-4), (0.3, 1e-3)])
+def test_the_doctor_times_a_gpu_when_it_is_full(fixed, each, monkeypatch):
+    clock = [0.0]
+
+    def errors(worker, count):
+        clock[0] += fixed + each * count
+        return range(count)
+
+    monkeypatch.setattr(doctor, "_errors", errors)
+    monkeypatch.setattr(doctor, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    assert doctor._trials_a_second(None, on_gpu=True) > 0.5 / each
 
 
 def test_the_doctor_checks_every_solver():

@@ -8,12 +8,17 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from gcs_ray.core.batches import Batched
 from gcs_ray.core.operator import Operator
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.operators.matrices import Identity
 from gcs_ray.priors.networks.decoder import Decoder, dense_decoder
 from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.priors.networks.stacked import StackedDecoder
 from gcs_ray.solvers.latent.annealing import blurred_relu
+
+# Losses between this and its reciprocal can fall to float32's rounding without leaving its range.
+_LARGEST_LOSS = 1e20
 
 
 class Linearised(NamedTuple):
@@ -48,28 +53,49 @@ def _with_gradient(function: Callable[[Tensor], Tensor], at: Tensor) -> tuple[Te
         return values.detach(), torch.autograd.grad(values.sum(), at)[0]
 
 
+def _has_matrices(part: Batched) -> bool:
+    own = part._per_trial().values()
+    return any(_has_matrices(value) if isinstance(value, Batched) else value.ndim > 2 for value in own)
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
     """The loss |r(G(z))|^2 + penalty |z|^2. Latents and results are float64, whatever precision the decoder runs in.
 
-    `float32_network` is a copy of a fully connected decoder, in which its Jacobians are taken if it is given. They only
-    shape the steps. The loss and the gradient, which decide where a solver ends, never come from that copy.
+    `rough` is the same objective in float32, in which the Jacobians are taken if it is given. They only shape the
+    steps. The loss and the gradient, which decide where a solver ends, never come from it.
     """
 
     decoder: Decoder
     problem: Problem
     penalty: float
-    float32_network: MLP | None = None
+    rough: "Objective | None" = None
+
+    @property
+    def has_matrices(self) -> bool:
+        """Whether each trial has a matrix of its own, so that `select` has much to copy."""
+        return self.decoder.is_stacked or _has_matrices(self.problem)
 
     def select(self, index: Tensor) -> "Objective":
-        return Objective(self.decoder.for_trials(index), self.problem.select(index), self.penalty, self.float32_network)
+        rough = self.rough.select(index) if self.rough else None
+        return Objective(self.decoder.for_trials(index), self.problem.select(index), self.penalty, rough)
 
     def with_float32_jacobians(self) -> Self:
-        """The same objective with a `float32_network`, where that is possible and saves anything."""
-        is_possible = self.decoder.widths and self.decoder.dtype == torch.float64 and isinstance(self.problem, Fit)
-        if not is_possible or self.decoder.is_stacked:
+        """The same objective with a `rough` one, if it is a float64 fit that also works in float32."""
+        decoder, sizes = self.decoder, self.problem.loss_at_zero
+        is_possible = decoder.widths and decoder.dtype == torch.float64 and isinstance(self.problem, Fit)
+        if not is_possible or ((sizes > _LARGEST_LOSS) | ((sizes > 0) & (sizes < 1 / _LARGEST_LOSS))).any():
             return self
-        return replace(self, float32_network=self.decoder.remember(in_float32))
+        problem, first = self.problem.to(decoder.device, torch.float32), sizes.new_zeros(1, dtype=torch.int64)
+        try:
+            problem.select(first).loss(sizes.new_zeros(1, decoder.n, dtype=torch.float32))
+        except (RuntimeError, TypeError):  # A user's operator may work only in float64.
+            return self
+        rough = decoder.representative.remember(_float32_decoder)
+        if isinstance(decoder, StackedDecoder):
+            biases = [bias for bias in decoder.layers.biases if bias is not None]
+            rough = StackedDecoder.like(rough, decoder.layers.weights, biases)
+        return replace(self, rough=Objective(rough, problem, self.penalty))
 
     def _penalised(self, loss: Tensor, z: Tensor) -> Tensor:
         return loss.double() + self.penalty * z.square().sum(-1) if self.penalty else loss.double()
@@ -86,17 +112,16 @@ class Objective:
         network, problem = self.decoder.layers, self.problem
         blurred = {layer: partial(_blurred_relu, own, network.leak) for layer, own in variances.items()}
         signals, slopes = network.with_slopes(z.to(self.decoder.dtype), blurred)
-        for_jacobians = network if self.float32_network is None else self.float32_network
-        tangents, layer_jacobians = for_jacobians.tangents(slopes, len(z))
-        if self.float32_network is None:
+        tangents, layer_jacobians = (self.rough or self).decoder.layers.tangents(slopes, len(z))
+        if self.rough is None:
             loss, (gradient, curvature) = problem.loss(signals), problem.gauss_newton(signals, tangents)
         else:
-            assert isinstance(problem, Fit)
+            assert isinstance(self.rough.problem, Fit)
             # The gradient is propagated back through the float64 layers by hand.
             loss, gradient = _with_gradient(problem.loss, signals)
             for weight, slope in list(zip(network.weights, slopes, strict=True))[::-1]:
-                gradient = (gradient if slope is None else gradient * slope) @ weight
-            jacobian = problem.jacobian(signals, tangents).double()
+                gradient = ((gradient if slope is None else gradient * slope)[:, None] @ weight)[:, 0]
+            jacobian = self.rough.problem.jacobian(signals.float(), tangents).double()
             curvature = 2 * (jacobian @ jacobian.mT)
         gradient, curvature = gradient.double(), curvature.double()
         if self.penalty:
@@ -109,6 +134,10 @@ def in_float32(decoder: Decoder) -> MLP:
     """A float32 copy of a fully connected decoder's network, for `Decoder.remember`."""
     assert isinstance(decoder.module, MLP)
     return decoder.module.frozen(decoder.device, torch.float32)
+
+
+def _float32_decoder(decoder: Decoder) -> Decoder:
+    return dense_decoder(decoder.remember(in_float32), torch.float32, decoder.device)
 
 
 def _folded(decoder: Decoder, shared: Operator) -> Decoder:

@@ -1,10 +1,10 @@
 """The fast path of the slots' step on a GPU, and the check that it must pass before it is used.
 
-The step is recorded as a CUDA graph and replayed, with its Jacobians in float32. Once a rule has run for long enough to
-repay compilation, `torch.compile` also fuses the step's kernels. Neither form is used before it has matched the plain
-step.
+The step is recorded as a CUDA graph and replayed. Once a rule has run for long enough to repay compilation,
+`torch.compile` also fuses the step's kernels. Neither form is used before it has matched the plain step.
 """
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,9 +15,9 @@ from torch import Tensor, cuda
 
 from gcs_ray.core.batches import Batched
 from gcs_ray.core.overrides import attribute
-from gcs_ray.core.problem import Problem
 from gcs_ray.core.progress import say
 from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers.latent.derivatives import Objective
 from gcs_ray.solvers.latent.interface import Rule, each
 from gcs_ray.solvers.latent.slots import IDLE, Slots, step_in_place
 
@@ -30,6 +30,8 @@ _CHECKED_STEPS = 16
 _LOSS_TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4}
 # Rounding can tip a near tie the other way, so this fraction of the slots' other results may differ.
 _TIES = 0.03
+# Each slower path that this process has had to take, with the cause.
+FALLBACKS: list[str] = []
 
 
 class MismatchError(RuntimeError):
@@ -52,26 +54,31 @@ def fused_step(slots: Slots) -> None:
 
 
 def replayed(step: Step, slots: Slots) -> Callable[[], None]:
-    """Take one step, in which libraries set themselves up, and record the next. Returns the function that
-    replays it.
-    """
+    """Take one step, in which libraries set themselves up, and record the next. Returns what replays that."""
     stream, graph = cuda.Stream(slots.objective.decoder.device), cuda.CUDAGraph()
-    stream.wait_stream(cuda.current_stream(stream.device))
+    own_stream = cuda.current_stream(stream.device)
+    stream.wait_stream(own_stream)
     with cuda.stream(stream):
         step(slots)
-    cuda.current_stream(stream.device).wait_stream(stream)
-    # Ray's own threads go on running, and must not spoil the recording.
-    with cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+    own_stream.wait_stream(stream)
+    # If the recording fails, only the outer block restores the stream. Ray's own threads go on running, and must not
+    # spoil the recording.
+    with cuda.stream(own_stream), cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         step(slots)
     return graph.replay
 
 
-def _with_float32_jacobians(step: Step) -> Step:
-    def cheaper_step(slots: Slots) -> None:
-        with attribute(slots, "objective", slots.objective.with_float32_jacobians()):
-            step(slots)
-
-    return cheaper_step
+def _replayed_unless_it_waits(step: Step, slots: Slots) -> Callable[[], None]:
+    """A recording that fails leaks its memory. So a step that waits for the device is first found out by running it."""
+    step(slots)  # Once, it may upload constants or be compiled.
+    before = cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # torch calls the mode a prototype.
+        cuda.set_sync_debug_mode("error")
+    try:
+        step(slots)
+    finally:
+        cuda.set_sync_debug_mode(before)
+    return replayed(step, slots)
 
 
 def _differences(trials: Tensor, plain_slots: Slots, fast_slots: Slots, tolerance: float) -> Tensor:
@@ -134,29 +141,36 @@ class FastPath:
     def is_due_to_fuse(self) -> bool:
         return self._step is not None and not self._has_tried_fusing and self.seconds >= SECONDS_BEFORE_FUSING
 
+    def _give_up(self, failure: str, error: Exception) -> None:
+        if isinstance(error, torch.OutOfMemoryError):
+            raise error
+        cause = str(error).strip().partition("\n")[0]
+        FALLBACKS.append(f"{failure} ({type(error).__name__}: {cause})")
+        say(f"{FALLBACKS[-1]}. This is slower, but the results are not affected.")
+
     def _try(self, step: Step, slots: Slots, failure: str) -> None:
         """Adopt this step if its replay passes the check. Otherwise say `failure`, with the cause."""
         try:
-            check(slots, partial(replayed, step))
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            say(f"{failure} ({type(error).__name__}: {cause}). This is slower, but the results are not affected.")
-        else:
+            check(slots, partial(_replayed_unless_it_waits, step))
             self._step = step
+        except Exception as error:
+            self._give_up(failure, error)
 
     def stepper(self, slots: Slots) -> Callable[[], None]:
         """A function that advances these slots by one step. It is valid until their number changes."""
         if not self._has_tried:
-            failure = "The GPU's fast path failed its check, so the plain one is taken"
-            self._try(_with_float32_jacobians(step_in_place), slots, failure)
+            self._try(step_in_place, slots, "The GPU's fast path failed its check, so the plain one is taken")
             self._has_tried = True
         if self.is_due_to_fuse:
+            self._try(fused_step, slots, "The GPU's step could not be fused, so it is replayed as it is")
             self._has_tried_fusing = True
-            failure = "The GPU's step could not be fused, so it is replayed as it is"
-            self._try(_with_float32_jacobians(fused_step), slots, failure)
-        return replayed(self._step, slots) if self._step else partial(step_in_place, slots)
+        try:
+            if self._step:
+                return replayed(self._step, slots)
+        except Exception as error:
+            self._give_up("The GPU's step could not be recorded again, so the plain one is taken", error)
+            self._step = None
+        return partial(step_in_place, slots)
 
 
 def _form_of(part: object) -> object:
@@ -165,14 +179,24 @@ def _form_of(part: object) -> object:
         return type(part), *(_form_of(value) for value in vars(part).values())
     if isinstance(part, Tensor):
         return part.dtype, part.ndim
-    return part if isinstance(part, bool | str) else id(part) if callable(part) else None
+    return part if isinstance(part, bool | str) else getattr(part, "__code__", id(part)) if callable(part) else None
 
 
-def _paths(decoder: Decoder) -> defaultdict[object, FastPath]:
+# Fully connected networks of one shape share their paths, whatever their weights.
+PATHS_BY_SHAPE = defaultdict[object, FastPath](FastPath)
+
+
+def _own_paths(decoder: Decoder) -> defaultdict[object, FastPath]:
     return defaultdict(FastPath)
 
 
-def fast_path_of(decoder: Decoder, problem: Problem, rule: Rule) -> FastPath:
-    """The `FastPath` that all batches share whose steps run the same code, so that it is checked only once."""
+def fast_path_of(objective: Objective, rule: Rule) -> FastPath:
+    """The `FastPath` of all batches whose steps run the same code, so that it is checked and compiled only once."""
+    decoder = objective.decoder
     settings = (value for value in cast(tuple[object, ...], rule) if not isinstance(value, Tensor | dict))
-    return decoder.representative.remember(_paths)[type(rule), *settings, _form_of(problem)]
+    form = type(rule), *settings, _form_of(objective.problem)
+    if not decoder.widths:
+        return decoder.remember(_own_paths)[form]
+    layers = decoder.layers
+    shape = decoder.widths, layers.activation, layers.final, layers.leak, *(bias is None for bias in layers.biases)
+    return PATHS_BY_SHAPE[shape, decoder.is_stacked, decoder.device, objective.rough is None, form]

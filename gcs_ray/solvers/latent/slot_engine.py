@@ -14,8 +14,9 @@ from torch import Tensor
 from gcs_ray.core import iterates
 from gcs_ray.core.problem import Problem
 from gcs_ray.core.sizing import FEWEST_SLOTS, slot_count
-from gcs_ray.core.solver import RUNNING
+from gcs_ray.core.solver import CONVERGED, RUNNING, STALLED
 from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.priors.networks.streamlining import streamlined
 from gcs_ray.solvers.latent.annealing import Annealing
 from gcs_ray.solvers.latent.damping import DAMPING_AFTER_ANNEALING
 from gcs_ray.solvers.latent.derivatives import Objective, objective_of
@@ -26,6 +27,10 @@ from gcs_ray.solvers.latent.slots import IDLE, Slots, step_in_place
 
 # To read anything from a GPU, the host must wait for all the work that is queued on it. So it reads only this seldom.
 _STEPS_IN_A_BURST = 32
+# It reads more often where starts are that short, or where a slot that falls idle is not refilled.
+_STEPS_IN_A_SHORT_BURST = 4
+# A start that stalls in float32 below this relative residual may have been stopped by rounding.
+_NEARLY_EXACT = 1e-2
 
 # Called with the slots' state before an iteration and after it.
 Observer = Callable[[State, State], None]
@@ -33,16 +38,14 @@ Observer = Callable[[State, State], None]
 
 def _run_step_by_step(slots: Slots, observe: Observer | None) -> None:
     """Give every trial a slot, and drop it as soon as it is idle. To read the slots that often is free on a CPU."""
-    objective = slots.objective
     while len(slots):
         old = slots.state
-        slots.state = slots.iterated(objective)
+        slots.state = slots.iterated()
         if observe:
             observe(old, slots.state)
         if (slots.state.status != RUNNING).any():
             slots.state = slots.refilled(slots.state)
             slots.keep((slots.state.trial != IDLE).nonzero()[:, 0])
-            objective = slots.objective.select(slots.state.trial) if len(slots) else objective
 
 
 def _run_in_bursts(slots: Slots, path: FastPath | None, steps_in_a_burst: int) -> None:
@@ -82,7 +85,13 @@ class SlotEngine:
 
     def __init__(self, decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> None:
         self._decoder, self._rule, self._traced = decoder, rule, traced
-        self._objective = objective_of(decoder, problem, rule.penalty)
+        self._objective = objective_of(
+            decoder if decoder.widths else decoder.remember(streamlined), problem, rule.penalty
+        )
+        self._is_observed = traced or iterates.is_wanted()
+        # Most GPUs are 32 or 64 times slower in float64.
+        if rule.takes_jacobians and decoder.device.type != "cpu" and not self._is_observed:
+            self._objective = self._objective.with_float32_jacobians()
 
     def descend(
         self, trials: Tensor, z: Tensor, annealing: Annealing | None = None, max_iterations: int | None = None
@@ -92,15 +101,26 @@ class SlotEngine:
         if len(trials) < len(objective.problem):
             decoder, objective = decoder.for_trials(trials), objective.select(trials)
         with iterates.only_trials(trials):
+            run = partial(self._run, decoder, objective.rough or objective)
             if annealing is None:
-                return self._run(decoder, objective, rule, z)
-            assert isinstance(rule, GaussNewton)
-            annealed = self._run(decoder, objective, annealing, z)
-            rule = rule._replace(first_damping=DAMPING_AFTER_ANNEALING)
-            return self._run(decoder, objective, rule, annealed.z).after(annealed)
+                found = run(rule, z)
+            else:
+                annealed = run(annealing, z)
+                found = run(rule._replace(first_damping=DAMPING_AFTER_ANNEALING), annealed.z).after(annealed)
+        return self._finished(objective, found) if objective.rough else found
+
+    def _finished(self, objective: Objective, found: Descent) -> Descent:
+        """What was `found` in float32, after each start that has reached a minimum has gone on in float64."""
+        is_near = found.loss < _NEARLY_EXACT**2 * objective.problem.loss_at_zero
+        if len(some := ((found.status == CONVERGED) | ((found.status == STALLED) & is_near)).nonzero()[:, 0]):
+            rule = cast(GaussNewton, self._rule)._replace(first_damping=DAMPING_AFTER_ANNEALING)
+            last = self._run(self._decoder, objective.select(some), rule, found.z[some], is_short=True)
+            found.z[some], found.loss[some], found.status[some] = last.z, last.loss, last.status
+            found.iterations[some] += last.iterations
+        return found
 
     @torch.no_grad()
-    def _run(self, decoder: Decoder, objective: Objective, rule: Rule, z: Tensor) -> Descent:
+    def _run(self, decoder: Decoder, objective: Objective, rule: Rule, z: Tensor, is_short: bool = False) -> Descent:
         """`decoder` gives the signals for a history. The objective's own may have the operator folded into it."""
         count, new_slots = len(z), partial(Slots, objective, rule, z)
         losses: list[Tensor] = []
@@ -111,14 +131,15 @@ class SlotEngine:
             if iterates.is_wanted():
                 _report_iterates(decoder, old, new)
 
-        is_observed = self._traced or iterates.is_wanted()
-        if decoder.device.type == "cpu" or is_observed:
-            _run_step_by_step(slots := new_slots(count), observe if is_observed else None)
-        elif rule.max_iterations > 1 and (path := fast_path_of(self._decoder, objective.problem, rule)).is_usable:
-            enough = slot_count(decoder.info, rule.takes_jacobians)
-            _run_in_bursts(slots := new_slots(min(count, enough)), path, _STEPS_IN_A_BURST)
+        if decoder.device.type == "cpu" or self._is_observed:
+            _run_step_by_step(slots := new_slots(count, hold=True), observe if self._is_observed else None)
         else:
-            # Each operation is launched by itself, which costs the same for many slots as for few.
-            _run_in_bursts(slots := new_slots(count), None, min(_STEPS_IN_A_BURST, rule.max_iterations + 1))
+            path = fast_path_of(objective, rule)
+            is_fast = path.is_usable and rule.max_iterations > 1
+            # To refill a slot would copy its matrix at every step. And a plain step costs as much with few slots.
+            hold = objective.has_matrices or not is_fast
+            slots = new_slots(count if hold else min(count, slot_count(decoder.info, rule.takes_jacobians)), hold)
+            burst = _STEPS_IN_A_SHORT_BURST if hold or is_short else _STEPS_IN_A_BURST
+            _run_in_bursts(slots, path if is_fast else None, burst)
         z, loss, iterations, status = (values[:-1] for values in slots.results)
         return Descent(z, loss, iterations, status, torch.stack(losses) if losses else None)

@@ -30,14 +30,16 @@ class Slots:
 
     Attributes:
         objective: That of the whole batch.
+        held: That of the trials in the slots, if they `hold` it. Every trial must then have a slot from the start.
         rule: The iteration.
         state: A row for each slot. Its `trial` is IDLE once none is waiting.
         results: The fields of a `Descent`, with a row for each trial and a spare one. They are filled in place.
         next_trial: The first trial that has not had a slot yet, as a tensor of no dimensions.
     """
 
-    def __init__(self, objective: Objective, rule: Rule, latents: Tensor, count: int) -> None:
+    def __init__(self, objective: Objective, rule: Rule, latents: Tensor, count: int, hold: bool = False) -> None:
         self.objective, self.rule, self._latents = objective, rule, latents
+        self.held = objective if hold else None
         self._loss_at_zero = objective.problem.loss_at_zero.double()
         trials = torch.arange(count, device=objective.decoder.device)
         self.next_trial = torch.full_like(trials[0], count)
@@ -62,9 +64,9 @@ class Slots:
         z, loss, zeros = self._latents[trials], self._loss_at_zero[trials], torch.zeros_like(trials)
         return State(trials, z, loss, loss, z, zeros + RUNNING, zeros, self.rule.begin(z))
 
-    def iterated(self, selected: Objective) -> State:
-        """The state after one iteration. `selected` is the objective for the trials in the slots, in their order."""
-        new = self.rule.iterate(selected, self.state)
+    def iterated(self) -> State:
+        """The state after one iteration."""
+        new = self.rule.iterate(self.held or self.objective.select(self.state.trial), self.state)
         is_running, is_last = new.status == RUNNING, new.iteration >= self.rule.max_iterations
         status = new.status.masked_fill(is_running & is_last, MAX_ITERATIONS)
         return new._replace(status=status, iteration=new.iteration + (is_running & ~is_last))
@@ -84,9 +86,10 @@ class Slots:
     def keep(self, index: Tensor) -> None:
         """Drop all slots but these. The others must be idle."""
         self.state = each(lambda values: values[index], self.state)
+        self.held = self.held.select(index) if self.held and len(index) else None
 
 
 def step_in_place(slots: Slots) -> None:
     """One iteration and the refill after it. The state stays in the same tensors, as a CUDA graph needs."""
-    state = slots.refilled(slots.iterated(slots.objective.select(slots.state.trial)))
+    state = slots.refilled(slots.iterated())
     each(lambda old, new: old.copy_(new), slots.state, state)

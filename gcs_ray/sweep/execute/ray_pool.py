@@ -261,7 +261,7 @@ class RayPool:
         if why_no_gpu and self._share:
             raise InputError(f"--gpus {self._share:g} asks for a GPU, but on a node that has one, {why_no_gpu}")
         if why_no_gpu and not self._has_unusable_gpus:
-            say(f"A node has a GPU, but {why_no_gpu}; its workers use CPUs.")
+            say(f"A node has a GPU, but its workers use CPUs, since {why_no_gpu}")
             self._has_unusable_gpus = True
         actor.starting, actor.node, actor.pid, actor.on_gpu = None, node, pid, actor.gpus > 0 and not why_no_gpu
         self._failed_starts = 0
