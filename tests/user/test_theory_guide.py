@@ -10,6 +10,7 @@ import pytest
 import gcs_analysis
 import gcs_ray
 from gcs_analysis.theory.laws import donoho_tanner
+from gcs_analysis.theory.state_evolution import ReluNetwork, predict
 from gcs_jobs.presets import presets
 from gcs_ray.core.errors import InputError
 from gcs_ray.sweep.run import load_spec
@@ -91,3 +92,24 @@ def test_the_guide(manual, monkeypatch):
     np.testing.assert_allclose(theory.gmean, theory.law, rtol=0.3)
     np.testing.assert_allclose(mine.law, theory.law, rtol=0.1)
     assert pd.read_csv("runs/limit/figures/boundary.csv").law_m.between(10, 300).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("m_over_k", "kind", "snr_db"), [(0.5, "gaussian", None), (2, "gaussian", 20), (2, "phase", 20)]
+)
+def test_ep_nears_state_evolution_as_k_grows(trials, m_over_k, kind, snr_db):
+    ratios = {}
+    for k in (10, 80):
+        widths, m = (k, 4 * k, 8 * k), round(m_over_k * k)
+        rows = trials(
+            trials=2400 // k,
+            m=[m],
+            networks=[{"kind": "random", "widths": list(widths), "redraw": True}],
+            measurements=[{"kind": kind} | ({"snr_db": snr_db} if snr_db else {})],
+            solvers=[{"kind": "ep"}],
+        )
+        ratios[k] = rows.rre**2 / predict(ReluNetwork(widths), 0.1 if snr_db else 0, kind == "phase").error(m)
+    small, large = ratios.values()
+    # The goal for ep is a tenth above theory.
+    assert large.mean() < small.mean() and 1 - 3 * large.sem() < large.mean() < 1.1 + 3 * large.sem()
