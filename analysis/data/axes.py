@@ -128,7 +128,8 @@ def free_axes(cells: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
 
 
 def _in_same_section(column: str, other: str) -> bool:
-    return section_of(column) is not None and section_of(column) == section_of(other)
+    is_length = {column, other} == {"n", "signal_n"}  # Without a network, a signal's option sets n.
+    return is_length or (section_of(column) is not None and section_of(column) == section_of(other))
 
 
 def _codes(column: pd.Series) -> np.ndarray:

@@ -69,9 +69,10 @@ def phase(layout: Layout, figure: Figure) -> Content:
             is_upright = not (up.numeric and len(up.places) > 1)
             along, beside, lines = (across, up, excess) if is_upright else (up, across, excess.T)
             for line, ends in zip(lines.filled(np.nan), pairwise(beside.edges()), strict=True):
-                at = crossings(along.places, line) if along.numeric else []
-                for colour, width, dashes in (("white", 3.0, "solid"), (_LAW, 1.6, "dashed")):
-                    (ax.vlines if is_upright else ax.hlines)(at, *ends, colour, dashes, linewidth=width)
+                at = crossings(along.places, line) if along.numeric else np.empty(0)
+                dashes = ax.vlines if is_upright else ax.hlines
+                dashes(at, *ends, "white", linewidth=3.0)
+                dashes(at, *ends, _LAW, "dashed", linewidth=1.6)
 
     def paint(ax: Axes, in_panel: np.ndarray) -> None:
         rates = rates_in(in_panel)

@@ -145,8 +145,8 @@ class Figure(SuccessRule, Style):
                 raise ValueError(f"hue belongs to curves; kind = {self.kind!r} takes x, y, row and col")
             if self.law and (self.kind == "images" or self.built_in_law not in (None, *BOUNDARY_LAWS)):
                 raise ValueError(f"law = {self.law!r} cannot be drawn on a figure of kind = {self.kind!r}")
-        elif self.built_in_law and self.score not in (scores := LAW_PREDICTS[self.built_in_law]):
-            raise ValueError(f"law = {self.law!r} predicts y = {' or '.join(map(repr, scores))}, not {self.y!r}")
+        elif self.built_in_law and self.score not in (predicted := LAW_PREDICTS[self.built_in_law]):
+            raise ValueError(f"law = {self.law!r} predicts y = {' or '.join(map(repr, predicted))}, not {self.y!r}")
         named = [column for column in (self.x, self.y, self.hue, self.row, self.col, *self.pool) if column]
         if len(set(named)) < len(named):
             raise ValueError(f"x, y, hue, row, col and pool must all differ, not {', '.join(named)}")

@@ -170,3 +170,11 @@ def test_a_users_law_gets_options_as_the_spec_gave_them(sweep):
     drawing = draw(load(sweep.write()), Figure(x="m", law=bound, labels={"bound": "Theorem 1"}))
     assert drawing.numbers.set_index("m").law.dropna().to_dict() == {40: 16}
     assert "Theorem 1" in [text.get_text() for text in drawing.canvas.legends[0].get_texts()]
+
+
+def test_the_length_of_sparse_signals_is_one_axis(sweep):
+    for n in (50, 100):
+        config = GAUSSIAN | {"network_kind": "none", "signal_kind": "sparse", "signal_n": n, "signal_nonzeros": 10}
+        sweep.cell(30, [0.5], network="none", k=0, n=n, config=config)
+    numbers = draw(load(sweep.write()), Figure(x="m", law="donoho_tanner")).numbers
+    assert list(numbers.columns[:2]) == ["signal_n", "m"] and list(numbers.law) == [1, 0]
