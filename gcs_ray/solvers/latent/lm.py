@@ -104,7 +104,8 @@ class LmSolver(IterativeSolver):
     anneal: bool | None = None
     """Whether some restarts (five of the default nine) first fit a blurred network, which has fewer local minima. Left
     out, it is true. Restarts are never annealed for real images, one-bit data or spiked models, which gain nothing from
-    it, nor with `secant` curvature and k above 512.
+    it, nor with `secant` curvature and k above 512. For magnitudes under a fully connected network, seven are blurred,
+    and five of those by [`ep`](#ep).
     """
 
     @cached_property
