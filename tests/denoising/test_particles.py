@@ -56,7 +56,7 @@ def test_a_draws_particles_do_not_depend_on_the_other_draws(monkeypatch):
         return np.column_stack([result.x, result.spread, result.effective_particles])
 
     together = found()
-    monkeypatch.setattr("gcs_ray.solvers.sampling.base.CPU_BYTES", 1)
+    monkeypatch.setattr("gcs_ray.solvers.sampling.base.at_once", lambda *_: 1)
     np.testing.assert_allclose(found(), together, atol=1e-9)
 
 

@@ -129,7 +129,7 @@ def test_draws_do_not_depend_on_how_many_are_made_at_once(reference, solver, mon
         return gcs_ray.recover(reference().prior(), MATRIX, np.ones((2, 5)), solver, steps=6, draws=3)
 
     together = found()
-    monkeypatch.setattr("gcs_ray.solvers.sampling.base.CPU_BYTES", 1)
+    monkeypatch.setattr("gcs_ray.solvers.sampling.base.at_once", lambda *_: 1)
     np.testing.assert_allclose([found().x, found().spread], [together.x, together.spread], atol=1e-9)
     assert together.spread.min() > 0
 
