@@ -1,12 +1,14 @@
 """All use of Ray's private modules, where it has no public way. CI runs it on the oldest Ray and the newest."""
 
+import copy
 import hashlib
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
@@ -39,6 +41,36 @@ def without_outside_calls(loopback_only: bool) -> Iterator[None]:
             # The public variable for this is read when Ray is imported, which the caller may have done already.
             stack.enter_context(attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
         yield
+
+
+@contextmanager
+def starting_quickly(before_a_worker: Sequence[str]) -> Iterator[None]:
+    """A node that starts in this block puts these words before each worker's command.
+
+    Its dashboard's agent, which it waits for, is that of a minimal installation: one that serves and collects nothing.
+    """
+
+    def changed(word: str) -> str:
+        option, _, command = word.partition("=")
+        if option == "--python_worker_command" and before_a_worker:
+            return f"{option}={subprocess.list2cmdline(before_a_worker)} {command}"
+        return f"{word} --minimal" if option == "--dashboard_agent_command" else word
+
+    def start_changed(command: list[str], *arguments: Any, **options: Any) -> Any:
+        return start(list(map(changed, command)), *arguments, **options)
+
+    start = services.start_ray_process
+    with attribute(services, "start_ray_process", start_changed):
+        yield
+
+
+def take_over_the_node() -> Node:
+    """The node that `ray.init` has started, which `ray.shutdown` now leaves running."""
+    node = worker._global_node
+    assert node
+    worker._global_node = view = copy.copy(node)
+    view.all_processes, view.head = {}, False
+    return node
 
 
 def own_address(head: str | None) -> str:

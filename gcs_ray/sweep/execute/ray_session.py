@@ -3,6 +3,7 @@
 Ray reads some of its settings when it is imported, so it is imported only after they have been set.
 """
 
+import atexit
 import logging
 import os
 import secrets
@@ -12,6 +13,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,13 +22,20 @@ from urllib.parse import urlsplit
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.core.lazy import ray, ray_internals
 from gcs_ray.core.overrides import environment
+from gcs_ray.sweep.execute.forks import fork_server, kill_descendants
 from gcs_ray.sweep.execute.scratch import private_scratch
 
+# A private Ray that no sweep has used for this long is ended.
+IDLE_SECONDS = 300.0
 # Ray remembers the first token that it sees, so one serves all of a process's sweeps.
 _TOKEN = secrets.token_hex(32)
 # The second is the default of the latest Ray, and some earlier ones print a warning unless it is set.
 _ALWAYS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
+# A private Ray has no dashboard to report to, and `ray.init` need not wait for its workers.
+_LEAN = dict.fromkeys(
+    ["RAY_enable_metrics_collection", "RAY_task_events_report_interval_ms", "RAY_prestart_worker_first_driver"], "0"
+)
 # For each ray:// client the head forks a server. About one in ten dies at once, because of a race in gRPC's fork
 # handlers, so that error is retried.
 _CLIENT_SERVER_DIED, _CONNECTION_ATTEMPTS = "Starting Ray client server failed", 8
@@ -86,22 +95,100 @@ def cluster_node(head: str | None, cpus: int, gpus: int | None, shared_bytes: in
             node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
 
 
-@contextmanager
-def _embedded(workers: int | None, shared_bytes: int) -> Iterator[None]:
-    settings = _ALWAYS | _NO_STATISTICS | without_a_proxy() | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+def _private_settings() -> dict[str, str]:
+    settings = _ALWAYS | _NO_STATISTICS | _LEAN | without_a_proxy() | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Or its agents would linger for a minute after this process was killed.
+    settings["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"
     if not ({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & set(os.environ) or (Path.home() / ".ray/auth_token").exists()):
         # Without this, Ray would write a token into the user's home.
         settings["RAY_AUTH_TOKEN"] = _TOKEN
-    with ExitStack() as stack:
-        stack.enter_context(environment(settings))
-        scratch = stack.enter_context(private_scratch())
-        stack.enter_context(ray_internals.without_outside_calls(loopback_only=True))
-        stack.callback(ray.shutdown)
+    return settings
+
+
+def _surroundings() -> object:
+    """What a process that was started now would inherit. Ray's also end with the thread that started them."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return dict(os.environ), Path.cwd(), cores, threading.current_thread()
+
+
+class _PrivateRay:
+    """This process's own Ray. It outlives a sweep, so that the next one starts at once, until it has long been idle.
+
+    The process is connected to it only during a sweep. So between sweeps a user may call `ray.init` as if it were not.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._running = threading.RLock(), ExitStack()
+        self._node: Any = None
+        self._made_for: object = None
+        self._store_bytes = 0
+        self._idle_timer: threading.Timer | None = None
+
+    def _start(self, workers: int | None, store_bytes: int) -> None:
+        scratch = self._running.enter_context(private_scratch())
+        # The server comes first, so that it imports torch while Ray starts.
+        before_a_worker = self._running.enter_context(fork_server(Path(scratch).parent))
         # With None, Ray counts the CPUs. That is better where nothing else restricts us: it heeds a container's quota.
         cpus = workers or (usable_cpus() if usable_cpus() != os.cpu_count() else None)
-        memory = _object_store_bytes(shared_bytes)
-        _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=memory, _temp_dir=scratch)
-        yield
+        with ray_internals.without_outside_calls(loopback_only=True), ray_internals.starting_quickly(before_a_worker):
+            _connect(
+                "local", num_cpus=cpus, include_dashboard=False, object_store_memory=store_bytes, _temp_dir=scratch
+            )
+        self._node, self._store_bytes = ray_internals.take_over_the_node(), store_bytes
+
+    def _is_intact(self) -> bool:
+        node = self._node
+        return bool(node) and not node.dead_processes() and Path(node.raylet_socket_name).exists()
+
+    def release(self) -> None:
+        """End its processes and delete its folder. It holds nothing that is worth a gentle end."""
+        with self._lock:
+            if node := self._node:
+                self._node = None
+                for _, process in node.live_processes():
+                    kill_descendants(process.pid)
+                node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+            self._running.close()
+
+    def _release_if_idle(self) -> None:
+        with self._lock:
+            if self._idle_timer is threading.current_thread():
+                self.release()
+
+    @contextmanager
+    def connected(self, workers: int | None, shared_bytes: int) -> Iterator[None]:
+        made_for, store_bytes = (workers, _surroundings()), _object_store_bytes(shared_bytes)
+        with self._lock:
+            if timer := self._idle_timer:
+                self._idle_timer = None
+                timer.cancel()
+        # Half of the store's margin may be used up before a larger store is worth a new start.
+        fits = self._made_for == made_for and store_bytes - _object_store_bytes(0) // 2 <= self._store_bytes
+        try:
+            with environment(_private_settings()), ExitStack() as stack:
+                is_warm = fits and self._is_intact()
+                stack.callback(lambda: ray.shutdown())
+                if not is_warm:
+                    self.release()
+                    self._start(workers, store_bytes)
+                stack.enter_context(ray_internals.without_outside_calls(loopback_only=True))
+                if is_warm:
+                    _connect(self._node.address, _node_ip_address=self._node.node_ip_address)
+                yield
+        except BaseException:
+            self.release()
+            raise
+        self._made_for, self._idle_timer = made_for, threading.Timer(IDLE_SECONDS, self._release_if_idle)
+        self._idle_timer.daemon = True
+        self._idle_timer.start()
+
+
+@cache
+def _private_ray(pid: int) -> _PrivateRay:
+    """By process, since a fork of the user's must neither use nor end its parent's."""
+    private = _PrivateRay()
+    atexit.register(lambda: os.getpid() == pid and private.release())
+    return private
 
 
 def _listening_at(address: str) -> str:
@@ -160,5 +247,5 @@ def ray_session(
         with _attached(address or "auto", [] if in_job else [Path(__file__).parents[2], *plugins]):
             yield False
     else:
-        with _embedded(workers, shared_bytes):
+        with _private_ray(os.getpid()).connected(workers, shared_bytes):
             yield True
