@@ -30,8 +30,8 @@ class DatasetSignal(ImagesSignal):
     ends in tanh. If it is left out, the data are not mapped."""
     representation: bool = True
     """Whether each image is also projected onto the network's range, which gives the column `representation_rre`. That
-    tells what the network cannot draw from what the measurements lost, and costs about as much as recovering the
-    image."""
+    tells what the network cannot draw from what the measurements lost. A run does it once for each image and
+    network, at about the cost of one recovery."""
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     """The shape of one signal, for a spec without networks whose data are flat rows or a single image. If it is left
     out, the network or else the data give the shape."""

@@ -95,8 +95,8 @@ class PhantomSignal(Signal):
     """Whether the phantom is multiplied by a smooth random phase."""
     representation: bool = True
     """Whether each image is also projected onto the network's range, which gives the column `representation_rre`. That
-    tells what the network cannot draw from what the measurements lost, and costs about as much as recovering the
-    image."""
+    tells what the network cannot draw from what the measurements lost. A run does it once for each image and
+    network, at about the cost of one recovery."""
 
     @property
     def is_projected(self) -> bool:

@@ -18,6 +18,7 @@ from gcs_ray.core.devices import workers_on_each_gpu
 from gcs_ray.core.errors import InputError, UnfinishedError
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.output import JOBS, MANIFEST, RESULTS, Output
+from gcs_ray.core.overrides import without_collecting
 from gcs_ray.core.parse import parse
 from gcs_ray.core.progress import say
 from gcs_ray.core.schema import FORMAT
@@ -176,7 +177,15 @@ def _sweep(plan: Plan, output: Output, resources: Resources, update: bool, asked
             say(f"A run that was asked for later decides what {output.where()} shows. This job only adds its trials.")
         # A late job's versions may well be old ones, so it is not refused for them, and it starts no new edition.
         start = reconcile(plan, store, output, update or not is_latest, _allocate)
-        pool = cache(lambda: workers.enter_context(open_pool(plan, resources, _most_workers(start, store, update))))
+
+        @cache
+        def pool() -> Pool:
+            opened = workers.enter_context(open_pool(plan, resources, _most_workers(start, store, update)))
+            if not resources.local:
+                with without_collecting():  # The driver has nothing else to do while the workers start.
+                    _ = gcs_analysis.draw_all
+            return opened
+
         start = _rechecked(plan, start, store, output, update and is_latest, pool)
         manifest = {
             "format": FORMAT,
@@ -255,7 +264,8 @@ def run(
         workers: How many Ray actors compute. By default there is one for each CPU.
         local: Whether to compute in this process, without Ray. A debugger works there.
         address: A running Ray cluster: `"auto"`, `"HOST:PORT"` or `"ray://HOST:PORT"`. By default a private Ray is
-            started and stopped again. If this process has already called `ray.init`, that session is used.
+            started, and kept for later calls until it has been idle for five minutes. If this process has already
+            called `ray.init`, that session is used.
         gpus: Use only GPUs, with this share of one for each worker, up to 1; or with 0, only CPUs. By default both
             are used, and each curve goes where it runs faster.
         wait: How many seconds to wait for the cluster to have a node that can hold a worker.

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.progress import Progress, duration, say
 from gcs_ray.core.schema import error_rows, joined
 from gcs_ray.sweep.execute.pool import Outcome, Pool, WorkerLoss
+from gcs_ray.sweep.execute.projections import Projections
 from gcs_ray.sweep.execute.schedule import Schedule
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
@@ -48,6 +50,7 @@ class Driver:
         self._has_results = has_results
         self._incomplete: IncompleteRows | None = None  # Set only while stored rows are being filled in.
         self._schedule: Schedule | None = None  # That of new trials, which learns through all rounds.
+        self._projections = Projections()
         self._reported_moves: set[tuple[str, str]] = set()
         self._unwritten: list[pa.Table] = []
         self._last_write = time.monotonic()
@@ -77,6 +80,7 @@ class Driver:
     def _receive(self, outcome: Outcome, schedule: Schedule, missing: np.ndarray, has_gpus: bool) -> int:
         """Queue a batch's rows for writing, or the batch for another try. Returns how many trials got a row."""
         batch, rows = outcome.batch, outcome.rows
+        self._projections.add(self._plan.curves[batch.curve], outcome.projections)
         if outcome.loss and schedule.retry(batch, outcome.loss):
             return 0
         if outcome.loss:
@@ -113,6 +117,7 @@ class Driver:
         sent = 0
         for worker, has_gpu in pool.free_workers():
             if batch := schedule.next_for(worker, has_gpu, pool.size, pool.gpus):
+                batch = replace(batch, projections=self._projections.of(self._plan.curves[batch.curve], batch.trials))
                 pool.submit(worker, self._incomplete.as_before(batch) if self._incomplete else batch)
                 sent += 1
         return sent and sent + self._send(pool, schedule)

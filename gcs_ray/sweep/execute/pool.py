@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -20,7 +20,7 @@ from gcs_ray.core.errors import UnfinishedError
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.schema import error_rows
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
-from gcs_ray.sweep.spec.curve import Batch, Curve
+from gcs_ray.sweep.spec.curve import Batch, Curve, Latents
 
 # A batch with no earlier one to compare it to is reported as slow after this many seconds, and is left to run.
 SLOW_SECONDS = 120.0
@@ -45,6 +45,7 @@ class Outcome:
     Attributes:
         rows: A row for each trial, or for the first few if time ran out. None if the worker was lost.
         seconds: How long the worker took.
+        projections: The batch's, with those that the worker found.
         loss: How the worker was lost, if it was.
         reason: Ray's or the worker's words for that.
     """
@@ -52,6 +53,7 @@ class Outcome:
     batch: Batch
     rows: pa.RecordBatch | None = None
     seconds: float = 0.0
+    projections: Latents = field(default_factory=dict)
     loss: WorkerLoss | None = None
     reason: str = ""
 
@@ -142,8 +144,8 @@ class Devices:
     def hardware(self) -> dict[str, Any]:
         return self._on_gpu.hardware()
 
-    def run(self, batch: Batch) -> tuple[pa.RecordBatch, float]:
-        return timed(self._on_gpu if batch.on_gpu else self._on_cpu, batch)
+    def run(self, batch: Batch) -> tuple[pa.RecordBatch, float, Latents]:
+        return *timed(self._on_gpu if batch.on_gpu else self._on_cpu, batch), batch.projections
 
 
 class LocalPool:

@@ -20,7 +20,7 @@ from gcs_ray.core.progress import say
 from gcs_ray.sweep.execute import schedule
 from gcs_ray.sweep.execute.pool import SLOW_SECONDS, Devices, OnSlow, Outcome, WorkerLoss, one_thread, own_peak_bytes
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError
-from gcs_ray.sweep.spec.curve import Batch, Curve, with_items
+from gcs_ray.sweep.spec.curve import Batch, Curve, Latents, with_items
 
 SECONDS_BETWEEN_RESIZES = 1.0
 # The sweep gives up when actors fail to start this many times in a row, plus once for each actor.
@@ -52,7 +52,7 @@ class WorkerActor:
         """Its hardware, its node's id, its process id, and any reason why it cannot use the GPU that it was given."""
         return self._devices.hardware(), ray.get_runtime_context().get_node_id(), os.getpid(), self._why_no_gpu
 
-    def run(self, batch: Batch) -> tuple[pa.RecordBatch, float]:
+    def run(self, batch: Batch) -> tuple[pa.RecordBatch, float, Latents]:
         return self._devices.run(batch)
 
     def peak_bytes(self) -> int:

@@ -22,13 +22,12 @@ from gcs_ray.data.scans import ScanItem
 from gcs_ray.measurements.mri import MriMeasurement
 from gcs_ray.metrics._standard import aligned, as_scored, relative_error, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
-from gcs_ray.operators.matrices import Identity
 from gcs_ray.signals.scans import ScansSignal
 from gcs_ray.solvers._scans import Scan, is_scan
 from gcs_ray.solvers._verdict import Evidence, judge
 from gcs_ray.solvers.latent.choice import generate
-from gcs_ray.solvers.latent.lm import LmSolver
-from gcs_ray.sweep.spec.curve import Curve
+from gcs_ray.sweep.execute.projections import nearest_signals
+from gcs_ray.sweep.spec.curve import Curve, Latents
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -70,16 +69,6 @@ def _metric_scores(metric: Metric, truth: Truth, estimate: Estimate) -> Tensor:
             f"{truth.shape}, but returned {values.dtype} values of shape {tuple(values.shape)}"
         )
     return values.double()
-
-
-def _representation_scores(prior: Prior, truth: Truth, problem: Problem, keys: Keys) -> dict[str, Tensor]:
-    """The error and the residual of the nearest signal in the range that `lm` finds, given the whole truth."""
-    projection = Fit(Identity(prior.info.domain), truth.x, noise_only=False)
-    nearest = LmSolver(kind="lm").prepare(prior)(projection, keys.split("projection")).x
-    return {
-        "representation_rre": relative_error(nearest, truth.x),
-        "representation_residual": problem.relative_residual(nearest),
-    }
 
 
 def _draw(curve: Curve, prior: Prior, keys: Keys) -> Truth:
@@ -145,7 +134,13 @@ def _solved(
 
 
 def recover_trials(
-    curve: Curve, prior: Prior, solve: Solve, keys: Keys, ms: list[tuple[int, int]], nudge: int = 0
+    curve: Curve,
+    prior: Prior,
+    solve: Solve,
+    keys: Keys,
+    ms: list[tuple[int, int]],
+    nudge: int = 0,
+    projections: Latents | None = None,
 ) -> Recovered:
     """Draw, measure, solve and score a batch. `ms` has each m in the batch, in order, with its number of trials.
 
@@ -178,8 +173,11 @@ def recover_trials(
     is_own = curve.solver.prior_role != "none" and not is_scan(problem, prior)
     info = prior.info if is_own else PriorInfo(prior.shape, 0, role="none")
     checked = replace(recovered.estimate, status=judge(estimate, info, evidence)[0])
-    if curve.signal.is_projected and prior.info.role == "decoder":
-        recovered.scores.update(_representation_scores(prior, truth, problem, keys))
+    if curve.is_projected:
+        known = {} if projections is None else projections
+        nearest = nearest_signals(curve, prior, truth, keys, known, partial(_draw, curve, prior))
+        recovered.scores["representation_rre"] = relative_error(nearest, truth.x)
+        recovered.scores["representation_residual"] = problem.relative_residual(nearest)
     return replace(recovered, estimate=checked, history=history)
 
 

@@ -117,7 +117,7 @@ class Worker:
             with _repeatably(curve, keys.shared()):
                 solve = prior.remember(_prepared, curve.solver, traced)
             with deadline(seconds), _repeatably(curve, keys):
-                return prior, recover_trials(curve, prior, solve, keys, counts, batch.nudge)
+                return prior, recover_trials(curve, prior, solve, keys, counts, batch.nudge, batch.projections)
 
     def _as_rows(self, batch: Batch, prior: Prior, recovered: Recovered) -> pa.RecordBatch:
         """The rows of the batch's own trials, with the machine and the company in which they were solved."""

@@ -18,6 +18,10 @@ from gcs_ray.core.signal import Signal
 from gcs_ray.core.sizing import trials_at_once
 from gcs_ray.core.solver import Solver
 from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.solvers.latent.choice import can_compile
+
+# For some items, by their numbers: the latent of the nearest signal in a network's range.
+Latents = dict[int, ndarray]
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,32 @@ class Curve:
         """Whether on a CPU each trial is solved alone, so that its batch has no effect on its rounding."""
         return self.goes_one_at_a_time or self.solver.ignores_batch(self.info, self.measurement)
 
+    @property
+    def is_projected(self) -> bool:
+        return self.signal.is_projected and self.info.role == "decoder"
+
+    @property
+    def shares_projections(self) -> bool:
+        """Whether a trial has the same image and network in every cell. Of a user's kind of signal that is unknown."""
+        return self.is_projected and not (self.network.is_redrawn or self.signal.runs_user_code)
+
+    def items_of(self, trials: ndarray) -> ndarray:
+        """The number of each trial's image, if the curve `shares_projections`."""
+        if isinstance(self.signal, ItemsSignal):
+            return self.signal.numbers(self.info, self.identity.seed, trials)
+        return trials
+
+    def projected_together(self, trials: ndarray, on_gpu: bool) -> list[ndarray]:
+        """The fixed blocks of trials in which these trials' images are projected; none if any company will do.
+
+        In torch an image's company affects its rounding, which must not depend on the batch that needs it first.
+        """
+        if on_gpu or can_compile(self.info, needs_table=False):
+            return []
+        size = 1 if self.timeout else trials_at_once(self.info, 16 * self.info.n)
+        count = min(self.trials, self.signal.item_count(self.info) or self.trials)
+        return [np.arange(start, min(start + size, count)) for start in np.unique(trials % count // size) * size]
+
     def for_trial(self, trial: int) -> Self:
         """The curve as one trial needs it: with the network that has the shape of that trial's item."""
         if not self.sizes:
@@ -115,6 +145,7 @@ class Batch:
             trials that were asked for get a row.
         nudge: See `recover_trials`.
         items: The items that it needs, by number, for a worker that may not see their files.
+        projections: Those of its items that are known. The worker adds those that it finds.
     """
 
     curve: int
@@ -129,6 +160,7 @@ class Batch:
     company: ndarray | None = None
     nudge: int = 0
     items: Mapping[int, Item] | None = None
+    projections: Latents = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.trials)
@@ -147,8 +179,10 @@ def with_items(batch: Batch, curve: Curve) -> Batch:
         return batch
     companies = () if batch.company is None else filter(None, set(batch.company))
     trials = np.concatenate([batch.trials, *(listed(company)[1] for company in companies)])
-    numbers = curve.signal.numbers(curve.info, curve.identity.seed, trials)
-    return replace(batch, items=curve.signal.loaded(curve.info, numbers))
+    if curve.shares_projections:
+        unknown = trials[~np.isin(curve.items_of(trials), list(batch.projections))]
+        trials = np.concatenate([trials, *curve.projected_together(unknown, batch.on_gpu)])
+    return replace(batch, items=curve.signal.loaded(curve.info, curve.items_of(trials)))
 
 
 def listing(ms: ndarray, trials: ndarray) -> str:
