@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 import peers
-from timing import Contestant, one_core, ours, print_header, print_row, race, seconds_in_a_sweep
+from timing import Contestant, cpu_race, one_core, ours, print_header, print_row, seconds_in_a_sweep
 from workloads import DCT3, GAUSSIAN, Workload, workload
 
 import gcs_ray
@@ -81,7 +81,7 @@ def rivals(work: Workload) -> dict[str, Contestant]:
 def levenberg_marquardt(only: str, seed: int) -> None:
     print_header("time a trial, recovered", "gcs-ray lm", "best peer", "", "recovered a second, ratio", "in a sweep")
     for name, work, noisy in cases(only, seed):
-        results = race(work, {"gcs-ray": ours, **rivals(work)}, enough=1.0)
+        results = cpu_race(work, {"gcs-ray": ours, **rivals(work)}, enough=1.0)
         bar = 1.2 * np.min([result.errors for result in results.values()], axis=0) if noisy else 1e-5
         own = results.pop("gcs-ray")
         best = max(results, key=lambda peer: results[peer].rate(bar))
@@ -103,7 +103,7 @@ def adam(only: str, seed: int) -> None:
             "gcs-ray": partial(ours, solver="adam", max_iterations=1000),
             "peer": partial(peers.hand_batched_adam, steps=1000),
         }
-        own, peer = race(work, contestants, enough=1.0).values()
+        own, peer = cpu_race(work, contestants, enough=1.0).values()
         print_row(name, own.cell(), peer.cell(), f"{peer.seconds / own.seconds:.1f}")
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 import models
 from scipy.stats import gmean
-from timing import one_core, ours, print_header, print_row, race
+from timing import cpu_race, one_core, ours, print_header, print_row
 from workloads import GAUSSIAN, Workload, workload
 
 import gcs_ray
@@ -52,7 +52,7 @@ def main(only: str, seed: int) -> None:
     ours(workload(random_decoder([4, 8, 16]), GAUSSIAN, [5], 2))  # compiles
     print_header("time a trial, recovered, error", "default", "`anneal = false`")
     for name, work in cases(only, seed):
-        results = race(work, {"gcs-ray": ours, "plain": partial(ours, anneal=False)}, rounds=1)
+        results = cpu_race(work, {"gcs-ray": ours, "plain": partial(ours, anneal=False)}, rounds=1)
         print_row(name, *(f"{result.cell()}, {gmean(result.errors + 1e-16):.2g}" for result in results.values()))
 
 

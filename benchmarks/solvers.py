@@ -7,7 +7,7 @@ import sys
 from functools import partial
 
 import peers
-from timing import one_core, ours, print_header, print_row, race, seconds_in_a_sweep
+from timing import cpu_race, one_core, ours, print_header, print_row, seconds_in_a_sweep
 from workloads import DCT3, workload
 
 import gcs_ray
@@ -27,7 +27,7 @@ def levenberg_marquardt() -> None:
     print_header("time a trial, recovered", *contestants, "recovered a second, over the best peer's", "in a sweep")
     for name in NETWORKS:
         work = workload(gcs_ray.pretrained(name), DCT3, MS, 40)
-        own, *others = race(work, contestants).values()
+        own, *others = cpu_race(work, contestants).values()
         ratio = own.rate() / max(other.rate() for other in others)
         in_a_sweep = ratio * own.seconds / seconds_in_a_sweep(work)
         print_row(name, *(one.cell() for one in (own, *others)), f"{ratio:.1f}", f"{in_a_sweep:.1f}")
@@ -37,7 +37,7 @@ def adam() -> None:
     contestants = {"gcs-ray": partial(ours, solver="adam"), "hand-batched PyTorch": peers.hand_batched_adam}
     print_header("time a trial, recovered", *contestants, "same outcome", "speed-up")
     for name in NETWORKS:
-        own, peer = race(workload(gcs_ray.pretrained(name), DCT3, MS, 20), contestants).values()
+        own, peer = cpu_race(workload(gcs_ray.pretrained(name), DCT3, MS, 20), contestants).values()
         same = (own.recovered() == peer.recovered()).sum()
         print_row(name, own.cell(), peer.cell(), f"{same} of {len(own.errors)}", f"{peer.seconds / own.seconds:.1f}")
 

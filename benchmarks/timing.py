@@ -2,8 +2,10 @@
 
 import os
 import time
+import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,6 @@ import gcs_ray
 from gcs_ray import Fit, Keys
 from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.recovery.recover import solver_of
-from gcs_ray.sweep.execute.pool import timed
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import make_plan
@@ -74,11 +75,15 @@ def seconds_in_a_sweep(work: Workload) -> float:
     batch = Batch(0, *np.divmod(np.arange(len(work.truth)), work.spec["trials"]))
     worker = Worker([curve], "cpu")
     worker.run(batch[:1])
-    return min(timed(worker, batch)[1] for _ in range(2))
+    return min(timeit.repeat(lambda: worker.run(batch), timer=time.process_time, repeat=2, number=1))
 
 
 def race(
-    work: Workload, contestants: Mapping[str, Contestant], rounds: int = 3, enough: float = 4.0
+    work: Workload,
+    contestants: Mapping[str, Contestant],
+    rounds: int = 3,
+    enough: float = 4.0,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, Result]:
     """Each contestant's best time of `rounds`. One that takes over `enough` seconds runs again only if it compiles."""
     results: dict[str, Result] = {}
@@ -87,12 +92,16 @@ def race(
             compiles = turn == 1 and name.startswith(("gcs-ray", "optimistix"))
             if name in results and results[name].seconds > enough and not compiles:
                 continue
-            began = time.perf_counter()
+            began = clock()
             latents = contestant(work)
-            seconds = time.perf_counter() - began
+            seconds = clock() - began
             if name not in results or seconds < results[name].seconds:
                 results[name] = Result(seconds, work.errors(latents))
     return results
+
+
+# For contestants that run in this process on a CPU. Other processes then disturb the times less.
+cpu_race = partial(race, clock=time.process_time)
 
 
 def print_row(*cells: object) -> None:

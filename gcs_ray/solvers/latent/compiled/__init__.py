@@ -2,7 +2,7 @@
 
 Each file builds on those below it:
 
-    engine                              Hands tensors to the kernels, and their results back
+    engine, decoding                    Hand tensors to the kernels, and their results back
     layout, operator_layer              The network as flat arrays; the measurement as one more layer
     levenberg_marquardt, first_order    The kernels: each solver's loop over the trials and their iterations
     passes, normal_equations            For the first: plain passes, Jacobians in float32, and the step

@@ -15,6 +15,7 @@ from gcs_ray.solvers.latent.adam import Adam
 from gcs_ray.solvers.latent.annealing import Annealing, Schedule
 from gcs_ray.solvers.latent.compiled import first_order
 from gcs_ray.solvers.latent.compiled.batch import Batch
+from gcs_ray.solvers.latent.compiled.decoding import generate_compiled
 from gcs_ray.solvers.latent.compiled.layers import (
     ACTIVATION,
     COMPLEX_MAGNITUDES,
@@ -36,34 +37,15 @@ from gcs_ray.solvers.latent.compiled.layout import (
     new_model,
     new_network,
     padded,
+    with_constant,
 )
 from gcs_ray.solvers.latent.compiled.levenberg_marquardt import Settings, levenberg_marquardt
 from gcs_ray.solvers.latent.compiled.operator_layer import operator_layer
-from gcs_ray.solvers.latent.compiled.passes import decode
 from gcs_ray.solvers.latent.interface import Descent, Rule
 from gcs_ray.solvers.latent.lm import GaussNewton
 from gcs_ray.solvers.latent.negation import Negation
 
 _NO_ANNEALING = Schedule(steps=0, cooling=0.0, heat=0.0)
-
-
-def _with_constant(latents: Tensor, inputs: int) -> np.ndarray:
-    """A copy of the latents as the network's inputs. A network with biases has one more, which is always 1."""
-    values = np.ones((len(latents), inputs))
-    values[:, : latents.shape[1]] = latents.numpy(force=True)
-    return values
-
-
-def generate_compiled(decoder: Decoder, latents: Tensor, trials: np.ndarray | None = None) -> Tensor:
-    """G(z) for each row, to the same bits whatever the other rows are.
-
-    Where each trial has its own network, `trials` says whose each row takes; by default they are in order.
-    """
-    layout, signals = decoder.remember(lay_out), np.empty((len(latents), decoder.n))
-    offsets = layout.stride * (np.arange(len(latents)) if trials is None else trials)
-    decode(new_network(layout, layout.layers), offsets, _with_constant(latents, layout.inputs), signals)
-    # The kernel takes a unit that is NaN for one that is off, which would hide a latent that is not finite.
-    return torch.from_numpy(signals).masked_fill_(~latents.sum(1, keepdim=True).isfinite(), torch.nan)
 
 
 def _parts_of(decoder: Decoder, problem: Fit | Spike) -> tuple[Operator, Tensor, Tensor, int]:
@@ -128,7 +110,7 @@ class CompiledEngine:
             loss_kind=self._loss_kind,
             penalty=float(self._rule.penalty),
             k=k,
-            z=_with_constant(starts, inputs),
+            z=with_constant(starts, inputs),
             loss=np.empty(count),
             iterations=np.empty(count, np.int64),
             status=np.empty(count, np.int64),
@@ -168,7 +150,7 @@ class CompiledEngine:
             variances=variances,
             activations=activations,
         )
-        single, equations = new_float32(self._layout, network, batch.k), new_equations(network, batch.k)
+        single, equations = new_float32(self._decoder, network, batch.k), new_equations(network, batch.k)
         levenberg_marquardt(network, single, equations, self._operator, batch, settings)
 
     def _report(self, batch: Batch, kept: np.ndarray) -> None:

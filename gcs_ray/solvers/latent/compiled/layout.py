@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,12 +69,6 @@ class Layout:
     last: Tensor
     leak: float
 
-    @cached_property
-    def float32_weights(self) -> np.ndarray:
-        weights = aligned(len(self.weights), dtype=np.float32)
-        torch.from_numpy(weights).copy_(torch.from_numpy(self.weights))
-        return weights
-
 
 def lay_out(decoder: Decoder) -> Layout:
     """If any layer has a bias, the latent and each hidden layer get one more unit, whose pre-activation is always 1."""
@@ -99,6 +93,13 @@ def lay_out(decoder: Decoder) -> Layout:
     return Layout(layers, weights.reshape(-1), stride, sizes[0], block[0, :, : sizes[-1]], stack.leak)
 
 
+def with_constant(latents: Tensor, inputs: int) -> np.ndarray:
+    """A copy of the latents as the network's inputs. A network with biases has one more, which is always 1."""
+    values = np.ones((len(latents), inputs))
+    values[:, : latents.shape[1]] = latents.numpy(force=True)
+    return values
+
+
 def _table(layout: Layout, layers: list[list[int]]) -> tuple[np.ndarray, int]:
     """The table of these `layers`, and a length that suits a list of any one's units, or its values."""
     # One entry is spare, because a list of units is written one place past its end before its length is known.
@@ -113,14 +114,24 @@ def new_network(layout: Layout, layers: list[list[int]]) -> Network:
     return Network(table, layout.weights, values, slopes, variances, active, layout.leak)
 
 
-def new_float32(layout: Layout, network: Network, k: int) -> Float32:
+def _float32_weights(decoder: Decoder, end: int | None) -> np.ndarray:
+    doubles = decoder.remember(lay_out).weights[:end]
+    singles = aligned(len(doubles), dtype=np.float32)
+    singles[:] = doubles
+    return singles
+
+
+def new_float32(decoder: Decoder, network: Network, k: int) -> Float32:
     (depth, widest), directions = network.values.shape, padded(k, 2 * LANES)
     has_operator = network.layers[-1, OFFSET] == OWN
     shape = (network.layers[-1, SIZE], padded(network.layers[-2, SIZE], 2 * LANES)) if has_operator else (0, 0)
     jacobians = zeros(depth + 1, widest, directions, dtype=np.float32)
     jacobians[0, range(k), range(k)] = 1
     operators = zeros(*shape, dtype=np.float32), zeros(*shape)
-    return Float32(layout.float32_weights, *operators, jacobians[:-1], jacobians[-1])
+    # A last layer that is folded into the operator is not needed.
+    layers = decoder.remember(lay_out).layers
+    end = layers[-1][OFFSET] if has_operator and depth == len(layers) + 1 else None
+    return Float32(decoder.remember(_float32_weights, end), *operators, jacobians[:-1], jacobians[-1])
 
 
 def new_equations(network: Network, k: int) -> Equations:

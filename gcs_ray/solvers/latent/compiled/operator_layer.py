@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy import ndarray
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from gcs_ray.solvers.latent.compiled.decorators import inner
 from gcs_ray.solvers.latent.compiled.layers import SIZE, WIDTH, width_for
 from gcs_ray.solvers.latent.compiled.layout import lay_out
 from gcs_ray.solvers.latent.compiled.simd import at
+
+_ENTRIES_AT_ONCE = 2**15
 
 _width_for = inner(width_for)
 
@@ -38,11 +41,18 @@ class OperatorLayer(NamedTuple):
 def _table(decoder: Decoder, operator: Operator, folded: bool) -> Tensor:
     """The operator's transposed matrix (B or 1, inputs, m); if `folded`, its product with the decoder's last layer.
 
-    It has no gaps in memory. Where it can be had cheaply, each measurement's entries lie together there.
+    It has no gaps in memory. Unless the operator is stored otherwise, each measurement's entries lie together there.
     """
-    table = operator.forward_shared(decoder.remember(lay_out).last) if folded else operator.transposed()
-    is_used_once = operator.batch and table.is_contiguous()
-    return (table if is_used_once else table.mT.contiguous().mT).resolve_conj()
+    if operator.batch or operator.is_stored:
+        table = operator.forward_shared(decoder.remember(lay_out).last) if folded else operator.transposed()
+        return (table if table.is_contiguous() else table.mT.contiguous().mT).resolve_conj()
+    vectors = decoder.remember(lay_out).last if folded else torch.eye(decoder.n, dtype=torch.float64, device="cpu")
+    rows = torch.from_numpy(np.empty((operator.m, len(vectors)), complex if operator.is_complex else float))
+    # A few vectors at a time, so that what a transform makes on its way stays in the cache.
+    step = max(_ENTRIES_AT_ONCE // decoder.n, 8)
+    for columns, part in zip(rows.split(step, 1), vectors.split(step), strict=True):
+        columns.copy_(operator.forward_shared(part)[0].T)
+    return rows.T[None]
 
 
 def operator_layer(

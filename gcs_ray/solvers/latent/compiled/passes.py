@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from gcs_ray.solvers.latent import annealing
 from gcs_ray.solvers.latent.compiled.algebra import add_product, clear_rows, copy, row_dots, sum_rows
-from gcs_ray.solvers.latent.compiled.decorators import inner, kernel
+from gcs_ray.solvers.latent.compiled.decorators import inner
 from gcs_ray.solvers.latent.compiled.layers import (
     ACTIVATION,
     ACTIVE,
@@ -24,7 +24,6 @@ from gcs_ray.solvers.latent.compiled.layers import (
     SIZE,
     WIDTH,
     activate,
-    use_network_at,
 )
 from gcs_ray.solvers.latent.compiled.simd import Pointer, at, broadcast, fma, lanes_for, load, store, sum_lanes
 
@@ -72,21 +71,6 @@ def _finish(network: Network, layer: int) -> bool:
         count += (slopes[unit] != 0) | (activation > LEAKY)
     network.layers[layer, ACTIVE] = count
     return changes > 0
-
-
-@kernel
-def decode(network: Network, offsets: ndarray, latents: ndarray, signals: ndarray) -> None:
-    """Fill each row of `signals` with G(z), under the network at that row's offset."""
-    layers = network.layers
-    for row in range(len(latents)):
-        use_network_at(layers, offsets[row])
-        copy(at(network.values, 0), at(latents, row), latents.shape[1])
-        for layer in range(1, len(layers)):
-            ins, width = (at(network.active, layer - 1), layers[layer - 1, ACTIVE]), layers[layer, WIDTH]
-            weights = at(network.weights, layers[layer, OFFSET])
-            sum_rows(at(network.values, layer), at(network.values, layer - 1), ins, weights, (width, width))
-            _finish(network, layer)
-        copy(at(signals, row), at(network.values, len(layers) - 1), signals.shape[1])
 
 
 @inner
