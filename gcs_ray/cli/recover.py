@@ -3,7 +3,7 @@
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -59,19 +59,13 @@ def _holds_images(name: str) -> bool:
 
 def _reference(name: str) -> "Input":
     """Arrays are taken as they are stored, and images are scaled to [0, 1]."""
-    from pydantic import TypeAdapter
+    from pydantic import create_model
 
     from gcs_ray.core.array_inputs import ArrayInput, SignalsInput
+    from gcs_ray.core.parse import parse
 
-    return TypeAdapter(SignalsInput if _holds_images(name) else ArrayInput).validate_python(name)
-
-
-def _sensor(name: str) -> object:
-    from pydantic import TypeAdapter
-
-    from gcs_ray.core.code_inputs import CodeInput
-
-    return TypeAdapter(CodeInput).validate_python(name).value.load()()
+    model = create_model("Files", reference=(SignalsInput if _holds_images(name) else ArrayInput, ...))
+    return cast("Input", dict(parse(model, {"reference": name}, spell=option))["reference"])
 
 
 def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool | None) -> "Prior | None":
@@ -197,7 +191,7 @@ def recover(
 
     The exit status is 3 if any signal is unusable: nan, diverged, poor_fit or underdetermined. --out is still written.
     """
-    names = "matrix", "basis", "coils", "mask", "centred", "axes", "scale", "operator", "operator_args"
+    names = "matrix", "basis", "coils", "mask", "centred", "axes", "scale", "operator", "operator_args", "sensor"
     given = {name: options.pop(name) for name in names}
     acquisition = {name: value for name, value in given.items() if value not in (None, {})}
     _check_flags(acquisition, out)
@@ -225,7 +219,7 @@ def recover(
     require_writable(out)
 
     common = {name: options.pop(name) for name in ("complex", "magnitude", "noise", "outliers", "seed")}
-    common["sensor"] = _sensor(name) if (name := options.pop("sensor")) else None
+    common["sensor"] = files.sensor.value.load()() if files.sensor else None
     prior = _prior(files, options, common["complex"])
     solver = solver or default_solver(prior, bool(common["outliers"] or common["sensor"]))
     known = find_kind("solver", solver, "--solver").model_fields.keys() - {"kind", "version", *Solver.outside_identity}

@@ -52,6 +52,7 @@ class MeasurementFiles(BaseModel):
     coils: Annotated[Input | int | str, read_by(_read_maps)] | None = None
     operator: CodeInput | None = None
     operator_args: dict[str, Any] = {}
+    sensor: CodeInput | None = None
 
     def includes(self, path: Path) -> bool:
         """Whether `path` is one of the files, under any name."""

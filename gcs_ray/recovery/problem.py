@@ -140,11 +140,14 @@ def with_noise_model(problem: Fit, outliers: float | None, sensor: Sensor | None
         noise = replace(noise, outliers=outliers, outlier_deviations=size[:, None] * ones)
     if (noise := noise.to("cpu", torch.float64)).is_gaussian:
         return problem
-    return noise_around(replace(problem, noise_model=noise, noise_only=problem.noise is not None), problem.target)
+    is_whole_law = problem.noise is not None or sensor is not None
+    return noise_around(replace(problem, noise_model=noise, noise_only=is_whole_law), problem.target)
 
 
 def noise_around(problem: Fit, noiseless: Tensor) -> Fit:
     """The problem with the `noise` that its `noise_model` would add to these measurements."""
     assert problem.noise_model
+    if problem.noise_model.outliers:  # A few draws of rare errors would say little.
+        return replace(problem, noise=problem.loss_at_zero.sqrt())
     keys, is_row = Keys.of(0, 0, [0] * len(problem), noiseless.device), noiseless.isfinite()
     return replace(problem, noise=problem.noise_model.expected_norm(noiseless, is_row, keys))

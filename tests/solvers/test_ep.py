@@ -164,5 +164,7 @@ def test_the_manuals_poisson_counts(manual, launch):
     x = gcs_ray.load_prior("pretrained", id="mnist-sigmoid").decode(Keys.of(4).normal(20)).numpy()
     np.save("b.npy", np.random.default_rng(0).poisson(20 * x) / 20)
     launch("recover", "mnist-sigmoid", "b.npy", "--basis", "pixel", "--sensor", "counts.py:Poisson", "--out", "x.npz")
+    missing = "recover", "mnist-sigmoid", "b.npy", "--basis", "pixel", "--sensor", "none.py:Poisson", "--out", "y.npz"
+    assert "Traceback" not in launch(*missing, status=2)
     found = np.load(Path("x.npz"))
     assert 0.4 < rms(found["spread"]) / rms(found["x"].reshape(x.shape) - x) < 2.5
