@@ -12,15 +12,17 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-NETWORKS, MS, SOLVERS, FILES = 25, range(20, 420, 20), ("adam", "lm"), 50
+NETWORKS, MS, SOLVERS = 25, range(20, 420, 20), ("adam", "lm")
+FEWEST_FILES, MOST_ROWS_IN_A_FILE = 50, 200_000
 LIMIT_SECONDS, LIMIT_GB = 10, 1
 
 
-def write_sweep(out: str, rows: int) -> None:
+def write_sweep(out: str, rows: int, latents: bool = True) -> None:
     """Made-up outcomes with every column that a real sweep stores, each cell spread over all the files."""
     import numpy as np
     import pandas as pd
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     from gcs_ray.core.output import MANIFEST, PLAN, Output
     from gcs_ray.core.schema import CELLS, FORMAT, ROWS, complete
@@ -39,27 +41,34 @@ def write_sweep(out: str, rows: int) -> None:
         )
         for solver, position in zip(cells["solver"], cells["position"], strict=True)
     ]
-    per_file = max(rows // len(cells) // FILES, 1)
-    plan = cells.assign(trials=per_file * FILES)
-    output.write_table(PLAN, pa.Table.from_pandas(plan, CELLS))
+    files = max(FEWEST_FILES, rows // MOST_ROWS_IN_A_FILE)
+    per_file = max(rows // len(cells) // files, 1)
+    plan = pa.Table.from_pandas(cells.assign(trials=per_file * files), CELLS)
+    output.write_table(PLAN, plan)
     output.write_json(MANIFEST, {"format": FORMAT, "spec": {}})
-    for file in range(FILES):
-        part = cells.loc[cells.index.repeat(per_file)].reset_index(drop=True)
-        part["trial"] = file * per_file + part.index % per_file
-        part["trial_id"] = part["cell_id"] + "-" + part["trial"].astype(str)
-        won = rng.logistic(60 + 200 * part["position"], 20) < part["m"]
+    cell, place = np.divmod(np.arange(len(cells) * per_file), per_file)
+    described = complete(plan, [name for name in CELLS.names if name in ROWS.names]).take(cell)
+    position, m = cells["position"].to_numpy()[cell], cells["m"].to_numpy()[cell]
+    for file in range(files):
+        trial, won = file * per_file + place, rng.logistic(60 + 200 * position, 20) < m
         scores = ("rre", "latent_rre", "mse", "psnr", "residual", "seconds")
-        part = part.assign(
-            **{score: 10 ** rng.normal(np.where(won, -9, -1), 0.3) for score in scores},
-            coherence=0.82 + 0.16 * part["position"],
-            status="converged",
-            true_residual=0.0,
-            iterations=rng.integers(5, 5000, len(part)),
-            starts=1,
-            z=list(rng.normal(size=(len(part), 20))),
-        )
-        table = pa.Table.from_pandas(part, pa.schema(field for field in ROWS if field.name in part))
-        output.write_table(f"results/{file}.parquet", complete(table))
+        columns = {score: 10 ** rng.normal(np.where(won, -9, -1), 0.3) for score in scores} | {
+            "trial_id": pc.binary_join_element_wise(plan["cell_id"].take(cell), pa.array(trial).cast(pa.string()), "-"),
+            "trial": trial,
+            "coherence": 0.82 + 0.16 * position,
+            "status": pa.repeat("converged", len(cell)),
+            "true_residual": np.zeros(len(cell)),
+            "iterations": rng.integers(5, 5000, len(cell)),
+            "starts": np.ones(len(cell), int),
+            "item": trial % 10_000,
+        }
+        if latents:
+            columns["z"] = pa.ListArray.from_arrays(20 * np.arange(len(cell) + 1), rng.normal(size=20 * len(cell)))
+        if not file:
+            picture = pa.array([rng.random(784) if first else None for first in trial == 0], ROWS.field("x_hat").type)
+            columns |= {"x_true": picture, "x_hat": picture, "shape": [None if one else [28, 28] for one in trial]}
+        columns |= dict(zip(described.column_names, described.columns, strict=True))
+        output.write_table(f"results/{file}.parquet", complete(pa.table(columns)))
 
 
 def measure(out: str) -> None:

@@ -25,8 +25,8 @@ from gcs_ray.core.scores import SCORES, SSIM, STATS_PREFIX, Score
 _ALWAYS_READ = {"trial_id", "trial", "status", "coherence", "metrics", *DESCRIPTION}
 # These are dropped from a file in which they are all null, to save memory.
 _OPTIONAL = set(ROWS.names) - _ALWAYS_READ
-# The memory that working on the rows takes, as a multiple of their size in Arrow.
-_MEMORY_FACTOR = 3
+# The memory that working on the rows takes, as a multiple of their size in Arrow: as a frame, and as `Trials`.
+_MEMORY_FACTOR, _LEAN_MEMORY_FACTOR = 3, 1.5
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,9 @@ def _pending_rows(cells: pd.DataFrame, pieces: list[pa.Table]) -> pa.Table:
     return pa.table(columns | {"status": repeated("pending", len(unstarted))})
 
 
-def _read_files(outputs: list[Output], wanted: Callable[[str], bool]) -> tuple[list[_File], dict[str, Score]]:
+def _read_files(
+    outputs: list[Output], wanted: Callable[[str], bool], factor: float
+) -> tuple[list[_File], dict[str, Score]]:
     """Every result file, with the `wanted` columns; and the scores by name."""
     latest: dict[str, dict[str, Any]] = {}
     for output in reversed(outputs):
@@ -159,10 +161,10 @@ def _read_files(outputs: list[Output], wanted: Callable[[str], bool]) -> tuple[l
             rows = table.select([name for name in table.column_names if is_kept(name) and name not in empty])
             rows = rows.append_column("trial", table["trial"].cast(pa.int32()))
             files.append(_File(number, *_cells_in(table, number), rows))
-            if (free_bytes := free_bytes - _MEMORY_FACTOR * rows.nbytes) < 0:
+            if (free_bytes := free_bytes - int(factor * rows.nbytes)) < 0:
                 raise InputError(
                     f"{output.where()} has more rows than fit in this machine's memory. "
-                    "`gcs-ray plot` needs the least memory; for tables and the report, use a larger machine"
+                    "`gcs-ray plot` and `table` need the least, and `gcs_analysis.load` the most"
                 )
     columns = dict.fromkeys(name for file in files for name in file.rows.column_names)
     scores |= {name: Score("linear") for name in columns if name.startswith(STATS_PREFIX)}
@@ -190,7 +192,9 @@ def _pieces(files: list[_File], cells: pd.DataFrame, plans: list[pd.DataFrame]) 
     return results + errors
 
 
-def read_rows(outputs: list[Output], wanted: Callable[[str], bool], *, pending: bool, tuning: bool) -> StoredRows:
+def read_rows(
+    outputs: list[Output], wanted: Callable[[str], bool], *, pending: bool, tuning: bool, lean: bool
+) -> StoredRows:
     """Read each trial of the outputs once.
 
     Args:
@@ -198,12 +202,13 @@ def read_rows(outputs: list[Output], wanted: Callable[[str], bool], *, pending: 
         wanted: Says whether to keep a column. "trial" and "status" are always kept.
         pending: Add a row for each planned cell that has none.
         tuning: Keep the trials that served for tuning, in place of all others.
+        lean: Whether they will be used as `Trials`, and not as a frame.
 
     Raises:
         InputError: If the rows would not fit in memory.
     """
     plans = [plan_of(output) for output in outputs]
-    files, scores = _read_files(outputs, wanted)
+    files, scores = _read_files(outputs, wanted, _LEAN_MEMORY_FACTOR if lean else _MEMORY_FACTOR)
     no_cells = _cells_in(complete(pa.table({})), 0)[0]  # It gives the columns, even if there is no file.
     stored = pa.concat_tables([no_cells, *(file.cells for file in files)]).to_pandas()
     cells, notes, aliases = describe_cells(outputs, plans, stored.drop(columns="coherence"))

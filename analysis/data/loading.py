@@ -1,7 +1,8 @@
-"""Loading outputs: as a frame with a row for each trial, or as `Trials` with only the columns that figures need."""
+"""Loading outputs: as a frame with a row for each trial, or as `Trials` with only the columns that a command needs."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from gcs_analysis.data.files import read_rows
 from gcs_analysis.data.trials import BASIC_COLUMNS, Trials
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.output import Output
-from gcs_ray.core.schema import HISTORY, complete
+from gcs_ray.core.schema import HISTORY, REPEATED_TEXT, complete
 from gcs_ray.core.scores import SCORES
 
 Location = str | os.PathLike[str]
@@ -47,34 +48,49 @@ def open_sweeps(*outs: Location | Sequence[Location]) -> list[Output]:
 
 
 def _read(
-    outputs: list[Output], wanted: Callable[[str], bool], everything: bool, pending: bool, tuning: bool
+    outputs: list[Output], wanted: Callable[[str], bool], everything: bool, pending: bool, tuning: bool, lean: bool
 ) -> Trials:
-    """The trials in order of cell and number, with the `wanted` columns."""
+    """The trials in order of cell and number, with the `wanted` columns. If `lean`, an empty one takes no memory."""
     sources = {source for name, own in migration.SOURCES.items() if wanted(name) for source in own}
-    stored = read_rows(outputs, lambda name: name in sources or wanted(name), pending=pending, tuning=tuning)
+    stored = read_rows(outputs, lambda name: name in sources or wanted(name), pending=pending, tuning=tuning, lean=lean)
     table, notes = pa.concat_tables(stored.pieces, promote_options="default"), stored.notes
     stored.pieces.clear()
+    columns, kept = dict(zip(table.column_names, table.columns, strict=True)), None
     if not everything and (left_out := len(table) - (pc.sum(table["current"]).as_py() or 0)):
-        table = table.filter(table["current"])
+        kept = table["current"]
         notes = [*notes, f"Left out: {left_out:,} stored rows that the latest spec does not ask for; --all shows them."]
-    others = sorted(stored.scores.keys() - SCORES.keys())
-    names = ["trial_id", *_OUTCOME, *others, "z", *PICTURES, "trace", HISTORY]
-    table = complete(table, [*(name for name in names if name in sources or wanted(name)), "cell", "current"])
-    order = np.lexsort((table["trial"].to_numpy(), table["cell"].to_numpy()))
-    # Arrow frees each column once pandas has its copy, provided that nothing else refers to the table.
-    rows = table.to_pandas(split_blocks=True, self_destruct=True)
+    nothing = pa.table({"nothing": pa.nulls(len(table))})
     del table
+
+    def take_out(name: str) -> Any:
+        """Columns are moved one by one, so that the whole is never held twice."""
+        pa.default_memory_pool().release_unused()
+        column = complete(pa.table({name: columns.pop(name)}) if name in columns else nothing, [name])[name]
+        return (column if kept is None else column.filter(kept)).to_pandas().array
+
+    cell, trial = np.asarray(take_out("cell")), np.asarray(take_out("trial"))
+    order, counts = np.lexsort((trial, cell)), np.bincount(cell, minlength=len(stored.cells))
+    cell, trial = cell[order], trial[order]
+    names = ["trial_id", *_OUTCOME, *sorted(stored.scores.keys() - SCORES.keys()), "z", *PICTURES, "trace", HISTORY]
+    arrays = {"cell": cell}
+    for name in [*(name for name in names if name in sources or wanted(name)), "current"]:
+        if name == "trial":
+            arrays[name] = trial
+        elif lean and name not in columns and name not in REPEATED_TEXT:
+            arrays[name] = np.broadcast_to(np.nan, len(order))
+        else:
+            arrays[name] = take_out(name).take(order)
+    del order
     pa.default_memory_pool().release_unused()
-    # The rows are sorted column by column, so that the whole is never held twice.
-    rows = pd.DataFrame({name: rows.pop(name).array.take(order) for name in list(rows)}, copy=False)
+    rows = pd.DataFrame(arrays, copy=False)
     migration.fill_in(rows, stored.cells)
-    cell, present = pd.factorize(rows.pop("cell"))
-    cells = stored.cells.iloc[present].reset_index(drop=True)
+    del rows["cell"]
+    cells, counts = stored.cells[counts > 0].reset_index(drop=True), counts[counts > 0]
     cells = cells.assign(
         **{name: cells[name].cat.remove_unused_categories() for name in cells.select_dtypes("category")}
     )
     cells.attrs["aliases"] = stored.aliases
-    return Trials(cells, stored.scores, rows, np.arange(len(rows)), cell, notes)
+    return Trials(cells, stored.scores, rows, counts.cumsum() - counts, counts, notes)
 
 
 def load(
@@ -126,9 +142,9 @@ def load(
         (20,)
     """
     is_asked = {"z": latents, **dict.fromkeys(PICTURES, images), "trace": traces, HISTORY: history}
-    trials = _read(open_sweeps(*outs), lambda name: is_asked.get(name, True), all, pending, tuning)
+    trials = _read(open_sweeps(*outs), lambda name: is_asked.get(name, True), all, pending, tuning, lean=False)
     columns = dict(trials.frame.items()) | {"trial": trials.frame["trial"].astype(np.int64)}
-    described = {name: column.array.take(trials.cell) for name, column in trials.cells.items()}
+    described = {name: column.array.repeat(trials.counts) for name, column in trials.cells.items()}
     frame = pd.DataFrame({"trial_id": columns.pop("trial_id"), **described, **columns}, copy=False)
     frame.attrs["scores"] = {name: tuple(score) for name, score in trials.scores.items() if name not in SCORES}
     frame.attrs |= {"notes": trials.notes, "aliases": trials.cells.attrs["aliases"]}
@@ -145,4 +161,4 @@ def load_all_purposes(out: Location) -> pd.DataFrame:
 
 def load_trials(outputs: list[Output], columns: Collection[str], everything: bool, tuning: bool = False) -> Trials:
     """The trials that `load` gives with `pending`, with only the basic columns and these, in less time and memory."""
-    return _read(outputs, {*BASIC_COLUMNS, *columns}.__contains__, everything, pending=True, tuning=tuning)
+    return _read(outputs, {*BASIC_COLUMNS, *columns}.__contains__, everything, pending=True, tuning=tuning, lean=True)

@@ -19,7 +19,7 @@ def fill_in(rows: pd.DataFrame, cells: pd.DataFrame) -> None:
     said = rows["in_range"].astype("boolean")
     had_latent = said.isna() & (is_of("signal_kind", _SIGNALS_IN_RANGE) | rows["latent_rre"].notna())
     # A row that ended in an error says nothing, but the others of its cell do.
-    rows["in_range"] = (np.bincount(cell, said.fillna(False) | had_latent, len(cells)) > 0)[cell]
+    rows["in_range"] = np.isin(np.arange(len(cells)), pd.unique(cell[said.fillna(False) | had_latent]))[cell]
     if "batch" not in rows:
         return
     lacks = (rows["machine"].isna() & rows["seconds"].notna()).to_numpy() & ~is_of("solver_kind", _COMPILED_SOLVERS)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gcs_analysis.data.axes import ACCELERATION, amount_axis, cells_of, free_axes, section_of
+from gcs_analysis.data.axes import ACCELERATION, amount_axis, free_axes, section_of
 from gcs_analysis.data.baselines import copies_of_baselines
 from gcs_ray.core.errors import InputError
 
@@ -25,13 +25,13 @@ class Pairing(NamedTuple):
 
 
 def pairing(first: pd.DataFrame, second: pd.DataFrame, column: str, pool: Sequence[str]) -> Pairing:
-    """How to pair two frames that differ in `column`.
+    """How to pair two tables of cells that differ in `column`.
 
     Say that two solvers are compared. A solver's option is matched if it varies on both sides, and unmatched if it
     varies on one. Networks are matched, unless the solvers have none in common. The same goes for the solvers of two
     networks that are compared.
     """
-    sides = [cells_of(side) for side in (first, second)]
+    sides = [first, second]
     both, section = pd.concat(sides, ignore_index=True), section_of(column)
     partner = {"solver": "network", "network": "solver"}.get(str(section))
     share_no_partner = partner in both and not sides[0][partner].isin(sides[1][partner].unique()).any()
@@ -65,15 +65,7 @@ def pairing(first: pd.DataFrame, second: pd.DataFrame, column: str, pool: Sequen
 
 
 def beside_each_network(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """The rows of one side, with those of its baselines repeated for each network of either side."""
-    cells = cells_of(pd.concat([side, other]))
-    copies = copies_of_baselines(cells)
-    originals = cells["cell_id"].astype(str).to_numpy()[copies.pop("original")]
-    of_network = [name for name in copies if section_of(name) == "network"]
-    copies = copies[of_network].assign(cell_id=originals, copy=[f"{cell} {i}" for i, cell in enumerate(originals)])
-    rows = side.drop(columns=of_network).astype({"cell_id": str}).merge(copies, on="cell_id")
-    if rows.empty:
-        return side
-    joined = pd.concat([side[~side["cell_id"].isin(originals)], rows.assign(cell_id=rows["copy"])[side.columns]])
-    joined.attrs = side.attrs
-    return joined
+    """The cells of one side, with its baselines repeated for each network of either. A copy keeps its index."""
+    copies = copies_of_baselines(pd.concat([side, other]))
+    copies = copies[copies["original"].isin(side.index)].set_index("original").rename_axis(None)
+    return pd.concat([side.drop(copies.index), copies[side.columns]]) if len(copies) else side

@@ -100,10 +100,17 @@ def _score_points(
 
 def _dots(trials: Trials, groups: Groups, score: str, most: int) -> tuple[pd.DataFrame, bool]:
     """The values of the first `most` trials at each point, and whether there are more."""
-    rows = trials.rows(score)
-    values = values_of(rows, score, trials.scores[score])
-    dots = rows[["cell", "trial"]].assign(point=groups.of_cell[rows["cell"]], value=values).dropna()
-    firsts = dots.iloc[np.lexsort((dots["cell"], dots["trial"]))].groupby("point").head(most)
+
+    def first_ones(dots: pd.DataFrame, count: int) -> pd.DataFrame:
+        return dots.iloc[np.lexsort((dots["cell"], dots["trial"]))].groupby("point").head(count)
+
+    def candidates(rows: pd.DataFrame) -> pd.DataFrame:
+        values = values_of(rows, score, trials.scores[score])
+        dots = rows[["cell", "trial"]].assign(point=groups.of_cell[rows["cell"]], value=values)
+        return first_ones(dots.dropna(), most + 1)
+
+    dots = pd.concat(map(candidates, trials.parts(score)), ignore_index=True)
+    firsts = first_ones(dots, most)
     return firsts, len(firsts) < len(dots)
 
 

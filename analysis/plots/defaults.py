@@ -23,7 +23,7 @@ def _has_pictures(trials: Trials) -> bool:
 
 
 def _has_histories(trials: Trials) -> bool:
-    return HISTORY in (rows := trials.rows(HISTORY)) and rows[HISTORY].notna().any()
+    return HISTORY in trials.frame and any(rows[HISTORY].notna().any() for rows in trials.parts(HISTORY))
 
 
 def _is_plain_metric(name: str) -> bool:
@@ -42,7 +42,7 @@ def default_figures(trials: Trials, success: Mapping[str, Any]) -> list[Figure]:
     criterion = Criterion.of(trials.scores, **success)
     study = study_of(trials, criterion)
     figures = [Figure(name=name, y=name, **success) for name in (*study.quality, "rre")]
-    if study.counts_success and outcomes(trials.rows(criterion.on), criterion).success.any():
+    if study.counts_success and any(outcomes(rows, criterion).success.any() for rows in trials.parts(criterion.on)):
         cells = trials.cells
         axes = numeric_axes(cells, readable_axes(cells, []))
         if len(axes) > 1 and cells[axes[1]].nunique() >= _FEWEST_PHASE_ROWS:

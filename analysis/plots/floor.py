@@ -18,7 +18,12 @@ def floor_values(trials: Trials, groups: Groups, score: str, arithmetic: bool) -
     """For each group, the mean `score` of the nearest signals in the range; NaN where there is none to show."""
     if score not in ("rre", "mse", "psnr"):
         return np.full(len(groups.keys), np.nan)
-    rows = trials.rows(score, "representation_rre")
+    return trials.by_group(
+        groups, lambda rows: {"floor": _floors(rows, groups, score, arithmetic)}, score, "representation_rre"
+    )["floor"]
+
+
+def _floors(rows: pd.DataFrame, groups: Groups, score: str, arithmetic: bool) -> np.ndarray:
     nearest = rows.get("representation_rre", pd.Series(np.nan, rows.index)).to_numpy(float)
     with np.errstate(all="ignore"):
         # For one signal, each of these scores is a function of rre. So the ratio of two rre converts the others.

@@ -35,10 +35,10 @@ _SCORE_FORMATS = {"rre": "{:.1e}", "psnr": "{:.1f} dB", "ssim": "{:.3f}"}
 
 def pictured(trials: Trials) -> pd.DataFrame | None:
     """The rows that kept images with a height and a width; None if the frame was loaded without images."""
-    rows = trials.rows("item_name", *IMAGE_SCORES, *PICTURES)
-    if "x_hat" not in rows:
+    if "x_hat" not in trials.frame:
         return None
-    rows = rows[rows["x_hat"].notna() & rows["shape"].notna()]
+    parts = trials.parts("item_name", *IMAGE_SCORES, *PICTURES)
+    rows = pd.concat((part[part["x_hat"].notna() & part["shape"].notna()] for part in parts), ignore_index=True)
     rows = rows.loc[np.array([len(shape) in (2, 3) for shape in rows["shape"]], bool)]
     return rows.astype({"status": str}).sort_values(["cell", "trial"])
 

@@ -64,10 +64,9 @@ def draw_all(
     asked = parse(Figure, {"name": "plot", **kind, **options, **success}).styled(style)
     is_single = bool(_OF_ONE_FIGURE & set(options))
     figures = [asked] if is_single else [] if tuning else spec_figures(outputs)
-    columns = _columns_for([asked, *figures])
-    if not figures:  # Which default figures suit the sweep is known only once it is loaded.
-        columns |= _columns_for([Figure(kind="images"), Figure(kind="convergence")])
-        columns |= {name for output in outputs for name in output.read_record(MANIFEST).get("metrics", {})}
+    columns = columns_for([asked, *figures])
+    if not figures:
+        columns |= default_columns(outputs)
     trials = load_trials(outputs, columns, everything, tuning)
     for note in trials.notes:
         say(note)
@@ -96,7 +95,7 @@ def draw_all(
 def law_records(output: Output, figures: Sequence[Figure], functions: Mapping[str, Function]) -> dict[str, Any]:
     """What the manifest keeps of the `functions`, each of which is the law of the figure of that name."""
     figures = [figure for figure in figures if figure.name in functions]
-    trials, records = load_trials([output], _columns_for(figures), everything=False), {}
+    trials, records = load_trials([output], columns_for(figures), everything=False), {}
     for figure in figures:
         try:
             records[figure.name] = record_of(functions[figure.name], arrange(trials, figure).trials.cells)
@@ -105,7 +104,13 @@ def law_records(output: Output, figures: Sequence[Figure], functions: Mapping[st
     return records
 
 
-def _columns_for(figures: Sequence[Figure]) -> set[str]:
+def default_columns(outputs: list[Output]) -> set[str]:
+    """The columns that the default figures may need. Which of those suit a sweep is known only once it is loaded."""
+    metrics = {name for output in outputs for name in output.read_record(MANIFEST).get("metrics", {})}
+    return metrics | columns_for([Figure(kind="images"), Figure(kind="convergence")])
+
+
+def columns_for(figures: Sequence[Figure]) -> set[str]:
     """The columns of the trials that these figures need."""
     columns = {"representation_rre"}
     for figure in figures:

@@ -11,23 +11,21 @@ import jinja2
 import pandas as pd
 import tomli_w
 
-from gcs_analysis.data.axes import scores_of
-from gcs_analysis.data.loading import Location, load, open_sweeps
+from gcs_analysis.data.loading import Location, load, load_trials, open_sweeps
 from gcs_analysis.data.spec import adaptive_rule, spec_figures, spec_of, spec_style, spec_success
 from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import listed, score_name
 from gcs_analysis.plots.defaults import default_figures, tuning_figures
 from gcs_analysis.plots.drawing import Drawing
-from gcs_analysis.plots.publish import draw_each
+from gcs_analysis.plots.publish import columns_for, default_columns, draw_each
 from gcs_analysis.report.export import Entry, for_reading, render
-from gcs_analysis.report.sections import tables_of
+from gcs_analysis.report.sections import TABLE_COLUMNS, tables_of
 from gcs_analysis.stats.diagnosis import VERDICTS
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes
 from gcs_analysis.stats.study import Study, study_of
-from gcs_ray.core.output import MANIFEST, REPORT, Output
-from gcs_ray.core.schema import HISTORY
+from gcs_ray.core.output import REPORT, Output
 from gcs_ray.core.style import Style
 
 # A browser is slow with more rows than this; the link under each table has them all.
@@ -77,26 +75,26 @@ def write_report(
         'paper/report.html'
     """
     outputs, options = open_sweeps(*outs), options or {}
-    success = spec_success(outputs, options)
-    has_histories = any(HISTORY in output.read_record(MANIFEST).get("metrics", {}) for output in outputs)
-    frame = load(*outs, all=everything, pending=True, images=True, history=has_histories)
-    criterion, style = Criterion.of(scores_of(frame), **success), spec_style(outputs)
-    state, study, warnings, figures, tables = outcomes(frame, criterion), Study((), True), [], [], {}
-    if not frame.empty:
-        trials = Trials.of(frame)
+    success, style = spec_success(outputs, options), spec_style(outputs)
+    columns = columns_for(spec_figures(outputs)) | default_columns(outputs) | {*TABLE_COLUMNS, success.get("on", "rre")}
+    trials = load_trials(outputs, {*columns, *style.labels}, everything)
+    criterion = Criterion.of(trials.scores, **success)
+    study, warnings, figures, tables = Study((), True), [], [], {}
+    if not trials.cells.empty:
         study, warnings = study_of(trials, criterion), caveats(trials)
         figures = [_figure(*one, warnings) for one in _drawings(trials, outputs, options, success, style)]
-        made = tables_of(frame, outputs, success, study, style.labels)
+        made = tables_of(trials, outputs, success, study, style.labels)
         tables = {name: _table(name, table, warnings) for name, table in made.items()}
     tuning = [_figure(*one, []) for one in _tuning_drawings(outs, outputs, style)]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files("gcs_analysis.report").joinpath("page.html.j2").read_text("utf-8"))
     page = template.render(
         places=[output.where() for output in outputs],
-        trials=int(state.done.sum()),
-        successes=int(state.success.sum()),
-        cells=frame["cell_id"].nunique(),
-        seconds=frame["seconds"].sum(),
+        trials=int((trials.frame["status"] != "pending").sum()),
+        successes=sum(int(outcomes(rows, criterion).success.sum()) for rows in trials.parts(criterion.on)),
+        cells=len(trials.cells),
+        seconds=trials.frame["seconds"].sum(),
+        has_items=trials.frame["item_name"].notna().any(),
         rule=str(criterion),
         adaptive=adaptive_rule(outputs),
         warnings=warnings,

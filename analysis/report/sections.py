@@ -1,65 +1,65 @@
 """The tables of the report, chosen to suit the study."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import (
-    amount_axis,
-    cell_of_each_row,
-    cells_of,
-    free_axes,
-    group_cells,
-    scores_of,
-    shown,
-    with_context,
-)
+from gcs_analysis.data.axes import Groups, amount_axis, free_axes, group_cells, shown, with_context
 from gcs_analysis.data.spec import adaptive_rule
+from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import Labels, column_name, method_axes
-from gcs_analysis.stats.diagnosis import diagnose
+from gcs_analysis.stats.diagnosis import VERDICT_COLUMNS, diagnose
 from gcs_analysis.stats.items import items_table
 from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
 from gcs_analysis.stats.scoring import Criterion, outcomes, values_of
-from gcs_analysis.stats.study import Study
+from gcs_analysis.stats.study import IMAGE_SCORES, Study
 from gcs_analysis.stats.summary import summarise, transitions
 from gcs_ray.core.errors import InputError
 from gcs_ray.core.output import Output
 from gcs_ray.core.schema import LABELS, TUNED_PREFIX
 
+_TIMED = ("seconds", "iterations", "starts")
+# What the tables read, beside the basic columns and the score that decides success.
+TABLE_COLUMNS = (*_TIMED, *VERDICT_COLUMNS, *IMAGE_SCORES, "item_name", "error")
 _MOST_COMPARED = 12
+# The table of items may have an entry for each trial, and the page holds all of it.
+_MOST_TRIALS_BY_ITEM = 500_000
 
 
 def tables_of(
-    frame: pd.DataFrame, outputs: list[Output], success: dict[str, Any], study: Study, labels: Labels
+    trials: Trials, outputs: list[Output], success: dict[str, Any], study: Study, labels: Labels
 ) -> dict[str, pd.DataFrame]:
     """The tables by the names under which the template knows them."""
-    cells = cells_of(frame)
+    cells, frame = trials.cells, trials.frame
     axes, amount = free_axes(cells), amount_axis(cells)
     by_curve, options = [amount] if amount in axes else [], [axis for axis in axes if axis not in LABELS]
-    tables = {"summary": summarise(frame, **success), "timing": _timing(frame, options)}
+    tables = {"summary": summarise(trials, **success), "timing": _timing(trials, options)}
     if study.quality:
         with contextlib.suppress(InputError):  # It has too many columns.
-            tables["methods"] = methods_table(frame, labels=labels)
-    if frame["item_name"].notna().any():
-        tables["items"] = items_table(frame, groups=bool(frame["group"].notna().any()), labels=labels)
+            tables["methods"] = methods_table(trials, labels=labels)
+    if 0 < frame["item_name"].count() <= _MOST_TRIALS_BY_ITEM:
+        tables["items"] = items_table(trials, groups=bool(frame["group"].notna().any()), labels=labels)
     if study.counts_success:
-        tables["outcomes"] = diagnose(frame, pool=by_curve, **success)
-        tables["outcomes-by-cell"] = diagnose(frame, **success)
+        tables["outcomes"] = diagnose(trials, pool=by_curve, **success)
+        tables["outcomes-by-cell"] = diagnose(trials, **success)
     else:
-        tables["endings"] = _endings(frame, options)
+        tables["endings"] = _endings(trials, options)
     if study.counts_success and by_curve == ["m"]:
         rule = adaptive_rule(outputs)
         rates = sorted({0.5, 0.9, rule.level if rule else 0.5})
-        tables["transitions"] = transitions(frame, rates=rates, **success)
-    if (comparison := _comparison(frame, success, study)) is not None:
+        tables["transitions"] = transitions(trials, rates=rates, **success)
+    if (comparison := _comparison(trials, success, study)) is not None:
         tables["comparison"] = comparison
     tuned = [name for name in cells if name.startswith(TUNED_PREFIX)]
     if len(chosen := cells[cells[tuned].notna().any(axis=1)]):
         tables["tuned"] = with_context(group_cells(chosen, ["solver", amount]), [])
-    if len(errors := frame[frame["status"] == "error"]):
+    errors = pd.concat(rows[rows["status"] == "error"] for rows in trials.parts("error"))
+    if len(errors):
+        errors["trial_id"] = cells["cell_id"].astype(str).to_numpy()[errors["cell"]] + "-" + errors["trial"].astype(str)
         counted = errors.groupby("error", observed=True, dropna=False)["trial_id"].agg(["size", "first"])
         tables["errors"] = (
             counted.sort_values("size", ascending=False).set_axis(["trials", "example"], axis=1).reset_index()
@@ -67,27 +67,34 @@ def tables_of(
     return tables
 
 
-def _comparison(frame: pd.DataFrame, success: dict[str, Any], study: Study) -> pd.DataFrame | None:
+def _comparison(trials: Trials, success: dict[str, Any], study: Study) -> pd.DataFrame | None:
     """The paired comparison of two solvers, or else of two other methods; None if there is none to make.
 
     In a study of image quality there may be more, and the best is compared with each of the others.
     """
-    judged = frame[outcomes(frame, Criterion.of(scores_of(frame), **success)).judged]
-    column = next(iter(method_axes(free_axes(cells_of(frame)))), "solver")
-    methods, tables = list(judged[column].dropna().unique()), []
+    cells, criterion = trials.cells, Criterion.of(trials.scores, **success)
+    column = next(iter(method_axes(free_axes(cells))), "solver")
+
+    def judged() -> Iterator[pd.DataFrame]:
+        return (rows[outcomes(rows, criterion).judged] for rows in trials.parts(criterion.on, *study.quality))
+
+    def means_of_items(rows: pd.DataFrame) -> pd.Series:
+        """By cell. An item counts once, however many trials it has."""
+        values = pd.Series(values_of(rows, study.quality[0], trials.scores[study.quality[0]]), rows.index)
+        return values.groupby([rows["cell"], rows["item"].fillna(-1 - rows["trial"])]).mean().droplevel(1)
+
+    has_judged = np.concatenate([rows["cell"].unique() for rows in judged()])
+    methods, tables = list(cells[column].iloc[has_judged].dropna().unique()), []
     if study.quality and 2 < len(methods) <= _MOST_COMPARED:
-        score = study.quality[0]
-        values = pd.Series(values_of(judged, score, scores_of(frame)[score]), judged.index)
-        item = judged["item"].fillna(-1 - judged["trial"])  # An item counts once, however many trials it has.
-        of_items = values.groupby([judged[column], judged["cell_id"], item], observed=True).mean()
-        best = of_items.groupby(column, observed=True).median().idxmax()
+        means = pd.concat(map(means_of_items, judged()))
+        best = means.groupby(cells[column].array.take(means.index), observed=True).median().idxmax()
         methods.sort(key=lambda method: method != best)
     elif len(methods) != 2:
         return None
     for other in methods[1:]:
         with contextlib.suppress(InputError):  # They share no instances.
             sides = {"a": shown(methods[0]), "b": shown(other)}
-            tables.append(compare(frame, column, sides["a"], sides["b"], **success).assign(**sides))
+            tables.append(compare(trials, column, sides["a"], sides["b"], **success).assign(**sides))
     if not tables:
         return None
     table = pd.concat(tables, ignore_index=True)
@@ -106,29 +113,41 @@ def _comparison(frame: pd.DataFrame, success: dict[str, Any], study: Study) -> p
     return table
 
 
-def _by_solver(frame: pd.DataFrame, pool: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
-    """A table with each solver's number of trials, and each trial's row in it."""
-    groups = group_cells(cells_of(frame), ["solver"], pool)
-    of_row = groups.of_cell[cell_of_each_row(frame)]
-    table = groups.keys.assign(trials=np.bincount(of_row, frame["status"] != "pending").astype(int))
+def _by_solver(
+    trials: Trials, pool: list[str], statistics: Callable[[pd.DataFrame, Groups], dict[str, np.ndarray]]
+) -> pd.DataFrame:
+    """A table with each solver's number of trials, and these `statistics` of its rows."""
+    groups = group_cells(trials.cells, ["solver"], pool)
+
+    def with_trials(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+        return {"trials": _count(rows["status"] != "pending", rows, groups), **statistics(rows, groups)}
+
+    table = groups.keys.assign(**trials.by_group(groups, with_trials, *_TIMED))
     table.attrs["notes"] = [f"Pooled over {', '.join(pool)}."] if pool else []
-    return table, of_row
+    return table
 
 
-def _endings(frame: pd.DataFrame, pool: list[str]) -> pd.DataFrame:
+def _count(chosen: pd.Series, rows: pd.DataFrame, groups: Groups) -> np.ndarray:
+    of_cells = np.bincount(rows["cell"][chosen], minlength=len(groups.cells))
+    return np.bincount(groups.of_cell, of_cells).astype(int)
+
+
+def _endings(trials: Trials, pool: list[str]) -> pd.DataFrame:
     """How many of each solver's trials ended with each status."""
-    table, of_row = _by_solver(frame, pool)
-    statuses = [status for status in frame["status"].unique() if status != "pending"]
-    return table.assign(**{name: np.bincount(of_row, frame["status"] == name).astype(int) for name in statuses})
+    names = [status for status in trials.frame["status"].unique() if status != "pending"]
+    return _by_solver(trials, pool, lambda rows, by: {name: _count(rows["status"] == name, rows, by) for name in names})
 
 
-def _timing(frame: pd.DataFrame, pool: list[str]) -> pd.DataFrame:
-    table, of_row = _by_solver(frame, pool)
-    grouped = frame[["seconds", "iterations", "starts"]].groupby(of_row)
-    return table.assign(
-        total_seconds=grouped["seconds"].sum().to_numpy(),
-        median_seconds=grouped["seconds"].median().to_numpy(),
-        slowest_seconds=grouped["seconds"].max().to_numpy(),
-        median_iterations=grouped["iterations"].median().to_numpy(),
-        mean_starts=np.asarray(grouped["starts"].mean()),
-    )
+def _timing(trials: Trials, pool: list[str]) -> pd.DataFrame:
+    def statistics(rows: pd.DataFrame, groups: Groups) -> dict[str, np.ndarray]:
+        group = pd.Categorical(groups.of_cell, range(len(groups.keys))).take(rows["cell"].to_numpy())
+        seconds, iterations, starts = (rows[name].groupby(group, observed=False) for name in _TIMED)
+        return {
+            "total_seconds": seconds.sum(),
+            "median_seconds": seconds.median(),
+            "slowest_seconds": seconds.max(),
+            "median_iterations": iterations.median(),
+            "mean_starts": starts.mean(),
+        }
+
+    return _by_solver(trials, pool, statistics)

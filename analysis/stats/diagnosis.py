@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import cell_of_each_row, group_cells, is_baseline, with_context
+from gcs_analysis.data.axes import group_cells, is_baseline, with_context
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes
@@ -26,6 +26,8 @@ VERDICTS = {
     "nans": "the solver diverged",
     "errors": "the trial raised an exception",
 }
+# What `verdicts` reads, beside the basic columns.
+VERDICT_COLUMNS = ("residual", "latent_rre", "representation_rre", "representation_residual")
 # Without noise, a relative residual below _FITS is a fit, and a relative error above _FAR is far away.
 _FITS, _FAR = 1e-5, 1e-3
 # With noise, a fit may have this multiple of the true signal's residual, since weights and penalties move the best
@@ -33,7 +35,7 @@ _FITS, _FAR = 1e-5, 1e-3
 _RESIDUAL_SLACK, _AMPLIFICATION = 1.1, 3.0
 
 
-def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
+def verdicts(frame: pd.DataFrame, cells: pd.DataFrame, criterion: Criterion) -> np.ndarray:
     """Each row's place in VERDICTS; -1 for a pending row."""
     state = outcomes(frame, criterion)
     threshold = criterion.threshold if criterion.on in RELATIVE_ERRORS else SUCCESS_THRESHOLD
@@ -42,8 +44,8 @@ def verdicts(frame: pd.DataFrame, criterion: Criterion) -> np.ndarray:
     # For a real image the standard is the nearest signal in the range, whose residual may be far above its error.
     standard = frame["representation_residual"].fillna(unavoidable)
     # A solver that also weighs a penalty, or has no latent, does not aim at the best fit.
-    has_no_latent = is_baseline(frame) | ~is_real(frame) & frame["latent_rre"].isna()
-    has_other_aim = (frame.get("solver_penalty", 0) > 0) | has_no_latent
+    has_other_aim = np.asarray(is_baseline(cells) | (cells.get("solver_penalty", 0) > 0))[frame["cell"]]
+    has_other_aim = has_other_aim | ~is_real(frame) & frame["latent_rre"].isna()
     # Without a projection, nothing says what fit a real image allows.
     has_no_standard = is_real(frame) & frame["representation_residual"].isna()
     fits = frame["residual"] <= np.maximum(_RESIDUAL_SLACK * standard, _FITS)
@@ -103,10 +105,10 @@ def diagnose(
     """
     trials = Trials.of(frame)
     groups, criterion = group_cells(trials.cells, pool=pool), Criterion.of(trials.scores, threshold, on)
-    of_row, verdict = groups.of_cell[cell_of_each_row(frame)], verdicts(frame, criterion)
-    masks = {"trials": verdict >= 0} | {name: verdict == place for place, name in enumerate(VERDICTS)}
-    counts = {name: np.bincount(of_row[mask], minlength=len(groups.keys)) for name, mask in masks.items()}
-    table = with_context(groups).assign(**counts)
+    counts = np.zeros((len(groups.keys), len(VERDICTS) + 1), int)
+    for rows in trials.parts(on, *VERDICT_COLUMNS):
+        np.add.at(counts, (groups.of_cell[rows["cell"]], verdicts(rows, trials.cells, criterion)), 1)
+    table = with_context(groups).assign(trials=counts[:, :-1].sum(1), **dict(zip(VERDICTS, counts.T, strict=False)))
     meanings = [f"{name}: {meaning}." for name, meaning in VERDICTS.items()]
     table.attrs["notes"] = [f"Success is {criterion}.", *meanings, *caveats(trials, pool=pool)]
     return table

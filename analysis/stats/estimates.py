@@ -8,7 +8,7 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats import intervals
 from gcs_analysis.stats.modes import is_recovered, may_hide_a_mode
 from gcs_analysis.stats.scoring import Criterion, limits_of, outcomes, require_judged, values_of
-from gcs_analysis.stats.units import Units
+from gcs_analysis.stats.units import Units, shown_counts
 from gcs_ray.core.errors import require_choice
 
 _NO_INTERVAL = (
@@ -29,16 +29,26 @@ def success_columns(trials: Trials, groups: Groups, criterion: Criterion, confid
 
     `attrs["worth"]` has the number of independent trials that each group is worth.
     """
-    rows = trials.rows(criterion.on)
-    state, point = outcomes(rows, criterion), groups.of_cell[rows["cell"]]
-    require_judged(criterion, state)
-    units, won = units_of(rows[state.judged], groups), state.success[state.judged]
-    rate, worth = units.mean(won).round(12), units.worth(won, confidence)
+
+    def statistics(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+        state, point = outcomes(rows, criterion), groups.of_cell[rows["cell"]]
+        units, won = units_of(rows[state.judged], groups), state.success[state.judged]
+        left = groups.cells["planned"].to_numpy() - np.bincount(rows["cell"], state.done, len(groups.cells))
+        masks = {"errors": state.error, "nans": state.nan, "successes": state.success}
+        masks |= {"finished": state.finished, "with_score": state.finished & state.judged}
+        return {
+            **units.sizes(),
+            **{name: np.bincount(point[mask], minlength=len(groups.keys)) for name, mask in masks.items()},
+            "pending": np.bincount(groups.of_cell, left.clip(min=0)),
+            "rate": units.mean(won).round(12),
+            "worth": units.worth(won, confidence),
+        }
+
+    found = trials.by_group(groups, statistics, criterion.on)
+    require_judged(criterion, found["finished"], found["with_score"])
+    rate, worth = found["rate"], found["worth"]
     low, high = intervals.wilson(rate * worth, worth, confidence)
-    left = groups.cells["planned"].to_numpy() - np.bincount(rows["cell"], state.done, len(groups.cells))
-    masks = {"errors": state.error, "nans": state.nan, "successes": state.success}
-    counts = {**units.counts(), "pending": np.bincount(groups.of_cell, left.clip(min=0))}
-    counts |= {name: np.bincount(point[mask], minlength=len(rate)) for name, mask in masks.items()}
+    counts = shown_counts(found) | {name: found[name] for name in ("pending", "errors", "nans", "successes")}
     table = pd.DataFrame(counts).astype(int).assign(success=rate, success_low=low, success_high=high)
     table.attrs["worth"] = tuple(worth)
     return table
@@ -65,15 +75,20 @@ def score_columns(
 ) -> pd.DataFrame:
     """For each group: `zeros`; and `mean` and `sd`, or else `gmean` and `gsd`, each with `_low` and `_high`."""
     require_choice("score", name, trials.scores)
-    rows = trials.rows(name, criterion.on, *["batch"] * (name == "seconds"))
-    values = values_of(rows, name, trials.scores[name])
-    # Empty groups give NaN, and a few trials that lie sixteen decades apart can give an end beyond the largest float.
-    with np.errstate(all="ignore"):
-        at_risk = may_hide_a_mode(rows, groups, criterion, confidence)
+
+    def statistics(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+        values = values_of(rows, name, trials.scores[name])
         rows, values = rows[~np.isnan(values)], values[~np.isnan(values)]
         units = units_of(rows, groups, name)
         sample = _sample(units, values if arithmetic else np.log(values), is_recovered(rows, criterion), confidence)
-        has_one_mode = np.isnan(sample.gap) & (units.number > 1)
+        return sample._asdict() | units.sizes() | {"zeros": units.total(rows[name].to_numpy() == 0)}
+
+    # Empty groups give NaN, and a few trials that lie sixteen decades apart can give an end beyond the largest float.
+    with np.errstate(all="ignore"):
+        found = trials.by_group(groups, statistics, name, criterion.on, *["batch"] * (name == "seconds"))
+        sample = intervals.Sample(*(found[field] for field in intervals.Sample._fields))
+        at_risk = may_hide_a_mode(trials, groups, criterion, confidence)
+        has_one_mode = np.isnan(sample.gap) & (found["number"] > 1)
         mean_low, mean_high = np.where(has_one_mode & at_risk.mean, np.nan, intervals.mean_interval(sample, confidence))
         sd_low, sd_high = np.where(has_one_mode & at_risk.sd, np.nan, intervals.sd_interval(sample, confidence))
         if arithmetic:
@@ -85,9 +100,9 @@ def score_columns(
         columns |= {"sd": sample.sd, "sd_low": sd_low, "sd_high": sd_high}
         if not arithmetic:
             columns = {f"g{label}": np.exp(column) for label, column in columns.items()}
-    table = pd.DataFrame({"zeros": units.total(rows[name].to_numpy() == 0).astype(int), **columns})
+    table = pd.DataFrame({"zeros": found["zeros"].astype(int), **columns})
     table.attrs["notes"] = [_NO_INTERVAL] if (has_one_mode & (at_risk.mean | at_risk.sd)).any() else []
-    if name == "seconds" and ((units.number == 1) & (units.trials > 1)).any():
+    if name == "seconds" and ((found["number"] == 1) & (found["trials"] > 1)).any():
         table.attrs["notes"].append(ONE_BATCH)
     return table
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gcs_analysis.data.axes import Groups
+from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats.scoring import Criterion, outcomes, values_of
 from gcs_analysis.stats.study import is_real, says_recovery_is_possible
 from gcs_analysis.stats.units import Units
@@ -52,35 +53,46 @@ def _sum_nearby(values: np.ndarray, m: np.ndarray) -> np.ndarray:
     return sums
 
 
-def may_hide_a_mode(rows: pd.DataFrame, groups: Groups, criterion: Criterion, confidence: float) -> AtRisk:
+def _modes(rows: pd.DataFrame, groups: Groups, criterion: Criterion) -> dict[str, np.ndarray]:
+    """For each group: the share of its trials in each mode, and the moments of log rre there."""
+    rows = rows[outcomes(rows, criterion).finished]
+    units = Units(rows, groups.cells, groups.of_cell[rows["cell"]], len(groups.keys))
+    won, logs = is_recovered(rows, criterion), np.log(values_of(rows, "rre", SCORES["rre"]))
+    recovered, failed = (np.nan_to_num(units.mean(mode)) for mode in (won, ~won))
+    return {
+        # A failure that belongs to an item is as rare among its copies as among the items.
+        "count": np.where(units.items, units.size, units.trials),
+        "recovered": recovered,
+        "failed": failed,
+        "mean": units.mean(logs * won) / recovered,
+        "mean_square": units.mean(logs**2 * won) / recovered,
+        "mean_of_failures": units.mean(logs * ~won) / failed,
+        "is_telling": units.total(says_recovery_is_possible(rows, groups.cells)) > 0,
+        "is_noisy": units.total(rows["true_residual"].to_numpy() > 0) > 0,
+    }
+
+
+def may_hide_a_mode(trials: Trials, groups: Groups, criterion: Criterion, confidence: float) -> AtRisk:
     """Which groups' statistics would move far with one trial of a mode that is too rare to have been seen.
 
     Without noise, that is assumed once any recovery is exact. Under noise, errors often have a single mode, so it is
     assumed only as far as groups of a similar m show both.
     """
-    rows = rows[outcomes(rows, criterion).finished]
-    units = Units(rows, groups.cells, groups.of_cell[rows["cell"]], len(groups.keys))
-    won, logs = is_recovered(rows, criterion), np.log(values_of(rows, "rre", SCORES["rre"]))
-    # A failure that belongs to an item is as rare among its copies as among the items.
-    count, m = (
-        np.where(units.items, units.size, units.trials),
-        groups.cells["m"].groupby(groups.of_cell).min().to_numpy(),
-    )
-    recovered, failed = (np.nan_to_num(units.mean(mode)) for mode in (won, ~won))
+    m = groups.cells["m"].groupby(groups.of_cell).min().to_numpy()
     with np.errstate(all="ignore"):
-        # The mean of log rre over the recovered trials, and its standard error.
-        mean = units.mean(logs * won) / recovered
-        standard_error = np.sqrt((units.mean(logs**2 * won) / recovered - mean**2).clip(min=0) / count)
+        found = trials.by_group(groups, lambda rows: _modes(rows, groups, criterion), criterion.on)
+        count, recovered, failed, mean = (found[name] for name in ("count", "recovered", "failed", "mean"))
+        # That of the mean of log rre over the recovered trials.
+        standard_error = np.sqrt((found["mean_square"] - mean**2).clip(min=0) / count)
         # Failures may be this common and yet not have been seen. Each has a log rre of about 0.
         unseen_share = -np.log(1 - confidence) / count
         is_sensitive = (recovered > 0) & ~(-unseen_share * mean <= 2 * standard_error)
         # How far the failures that were seen at a similar m would move this group's mean and variance.
-        gap = np.where(is_sensitive & (failed > 0), units.mean(logs * ~won) / failed - mean, 0)
+        gap = np.where(is_sensitive & (failed > 0), found["mean_of_failures"] - mean, 0)
         trials_nearby = _sum_nearby(count * is_sensitive, m)
         mean_shift, variance_shift = (_sum_nearby(count * failed * gap**power, m) / trials_nearby for power in (1, 2))
         in_standard_errors = [mean_shift / standard_error, variance_shift / (standard_error**2 * np.sqrt(2 * count))]
     # A group with no recovered trial is at risk if others show that recovery can happen.
-    is_telling = units.total(says_recovery_is_possible(rows, groups.cells)) > 0
     with_noise = np.where(recovered > 0, is_sensitive & (np.array(in_standard_errors) > 0.5), mean_shift > 0)
-    without_noise = np.where(recovered > 0, is_sensitive, (is_sensitive & is_telling).any())
-    return AtRisk(*np.where(units.total(rows["true_residual"].to_numpy() > 0) > 0, with_noise, without_noise))
+    without_noise = np.where(recovered > 0, is_sensitive, (is_sensitive & found["is_telling"]).any())
+    return AtRisk(*np.where(found["is_noisy"], with_noise, without_noise))

@@ -5,20 +5,13 @@ information, and a difference shows with far fewer trials than two separate inte
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import (
-    as_text,
-    cells_of,
-    group_cells,
-    joint_codes,
-    levels,
-    require_axes,
-    scores_of,
-    section_of,
-)
+from gcs_analysis.data.axes import Groups, as_text, group_cells, levels, require_axes, section_of
 from gcs_analysis.data.pairing import beside_each_network, pairing
 from gcs_analysis.data.selection import select
 from gcs_analysis.data.trials import Trials
@@ -28,7 +21,7 @@ from gcs_analysis.stats.modes import may_hide_a_mode
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes, require_fraction, require_judged, values_of
 from gcs_analysis.stats.study import study_of
-from gcs_analysis.stats.units import Units
+from gcs_analysis.stats.units import Units, shown_counts
 from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.core.figure import Scalar
 from gcs_ray.core.scores import Score
@@ -102,9 +95,10 @@ def compare(
         [0.0, 1.0]
     """
     require_fraction("confidence", confidence)
-    cells, scores = cells_of(frame), scores_of(frame)
+    trials = Trials.of(frame)
+    cells, scores = trials.cells, trials.scores
     criterion = Criterion.of(scores, threshold, on)
-    study = study_of(Trials.of(frame), criterion)
+    study = study_of(trials, criterion)
     is_by_quality = not score and not study.counts_success
     score = score or (study.quality[0] if is_by_quality else on)
     require_choice("score", score, scores)
@@ -112,33 +106,41 @@ def compare(
     require_axes(cells, "pool", pool)
     if section_of(column) in (None, "draws"):
         raise InputError(f"trials that differ in {column} share no random draws, so they cannot be paired")
-    first, second = (select(frame, {column: [value]}) for value in (a, b))
+    first, second = (select(cells, {column: [value]}) for value in (a, b))
     if first["cell_id"].isin(second["cell_id"].unique()).any():
         raise InputError(f"{column} = {as_text(a)} and {as_text(b)} are the same trials")
-    counted = pd.concat([first, second])  # Each trial once, for the notes.
-    counted.attrs = frame.attrs
+    counted = trials.in_cells(pd.concat([first, second]))  # Each trial once, for the notes.
     if section_of(column) == "solver":
         first, second = beside_each_network(first, second), beside_each_network(second, first)
     matched, unmatched, shown = pairing(first, second, column, pool)
-
+    sides = [_with_modes(trials.in_cells(side), criterion, confidence) for side in (first, second)]
+    left, right = (
+        side.cells[matched + own].assign(cell=np.arange(len(side.cells)))
+        for side, own in zip(sides, unmatched, strict=True)
+    )
+    # Each link is a cell of one side with one of the other. From here on, each side has a cell for each link.
+    links = left.merge(right, on=matched, suffixes=("_a", "_b"))
+    side_a, side_b = (
+        side.as_cells(side.cells.iloc[sources], sources)
+        for side, sources in zip(sides, links[["cell_a", "cell_b"]].to_numpy().T, strict=True)
+    )
+    keys, row = levels(links, shown)
+    groups = Groups(keys, side_a.cells, row)
     # Two data sets that are compared may differ in how many items and groups they have.
     of_b = ["item_b", "group_b"] if column in ("signal", "signal_data") else []
 
-    def paired(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The pairs, and the table for one score."""
-        sides = zip((first, second), unmatched, strict=True)
-        left, right = (_side(side, matched + own, criterion, name, confidence) for side, own in sides)
-        pairs = left.merge(right, on=[*matched, "trial"], suffixes=("_a", "_b"))
-        if pairs.empty:
+    def paired(name: str) -> tuple[pd.DataFrame, bool]:
+        """The table for one score, and whether any of its rows has no interval for fear of a hidden mode."""
+        statistics = partial(_statistics, (side_a, side_b), groups, criterion, name, of_b, confidence)
+        found = side_a.by_group(groups, statistics, name, on, "batch")
+        if not found["trials"].any():
             raise InputError(f"{column} = {as_text(a)} and {as_text(b)} have no seed, m and trial in common")
-        keys, row = levels(pairs, shown)
-        sides_cells, pairs = cells_of(first), pairs.assign(row=row)
-        of_success = _success_statistics(pairs, _units(pairs, sides_cells, len(keys), of_b), confidence)
-        scored = pairs.dropna(subset=["value_a", "value_b"])
-        units = _units(scored, sides_cells, len(keys), of_b + ["batch_a", "batch_b"] * (name == "seconds"))
-        return pairs, keys.assign(**of_success, **_score_statistics(scored, units, scores[name], confidence))
+        counts, has_pairs, has_modes = shown_counts(found), found["trials"] > 0, found.pop("has_modes").any()
+        numbers = {name: values for name, values in found.items() if name not in ("trials", "items", "number")}
+        table = keys.assign(pairs=counts.pop("trials"), **counts, **numbers)
+        return table[has_pairs].reset_index(drop=True), has_modes
 
-    pairs, table = paired(score)
+    table, has_modes = paired(score)
     hidden: list[str] = []
     notes = [f"a is {column} = {as_text(a)}; b is {as_text(b)}."]
     if study.counts_success:
@@ -146,54 +148,77 @@ def compare(
     else:
         hidden += _OF_SUCCESS
     if is_by_quality:  # The ratio of the errors is there too, for CSV.
-        table = table.join(paired(on)[1].filter(regex="^ratio(_low|_high)?$"))
+        table = table.join(paired(on)[0].filter(regex="^ratio(_low|_high)?$"))
         hidden.append("ratio")
     if scores[score].scale == "linear":
         notes.append(f"mean_difference is a's {score} less b's, and score_p_value is from the paired t-test.")
     else:
         notes.append(f"ratio is a's {score} over b's, and score_p_value is from the paired t-test on logarithms.")
     notes.append(f"Intervals are {100 * confidence:g}%.")
-    if (pairs["has_modes_a"] | pairs["has_modes_b"]).any():
+    if has_modes:
         notes.append(_NO_INTERVAL.format(score=score))
     if score == "seconds" and table["score_p_value"].isna().any():
         notes.append(ONE_BATCH)
-    table.attrs = {"hidden": hidden, "notes": notes + caveats(Trials.of(counted), [on, score], pool)}
+    table.attrs = {"hidden": hidden, "notes": notes + caveats(counted, [on, score], pool)}
     return table
 
 
-def _side(frame: pd.DataFrame, axes: list[str], criterion: Criterion, name: str, confidence: float) -> pd.DataFrame:
-    """What the statistics need of one side's trials. "value" is the score `name`, or its logarithm."""
-    trials = Trials.of(frame)
-    rows, groups = trials.rows(name, criterion.on, "batch", *axes), group_cells(trials.cells)
-    state, values = outcomes(rows, criterion), values_of(rows, name, trials.scores[name])
-    require_judged(criterion, state)
-    return rows.assign(
+def _with_modes(side: Trials, criterion: Criterion, confidence: float) -> Trials:
+    """One side, whose cells say in "has_modes" whether they may hide a mode. It must have the criterion's score."""
+    states = (outcomes(rows, criterion) for rows in side.parts(criterion.on))
+    require_judged(criterion, *np.array([(one.finished.any(), (one.finished & one.judged).any()) for one in states]).T)
+    groups = group_cells(side.cells)
+    has_modes = may_hide_a_mode(side, groups, criterion, confidence).mean[groups.of_cell]
+    return replace(side, cells=side.cells.assign(has_modes=has_modes))
+
+
+def _judged(side: Trials, rows: pd.DataFrame, criterion: Criterion, name: str) -> pd.DataFrame:
+    """What the statistics need of some of one side's rows. "value" is the score `name`, or its logarithm."""
+    state, values = outcomes(rows, criterion), values_of(rows, name, side.scores[name])
+    return rows.filter(["cell", "trial", "rre", "item", "group", "batch"]).assign(
         won=state.success,
-        value=values if trials.scores[name].scale == "linear" else np.log(values),
-        has_modes=may_hide_a_mode(rows, groups, criterion, confidence).mean[groups.of_cell[rows["cell"]]],
+        value=values if side.scores[name].scale == "linear" else np.log(values),
+        has_modes=side.cells["has_modes"].to_numpy()[rows["cell"]],
     )[state.judged]
 
 
-def _units(pairs: pd.DataFrame, cells: pd.DataFrame, count: int, rivals: Sequence[str]) -> Units:
-    """The pairs as the units of the table's `count` rows. `cells` are those of the first side."""
-    cell = joint_codes(pairs["cell_a"].to_numpy(), pairs["cell_b"].to_numpy())
-    rows = pairs.assign(cell=cell, rre=pairs["rre_a"] + pairs["rre_b"])
-    for name in ("item", "group"):
-        if f"{name}_a" in pairs:  # A trial that raised an exception has neither.
-            rows[name] = pairs[f"{name}_a"].astype(object).fillna(pairs[f"{name}_b"].astype(object))
-    described = cells.iloc[pairs["cell_a"].groupby(cell).first()]
-    return Units(rows, described, pairs["row"].to_numpy(), count, rivals)
+def _statistics(
+    sides: tuple[Trials, Trials],
+    groups: Groups,
+    criterion: Criterion,
+    name: str,
+    rivals: list[str],
+    confidence: float,
+    rows: pd.DataFrame,
+) -> dict[str, np.ndarray]:
+    """The table's numbers, from some `rows` of the first side and their partners."""
+    partners = sides[1].rows(name, criterion.on, "batch", cells=rows["cell"].unique())
+    left, right = (_judged(side, own, criterion, name) for side, own in zip(sides, (rows, partners), strict=True))
+    pairs = left.merge(right, on=["cell", "trial"], suffixes=("_a", "_b"))
+    pairs["rre"], pairs["has_modes"] = pairs["rre_a"] + pairs["rre_b"], pairs["has_modes_a"] | pairs["has_modes_b"]
+    for column in ("item", "group"):
+        if f"{column}_a" in pairs:  # A trial that raised an exception has neither.
+            own, other = pairs[f"{column}_a"], pairs[f"{column}_b"]
+            pairs[column] = own.where(own.notna(), other)
+
+    def units_of(pairs: pd.DataFrame, rivals: list[str]) -> Units:
+        return Units(pairs, groups.cells, groups.of_cell[pairs["cell"]], len(groups.keys), rivals)
+
+    units = units_of(pairs, rivals)
+    found = _success_statistics(pairs, units, confidence) | {"has_modes": units.total(pairs["has_modes"].to_numpy())}
+    scored = pairs.dropna(subset=["value_a", "value_b"])
+    units = units_of(scored, rivals + ["batch_a", "batch_b"] * (name == "seconds"))
+    return found | _score_statistics(scored, units, sides[0].scores[name], confidence)
 
 
 def _success_statistics(pairs: pd.DataFrame, units: Units, confidence: float) -> dict[str, np.ndarray]:
     """The columns that compare the success rates."""
     a, b = pairs["won_a"].to_numpy(), pairs["won_b"].to_numpy()
-    counts, worth = units.counts(), units.worth(a.astype(float) - b, confidence)
+    worth = units.worth(a.astype(float) - b, confidence)
     only_a, only_b = units.mean(a & ~b), units.mean(b & ~a)
     low, high = intervals.paired_difference(worth * only_a, worth * only_b, worth, confidence)
     return {
-        "pairs": counts.pop("trials"),
-        **counts,
+        **units.sizes(),
         "success_a": units.mean(a),
         "success_b": units.mean(b),
         "only_a": units.total(a & ~b).astype(int),
@@ -201,7 +226,7 @@ def _success_statistics(pairs: pd.DataFrame, units: Units, confidence: float) ->
         "difference": only_a - only_b,
         "difference_low": low,
         "difference_high": high,
-        "p_value": intervals.mcnemar(worth * only_a, worth * only_b),
+        "p_value": intervals.mcnemar(*np.nan_to_num([worth * only_a, worth * only_b])),
     }
 
 
@@ -209,7 +234,7 @@ def _score_statistics(pairs: pd.DataFrame, units: Units, score: Score, confidenc
     """The columns that compare the scores, from the pairs in which both sides have one."""
     differences = (pairs["value_a"] - pairs["value_b"]).to_numpy()
     mean, error = units.mean(differences), units.error_of_mean(differences)
-    has_modes = units.total((pairs["has_modes_a"] | pairs["has_modes_b"]).to_numpy()) > 0
+    has_modes = units.total(pairs["has_modes"].to_numpy()) > 0
     low, high = np.where(has_modes, np.nan, intervals.student(units.size, mean, error, confidence))
     # The sign test is McNemar's, on the units in which each side has the higher score.
     sign_test = intervals.mcnemar(*units.signs(differences))

@@ -67,9 +67,9 @@ def outcomes(rows: pd.DataFrame, criterion: Criterion) -> Outcomes:
     return Outcomes(done, error, nan, error | nan | finished & ~np.isnan(value), success)
 
 
-def require_judged(criterion: Criterion, state: Outcomes) -> None:
-    """Refuse a criterion whose score none of the finished trials has."""
-    if state.finished.any() and not (state.finished & state.judged).any():
+def require_judged(criterion: Criterion, finished: np.ndarray, with_score: np.ndarray) -> None:
+    """Refuse a criterion whose score none of the finished trials has. The arrays count both sorts."""
+    if finished.any() and not with_score.any():
         reason = ": these signals or solvers have no latent" if criterion.on == "latent_rre" else ""
         raise InputError(f"no trial has a {criterion.on}{reason}")
 

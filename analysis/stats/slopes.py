@@ -1,6 +1,7 @@
 """The exponent of a power law: how fast a score falls as m grows. Under noise, theory has m^(-1/2) for the error."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,15 @@ def slope_columns(
         raise InputError(f"a slope is fitted to a score on a logarithmic scale, such as rre or mse, not to {score}")
     if groups.keys[along].dtype.kind not in "iuf" or not (groups.keys[along] > 0).all():
         raise InputError(f"a slope is fitted along a column of positive numbers, which {along} is not")
-    rows, batches = trials.rows(score, "batch"), ["batch"] if score == "seconds" else []
+    curves = Groups(pd.DataFrame(index=range(curve.max() + 1)), groups.cells, curve[groups.of_cell])
+    fit = partial(_fit, trials=trials, groups=groups, curve=curve, along=along, score=score, confidence=confidence)
+    return pd.DataFrame(trials.by_group(curves, fit, score, "batch"))
+
+
+def _fit(
+    rows: pd.DataFrame, trials: Trials, groups: Groups, curve: np.ndarray, along: str, score: str, confidence: float
+) -> dict[str, np.ndarray]:
+    batches = ["batch"] if score == "seconds" else []
     rows = rows.assign(log=np.log(values_of(rows, score, trials.scores[score]))).dropna(subset="log")
     if score != "seconds":
         rows = rows[_past_the_transition(rows, groups, curve, Criterion.of(trials.scores))]
@@ -59,7 +68,7 @@ def slope_columns(
     low, high = intervals.student(units.size, slope, error, confidence)
     fewest = pd.Series(points.trials).where(at.notna()).groupby(curve).min().fillna(0).astype(int)
     ends = {"from": at.groupby(curve).min(), "to": at.groupby(curve).max()}
-    return pd.DataFrame({"trials": fewest, **ends, "slope": slope, "slope_low": low, "slope_high": high})
+    return {"trials": fewest, **ends, "slope": slope, "slope_low": low, "slope_high": high}
 
 
 def slopes(

@@ -43,10 +43,12 @@ def says_recovery_is_possible(rows: pd.DataFrame, cells: pd.DataFrame) -> np.nda
 
 def study_of(trials: Trials, criterion: Criterion | None = None) -> Study:
     """It is a study of image quality if every cell has real images or noise, and no compressed trial succeeds."""
-    rows, default = trials.rows(*IMAGE_SCORES), Criterion.of(trials.scores)
-    state = outcomes(rows, default)
-    can_be_exact = state.finished & ~is_real(rows) & ~(rows["true_residual"] > 0).to_numpy()
-    if can_be_exact.any() or (state.success & says_recovery_is_possible(rows, trials.cells)).any():
-        return Study((), True)
-    quality = tuple(name for name in IMAGE_SCORES if name in rows and np.isfinite(rows[name][state.finished]).any())
+    default, found = Criterion.of(trials.scores), set[str]()
+    for rows in trials.parts(*IMAGE_SCORES):
+        state = outcomes(rows, default)
+        can_be_exact = state.finished & ~is_real(rows) & ~(rows["true_residual"] > 0).to_numpy()
+        if can_be_exact.any() or (state.success & says_recovery_is_possible(rows, trials.cells)).any():
+            return Study((), True)
+        found |= {name for name in IMAGE_SCORES if name in rows and np.isfinite(rows[name][state.finished]).any()}
+    quality = tuple(name for name in IMAGE_SCORES if name in found)
     return Study(quality, not quality or criterion not in (None, default))

@@ -142,8 +142,9 @@ def transitions(
     lines = Groups(keys, groups.cells, curve[groups.of_cell])
     keys, adaptive = with_context(lines, ["coherence"]), groups.cells["adaptive"].groupby(lines.of_cell).any()
     # Points share their units if they have the same items, or the same m and so the same draws.
-    every = trials.rows()
-    is_shared = units_of(every, lines).number < np.bincount(curve, units_of(every, groups).number)
+    is_shared = trials.by_group(
+        lines, lambda own: {"shared": units_of(own, lines).number < np.bincount(curve, units_of(own, groups).number)}
+    )["shared"]
     rows = []
     for index, cells in counts.groupby(curve):
         cells = cells[cells["at"].notna()]

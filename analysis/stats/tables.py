@@ -7,14 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from gcs_analysis.data.loading import Location, load, open_sweeps
-from gcs_analysis.data.selection import select
+from gcs_analysis.data.loading import Location, load_trials, open_sweeps
 from gcs_analysis.data.spec import spec_style, spec_success
-from gcs_analysis.stats.diagnosis import diagnose
+from gcs_analysis.data.trials import Trials
+from gcs_analysis.stats.diagnosis import VERDICT_COLUMNS, diagnose
 from gcs_analysis.stats.items import items_table
 from gcs_analysis.stats.methods import methods_table
 from gcs_analysis.stats.paired import compare
 from gcs_analysis.stats.slopes import slopes
+from gcs_analysis.stats.study import IMAGE_SCORES
 from gcs_analysis.stats.summary import summarise, transitions
 from gcs_ray.core.errors import InputError
 
@@ -46,8 +47,12 @@ def table_of(
     if unused := [name for name in options if name not in accepted]:
         raise InputError(f"the {kind} table has no use for {', '.join(unused)}")
     settings = {"labels": spec_style(outputs).labels, **options, **spec_success(outputs, options)}
-    frame = load(*outs, all=everything, pending=True, tuning=tuning)
-    if frame.empty and tuning:
+    named = [settings.get("on"), settings.get("score"), *settings.get("scores", ())]
+    own = {"failures": VERDICT_COLUMNS, "items": ["item_name"], "groups": ["item_name"]}.get(kind, ())
+    columns = {*filter(None, named), *where, *settings["labels"], *IMAGE_SCORES, *own}
+    columns |= {"batch"} if "seconds" in named else set()
+    trials = load_trials(outputs, columns, everything, tuning)
+    if trials.cells.empty and tuning:
         raise InputError("no options were tuned in this sweep")
-    frame = select(frame, where, baselines=True)
-    return _TABLES[kind](frame, *arguments, **{name: settings[name] for name in settings if name in accepted})
+    chosen = Trials.of(trials).where(where)
+    return _TABLES[kind](chosen, *arguments, **{name: settings[name] for name in settings if name in accepted})

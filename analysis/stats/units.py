@@ -5,7 +5,7 @@ every interval and test counts units. A unit is a group of items, or an item tha
 drawn afresh it is the trials with the same seed, m and number, which share their random draws.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -55,6 +55,17 @@ def _draws(rows: pd.DataFrame, cells: pd.DataFrame, point: np.ndarray, across_m:
         return np.arange(len(rows))
     shared = ("seed", "draws_revision") if across_m else ("seed", "draws_revision", "m")
     return joint_codes(point, joint_codes(*(_column(cells, name) for name in shared))[cell], rows["trial"].to_numpy())
+
+
+def shown_counts(sizes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """From `Units.sizes`, a table's `trials`; `items` if any are repeated or grouped; and `groups` if any are."""
+    trials, items, number = sizes["trials"], sizes["items"], sizes["number"]
+    counts = {"trials": trials}
+    if ((items > 0) & (number < trials)).any():
+        counts["items"] = items
+    if (number < items).any():
+        counts["groups"] = np.where(items, number, 0)
+    return counts
 
 
 class Units:
@@ -115,14 +126,11 @@ class Units:
     def _over_units(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._point_of_unit, values, self._count)
 
+    def sizes(self) -> dict[str, np.ndarray]:
+        return {"trials": self.trials, "items": self.items, "number": self.number}
+
     def counts(self) -> dict[str, np.ndarray]:
-        """A table's column `trials`; `items` if any item is repeated or grouped; and `groups` if any are grouped."""
-        counts = {"trials": self.trials}
-        if ((self.items > 0) & (self.number < self.trials)).any():
-            counts["items"] = self.items
-        if (self.number < self.items).any():
-            counts["groups"] = np.where(self.items, self.number, 0)
-        return counts
+        return shown_counts(self.sizes())
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """For each point, the sum of its rows' values."""
