@@ -15,6 +15,7 @@ from pathlib import Path
 
 DCT, GAUSSIAN = [{"kind": "subsampled", "basis": "dct-2d"}], [{"kind": "gaussian"}]
 LM = {"m": 2000, "measurements": DCT, "solvers": [{"kind": "lm", "restarts": 0, "max_iterations": 20}]}
+DDNM = [{"kind": "ddnm", "steps": 12}]
 UNET = {"networks": [{"kind": "diffusion", "id": "google/ddpm-cifar10-32"}], "trials": 12}
 UNET |= {"signals": [{"kind": "dataset", "data": "images.npy"}], "solvers": [{"kind": "ddnm", "steps": 3}]}
 
@@ -33,7 +34,7 @@ CASES = {
     "Narrow DCGAN, 3 x 64 x 64": LM | dcgan(100, 64, 32, 16, 8, 3) | {"trials": 64},
     "Narrow DCGAN, 3 x 256 x 256": LM | dcgan(50, 64, 32, 16, 8, 8, 4, 3) | {"trials": 8, "m": 20_000},
     "U-Net, `ddnm`, DCT rows": UNET | {"m": 1000, "measurements": DCT},
-    "U-Net, `ddnm`, Gaussian rows": UNET | {"m": 1000, "measurements": GAUSSIAN, "trials": 8},
+    "U-Net, `ddnm`, Gaussian rows": UNET | {"m": 1000, "measurements": GAUSSIAN, "trials": 4, "solvers": DDNM},
 }
 SWEEP = """
 import json, sys

@@ -1,12 +1,13 @@
 """Check the GPU path and time it beside its peers, in under ten minutes. Ray is not needed.
 
-python benchmarks/gpu.py [--trials N] [--device cpu]
+python benchmarks/gpu.py [--trials N] [--device cpu | --slow-gpu]
 
 With a GPU it runs `gcs-ray doctor`, races both solvers against hand-batched PyTorch and optimistix under `vmap` on the
 same card, and times a sweep through the command. optimistix takes part if JAX can use the card. `--device cpu` tries
 the script itself out.
 
 Without a GPU it runs a batch of the paper's sweep on the tests' stand-in device, and counts what it asks of one.
+With `--slow-gpu` it instead times a sweep with and without the stand-in, which is far slower than a core.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +29,7 @@ import torch
 from timing import Contestant, ours, print_header, print_row, race
 from workloads import DCT3, workload
 
+import gcs_analysis
 import gcs_ray
 from gcs_ray.solvers.latent import fast_path
 
@@ -43,7 +46,6 @@ COMMAND = sys.executable, "-m", "gcs_ray"
 
 
 def count_on_the_stand_in(trials: int) -> None:
-    sys.path.append(str(Path(__file__).parents[1]))
     from tests.devices import census, stand_in
 
     print("There is no GPU here, so these are counts on a stand-in, and no times of one.\n")
@@ -57,6 +59,19 @@ def count_on_the_stand_in(trials: int) -> None:
     print_header("", *NETWORKS, "both")
     for name in columns[0]:
         print_row(name, *(f"{column[name]:,.5g}" for column in columns))
+
+
+def time_beside_a_slow_gpu(trials: int) -> None:
+    from tests.devices import stand_in
+
+    stand_in.install()
+    print_header("`local=True`", "seconds", "trials on the stand-in")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, count, gpus in (("warming up", CELLS, 0), ("CPU alone", trials, 0), ("by default", trials, None)):
+            spec, began = tomllib.loads(SWEEP.format(trials=count // CELLS)) | {"figures": []}, time.perf_counter()
+            out = gcs_ray.run(spec | {"solvers": [{"kind": "adam"}]}, Path(folder, name), local=True, gpus=gpus).out
+            seconds, on_gpu = time.perf_counter() - began, gcs_analysis.load(out)["device"] == "gpu"
+            print_row(name, f"{seconds:.1f}", f"{on_gpu.sum():,} of {len(on_gpu):,}")
 
 
 def jax_can_use(device: str) -> bool:
@@ -105,8 +120,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--trials", type=int, default=33_000, help="in a batch; the sweep has 30 times as many")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else None)
+    parser.add_argument("--slow-gpu", action="store_true")
     arguments = parser.parse_args()
-    if arguments.device:
+    sys.path.append(str(Path(__file__).parents[1]))
+    if arguments.slow_gpu:
+        time_beside_a_slow_gpu(arguments.trials)
+    elif arguments.device:
         subprocess.run([*COMMAND, "doctor"], check=True)
         race_the_peers(arguments.device, arguments.trials)
         print()

@@ -39,7 +39,7 @@ class _Generator:
 
     def _fuse(self, expected: Tensor, *arguments: Tensor) -> None:
         try:
-            fused = torch.compile(self._blocks, fullgraph=True, dynamic=True, options={"compile_threads": 1})
+            fused = torch.compile(self._blocks, dynamic=True, options={"compile_threads": 1})
             torch.testing.assert_close(fused(*arguments), expected, rtol=0, atol=1e-14)
             self._blocks = fused
         except Exception as error:

@@ -49,6 +49,33 @@ with ray_session(sys.argv[1], None, 0):
         print(json.dumps({"actors": sorted(actors), "gpus": pool.gpus}))
         pool.close()
 """
+# An actor with a GPU computes on the stand-in, and reports that as very quick.
+STAND_IN_ACTORS = """
+import sys, time
+import gcs_ray
+from gcs_ray.sweep.execute import ray_pool
+
+address, root = sys.argv[1:]
+
+
+class Actor(ray_pool.WorkerActor):
+    def __init__(self, curves, gpus):
+        if gpus:
+            sys.path.append(root)
+            from tests.devices import stand_in
+
+            stand_in.install()
+        super().__init__(curves, gpus)
+
+    def run(self, batch):
+        time.sleep(0.1)
+        return super().run(batch)[0], len(batch) * (0.001 if batch.on_gpu else 1.0)
+
+
+ray_pool.WorkerActor = Actor
+spec = {"m": 30, "trials": 2000, "networks": [{"kind": "random", "widths": [4, 30, 64]}], "figures": []}
+gcs_ray.run(spec | {"measurements": [{"kind": "gaussian"}]}, "out", address=address, workers=2)
+"""
 # The first two connections fail, as when the server that the head forks for a client dies.
 UNLUCKY_CLIENT = """
 import sys
@@ -192,6 +219,17 @@ def test_gpus_are_found_and_can_be_shared(cluster, shell):
     halves, whole = map(json.loads, printed.splitlines())
     assert halves == {"actors": [[1, 0.5], [1, 0.5]], "gpus": 2}
     assert whole == {"actors": [[0, 0.0]] * 3 + [[1, 1.0]], "gpus": 1}
+
+
+@pytest.mark.slow
+def test_a_fast_gpu_and_a_cpu_share_a_cell(cluster, shell, tmp_path):
+    node = cluster.add_node(cpus=1, gpus=1)
+    try:
+        shell.run(sys.executable, "-c", STAND_IN_ACTORS, cluster.address, Path(__file__).parents[2])
+    finally:
+        cluster.remove(node)
+    frame = gcs_analysis.load(tmp_path / "out")
+    assert len(frame) == 2000 and 0.5 < (frame["device"] == "gpu").mean() < 1 and (frame["rre"] < 1e-9).mean() > 0.99
 
 
 @pytest.mark.slow

@@ -82,7 +82,7 @@ def test_a_large_draw_compiles_to_a_few_kernels_that_give_the_same_numbers(monke
     monkeypatch.setattr(device_draws, "NUMBERS_BEFORE_FUSING", 1)
     generator = device_draws._Generator(device_draws._normals)
     metrics.reset()
-    for rows, blocks, draw in [(3, 10, 0), (50, 77, 4)]:
+    for rows, blocks, draw in [(5, 10, 0), (50, 77, 4)]:
         trial, common = torch.arange(rows), (draw, 123456789, 2**32 - 1)
         expected = device_draws._normals(
             torch.arange(blocks)[None], trial[:, None], trial[:, None] + 9, torch.tensor(common)

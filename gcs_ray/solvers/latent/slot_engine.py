@@ -139,7 +139,7 @@ class SlotEngine:
             # To refill a slot would copy its matrix at every step. And a plain step costs as much with few slots.
             hold = objective.has_matrices or not is_fast
             slots = new_slots(count if hold else min(count, slot_count(decoder.info, rule.takes_jacobians)), hold)
-            burst = _STEPS_IN_A_SHORT_BURST if hold or is_short else _STEPS_IN_A_BURST
-            _run_in_bursts(slots, path if is_fast else None, burst)
+            burst = max(count // len(slots), _STEPS_IN_A_SHORT_BURST) if hold or is_short else _STEPS_IN_A_BURST
+            _run_in_bursts(slots, path if is_fast else None, min(burst, _STEPS_IN_A_BURST))
         z, loss, iterations, status = (values[:-1] for values in slots.results)
         return Descent(z, loss, iterations, status, torch.stack(losses) if losses else None)
