@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ import tomli_w
 import torch
 import yaml
 
+import gcs_analysis
 from gcs_ray.sweep.execute.ray_session import has_tokens
 
 from .harness import AWKWARD, LAUNCHER, assert_same_rows, rows, stored, wait_for
