@@ -96,6 +96,13 @@ def test_a_network_for_the_middle_serves_k_space_with_an_oversampled_readout(tmp
     assert error(np.load(tmp_path / "x.npz")["x"], x[:, 12:36]) < 0.06
 
 
+def test_many_vectors_are_measured_alike_in_groups(monkeypatch):
+    vectors = torch.tensor(np.random.default_rng(2).normal(size=(2, 5, 24 * 24)))
+    at_once = MRI.forward(vectors)
+    monkeypatch.setattr("gcs_ray.operators.sense._MOST_SPECTRA_ENTRIES", 2 * MRI.inner.m)
+    torch.testing.assert_close(MRI.forward(vectors), at_once)
+
+
 def test_nothing_is_invented_where_no_coil_sees():
     inside = U**2 + V**2 < 0.3
     prior = load_prior("mixture", means=np.full((1, 24, 24), 0.5), covariances=np.array([0.04]))

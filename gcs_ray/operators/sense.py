@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A CPU takes the coils in groups whose images fit in this much of its cache.
 _CACHE_BYTES = 2**20
+# A trial's many vectors, such as a Jacobian's columns, are taken in groups whose whole spectra have this many entries.
+_MOST_SPECTRA_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,12 @@ class Sense(Product):
 
     outer: Rows
     inner: CoilSpectra
+
+    def forward(self, x: Tensor) -> Tensor:
+        group = max(1, _MOST_SPECTRA_ENTRIES // self.inner.m)
+        if x.ndim < 3 or x.shape[1] <= group:
+            return super().forward(x)
+        return torch.cat([self.forward(some) for some in x.split(group, 1)], 1)
 
     def _density(self) -> Tensor:
         """The diagonal of P* P for one coil, as (B, H, W) or (1, H, W)."""

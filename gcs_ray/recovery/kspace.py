@@ -167,7 +167,7 @@ def recover_kspace(
         >>> np.allclose(gcs_ray.recover_kspace(kspace, 1, "adjoint", centred=False).x, image)
         True
     """
-    spectra, maps = _spectra_and_maps(as_array(kspace), maps, axes)
+    spectra, known = _spectra_and_maps(as_array(kspace), maps, axes)
     sides, centred = spectra.shape[-2:], _is_centred(spectra) if centred is None else centred
     if decoder is None:
         decoder = absent_prior(None, sides, device, is_complex=complex is not False)
@@ -179,12 +179,12 @@ def recover_kspace(
         raise InputError(f"k-space has sides {list(sides)}, but the network's signals have shape {list(decoder.shape)}")
     spectra = np.fft.ifftshift(spectra, _PLANE) if centred else spectra
     masks = _masks(spectra, None if mask is None else as_array(mask), centred)
-    whole = _problems(_without_image_shift(spectra, maps, centred), maps, masks, Domain(sides, complex is not False))
+    whole = _problems(_without_image_shift(spectra, known, centred), known, masks, Domain(sides, complex is not False))
     if is_middle:
         say(f"The network draws only the middle {drawn[0]} x {drawn[1]} of the {sides[0]} x {sides[1]} pixels.")
     problems = (_of_the_middle(*problem, decoder.shape) if is_middle else problem for problem in whole)
     options["complex"] = is_middle or complex
     parts = [_as_images(recover(decoder, operator, b, solver, **options), drawn) for operator, b in problems]
-    if maps is None and reference is not None and spectra.shape[1] > 1:
+    if known is None and reference is not None and spectra.shape[1] > 1:
         reference = abs(reference)  # Estimated maps leave the image's phase open.
     return joined(parts, kspace, is_single=len(spectra) == 1).scored(reference, options.get("magnitude", False))
