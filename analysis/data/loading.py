@@ -70,9 +70,10 @@ def _read(
 
     cell, trial = np.asarray(take_out("cell")), np.asarray(take_out("trial"))
     order, counts = np.lexsort((trial, cell)), np.bincount(cell, minlength=len(stored.cells))
-    cell, trial = cell[order], trial[order]
+    trial = trial[order]
+    del cell
     names = ["trial_id", *_OUTCOME, *sorted(stored.scores.keys() - SCORES.keys()), "z", *PICTURES, "trace", HISTORY]
-    arrays = {"cell": cell}
+    arrays = {}
     for name in [*(name for name in names if name in sources or wanted(name)), "current"]:
         if name == "trial":
             arrays[name] = trial
@@ -82,7 +83,7 @@ def _read(
             arrays[name] = take_out(name).take(order)
     del order
     pa.default_memory_pool().release_unused()
-    rows = pd.DataFrame(arrays, copy=False)
+    rows = pd.DataFrame(arrays | {"cell": np.arange(len(counts), dtype=np.int32).repeat(counts)}, copy=False)
     migration.fill_in(rows, stored.cells)
     del rows["cell"]
     cells, counts = stored.cells[counts > 0].reset_index(drop=True), counts[counts > 0]

@@ -16,10 +16,11 @@ def fill_in(rows: pd.DataFrame, cells: pd.DataFrame) -> None:
     def is_of(column: str, kinds: tuple[str, ...]) -> np.ndarray:
         return cells[column].isin(kinds).to_numpy()[cell] if column in cells else np.zeros(len(cell), bool)
 
-    said = rows["in_range"].astype("boolean")
-    had_latent = said.isna() & (is_of("signal_kind", _SIGNALS_IN_RANGE) | rows["latent_rre"].notna())
+    had_latent = rows["in_range"].isna() & (is_of("signal_kind", _SIGNALS_IN_RANGE) | rows["latent_rre"].notna())
     # A row that ended in an error says nothing, but the others of its cell do.
-    rows["in_range"] = np.isin(np.arange(len(cells)), pd.unique(cell[said.fillna(False) | had_latent]))[cell]
+    is_in_range = np.zeros(len(cells), bool)
+    is_in_range[cell[had_latent | rows["in_range"].eq(True)]] = True
+    rows["in_range"] = is_in_range[cell]
     if "batch" not in rows:
         return
     lacks = (rows["machine"].isna() & rows["seconds"].notna()).to_numpy() & ~is_of("solver_kind", _COMPILED_SOLVERS)

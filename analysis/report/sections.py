@@ -1,13 +1,15 @@
 """The tables of the report, chosen to suit the study."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gcs_analysis.data.axes import Groups, amount_axis, free_axes, group_cells, shown, with_context
+from gcs_analysis.data.axes import amount_axis, free_axes, group_cells, shown, with_context
 from gcs_analysis.data.spec import adaptive_rule
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import Labels, column_name, method_axes
@@ -22,9 +24,15 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.output import Output
 from gcs_ray.core.schema import LABELS, TUNED_PREFIX
 
-_TIMED = ("seconds", "iterations", "starts")
+_TIMING = {
+    "total_seconds": ("seconds", pd.Series.sum),
+    "median_seconds": ("seconds", pd.Series.median),
+    "slowest_seconds": ("seconds", pd.Series.max),
+    "median_iterations": ("iterations", pd.Series.median),
+    "mean_starts": ("starts", pd.Series.mean),
+}
 # What the tables read, beside the basic columns and the score that decides success.
-TABLE_COLUMNS = (*_TIMED, *VERDICT_COLUMNS, *IMAGE_SCORES, "item_name", "error")
+TABLE_COLUMNS = ("seconds", "iterations", "starts", *VERDICT_COLUMNS, *IMAGE_SCORES, "item_name", "error")
 _MOST_COMPARED = 12
 # The table of items may have an entry for each trial, and the page holds all of it.
 _MOST_TRIALS_BY_ITEM = 500_000
@@ -37,7 +45,7 @@ def tables_of(
     cells, frame = trials.cells, trials.frame
     axes, amount = free_axes(cells), amount_axis(cells)
     by_curve, options = [amount] if amount in axes else [], [axis for axis in axes if axis not in LABELS]
-    tables = {"summary": summarise(trials, **success), "timing": _timing(trials, options)}
+    tables = {"summary": summarise(trials, **success), "timing": _by_solver(trials, options, _TIMING)}
     if study.quality:
         with contextlib.suppress(InputError):  # It has too many columns.
             tables["methods"] = methods_table(trials, labels=labels)
@@ -114,40 +122,25 @@ def _comparison(trials: Trials, success: dict[str, Any], study: Study) -> pd.Dat
 
 
 def _by_solver(
-    trials: Trials, pool: list[str], statistics: Callable[[pd.DataFrame, Groups], dict[str, np.ndarray]]
+    trials: Trials, pool: list[str], statistics: Mapping[str, tuple[str, Callable[[pd.Series], float]]]
 ) -> pd.DataFrame:
-    """A table with each solver's number of trials, and these `statistics` of its rows."""
+    """A table with each solver's number of trials, and these `statistics`, each of one column."""
     groups = group_cells(trials.cells, ["solver"], pool)
-
-    def with_trials(rows: pd.DataFrame) -> dict[str, np.ndarray]:
-        return {"trials": _count(rows["status"] != "pending", rows, groups), **statistics(rows, groups)}
-
-    table = groups.keys.assign(**trials.by_group(groups, with_trials, *_TIMED))
+    members = [cells for _, cells in pd.Series(np.arange(len(groups.cells))).groupby(groups.of_cell)]
+    statistics = {"trials": ("status", lambda status: (status != "pending").sum()), **statistics}
+    table = groups.keys.copy()
+    for name, (column, statistic) in statistics.items():
+        alone = replace(trials, frame=trials.frame[[column]])  # A solver may have half of all the rows.
+        table[name] = [statistic(alone.rows(column, cells=cells.to_numpy())[column]) for cells in members]
     table.attrs["notes"] = [f"Pooled over {', '.join(pool)}."] if pool else []
     return table
 
 
-def _count(chosen: pd.Series, rows: pd.DataFrame, groups: Groups) -> np.ndarray:
-    of_cells = np.bincount(rows["cell"][chosen], minlength=len(groups.cells))
-    return np.bincount(groups.of_cell, of_cells).astype(int)
-
-
 def _endings(trials: Trials, pool: list[str]) -> pd.DataFrame:
     """How many of each solver's trials ended with each status."""
+
+    def count(name: str, status: pd.Series) -> int:
+        return int((status == name).sum())
+
     names = [status for status in trials.frame["status"].unique() if status != "pending"]
-    return _by_solver(trials, pool, lambda rows, by: {name: _count(rows["status"] == name, rows, by) for name in names})
-
-
-def _timing(trials: Trials, pool: list[str]) -> pd.DataFrame:
-    def statistics(rows: pd.DataFrame, groups: Groups) -> dict[str, np.ndarray]:
-        group = pd.Categorical(groups.of_cell, range(len(groups.keys))).take(rows["cell"].to_numpy())
-        seconds, iterations, starts = (rows[name].groupby(group, observed=False) for name in _TIMED)
-        return {
-            "total_seconds": seconds.sum(),
-            "median_seconds": seconds.median(),
-            "slowest_seconds": seconds.max(),
-            "median_iterations": iterations.median(),
-            "mean_starts": starts.mean(),
-        }
-
-    return _by_solver(trials, pool, statistics)
+    return _by_solver(trials, pool, {name: ("status", partial(count, name)) for name in names})

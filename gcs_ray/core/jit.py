@@ -18,6 +18,7 @@ import llvmlite
 import numba
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from gcs_ray.core.files import cache_folder, write_atomically
@@ -37,6 +38,11 @@ def _folders(source: Path) -> list[Path]:
     return folders
 
 
+def start_runtime() -> None:
+    """What compiled code needs before it can be loaded. It takes time only once."""
+    rtsys.initialize(cpu_target.target_context)
+
+
 class _Cache(NullCache):
     """A file for each signature of one function, in each of the folders that can be written."""
 
@@ -53,7 +59,7 @@ class _Cache(NullCache):
         for path in self._paths(signature, context):
             with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
                 parts = pickle.loads(path.read_bytes())
-                rtsys.initialize(context)  # numba's cache imports the whole compiler here, which takes far longer.
+                start_runtime()  # numba's cache imports the whole compiler here, which takes far longer.
                 return CompileResult._rebuild(context, *parts)
         return None
 

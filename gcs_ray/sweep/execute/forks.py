@@ -20,11 +20,12 @@ from pathlib import Path
 
 import psutil
 
-# None of these may start a thread or touch a GPU, since neither survives a fork. pyarrow imports pandas when it works.
-# Ray is not among them, because its import reads the variables that tell a worker whose it is.
+# None of these may start a thread or touch a GPU, since neither survives a fork. pyarrow needs pandas, and Ray
+# requests. Ray itself is not among them, because its import reads the variables that tell a worker whose it is.
 _PRELOADED = (
     "torch",
     "pandas",
+    "requests",
     "gcs_ray.sweep.execute.pool",
     "gcs_ray.core.compiled_draws",
     "gcs_ray.solvers.latent.compiled.engine",
@@ -65,6 +66,7 @@ def serve(descriptor: int, path: list[str]) -> None:
     """Fork a worker for each connection to this listening socket, until the driver's end closes standard input."""
     for name in _PRELOADED:
         importlib.import_module(name)
+    importlib.import_module("gcs_ray.core.jit").start_runtime()
     sys.path[:] = path
     gc.freeze()  # Collecting would write to all that the forks share, and so copy it.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # A fork that has ended needs no waiting for.
