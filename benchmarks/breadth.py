@@ -23,10 +23,10 @@ from gcs_ray.core.problem import Fit
 DCT = {"kind": "subsampled", "basis": "dct"}
 
 
-def drawn_shapes(seed: int) -> Iterator[tuple[str, tuple[object, ...]]]:
+def drawn_shapes(seed: int, count: int = 4) -> Iterator[tuple[str, tuple[object, ...]]]:
     """ReLU stacks of random sizes, with DCT rows and with dense matrices in turn."""
     rng = np.random.default_rng(seed)
-    for measurement, name in 2 * [(DCT, "DCT rows"), (GAUSSIAN, "dense")]:
+    for measurement, name in count // 2 * [(DCT, "DCT rows"), (GAUSSIAN, "dense")]:
         k, final = int(rng.integers(4, 65)), str(rng.choice(["relu", "linear"]))
         widths = [k, *np.sort(rng.integers(6 * k, 6 * k + 900, rng.integers(2, 5))).tolist()]
         network = random_decoder(widths, final=final, seed=rng)

@@ -12,7 +12,7 @@ from functools import partial
 import models
 from scipy.stats import gmean
 from timing import cpu_race, one_core, ours, print_header, print_row
-from workloads import GAUSSIAN, Workload, workload
+from workloads import DCT3, GAUSSIAN, Workload, workload
 
 import gcs_ray
 from gcs_ray import random_decoder
@@ -30,6 +30,7 @@ def cases(only: str, seed: int) -> Iterator[tuple[str, Workload]]:
         "32-200-420-420-900, m = 56, 1% noise": (deep, GAUSSIAN | {"snr_db": 40}, 56, 50),
         "20-100-200-300-400-600, m = 40": (five, GAUSSIAN, 40, 50),
         "24-150-310-530, biases, m = 36": (biased, GAUSSIAN, 36, 50),
+        "mnist-high-coherence, m = 55, dct3": (gcs_ray.pretrained("mnist-high-coherence"), DCT3, 55, 100),
         "10-500-1000, phase, m = 40": (random_decoder([10, 500, 1000]), {"kind": "phase"}, 40, 50),
         "MNIST GAN, 64-256-256-784, m = 300": (models.digit_gan(), GAUSSIAN, 300, 40),
         "MNIST GAN, 100-128-256-512-784, leaky, m = 300": (

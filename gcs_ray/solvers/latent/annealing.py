@@ -34,12 +34,14 @@ class Schedule(NamedTuple):
         heat: The blur's variance as a multiple of the posterior's, at first. It falls whenever the fit stops improving.
         reheating: With 0, the start begins at the prior's centre, blurred by the whole prior. Otherwise it begins at a
             poor minimum, and escapes from it by setting the level to this many times the misfit there.
+        coldest: It ends once the level is below this fraction of the misfit at zero.
     """
 
     steps: int
     cooling: float
     heat: float
     reheating: float = 0.0
+    coldest: float = 1e-13
 
 
 def blurred_relu(value: Value, variance: Value, leak: float) -> tuple[Value, Value]:
@@ -73,7 +75,7 @@ def cool(
     level = (misfit + floor + abs(misfit - floor)) / 2
     # The blur is eased if it is the blur, and not the floor, that keeps the misfit from falling.
     heat = heat - 0.15 * heat * (misfit > 0.97 * last_misfit) * (misfit > floor)
-    return level, heat, (heat > 0.02) & (level > 1e-13 * misfit_at_zero) & (level < math.inf)
+    return level, heat, (heat > 0.02) & (level > schedule.coldest * misfit_at_zero) & (level < math.inf)
 
 
 def _real_measurements(problem: Problem) -> Tensor:

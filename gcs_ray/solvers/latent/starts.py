@@ -37,9 +37,10 @@ _CENTRE_SCALE = 0.2
 # With Jacobians, the first start is cut short after this many iterations if annealed ones follow. Under a trained
 # network it would often creep along a narrow valley, which whitening widens.
 _ITERATIONS_BEFORE_ANNEALING = 30
-# If the noise is unknown, and annealing has left a relative residual above this, the signal is taken to lie outside the
-# decoder's range. Random starts then take the place of the later annealed ones.
-_NEAR_RANGE = 0.02
+# A fit is near if its relative residual is below this. It is then caught in a narrow valley, or by noise.
+_NEAR = 0.02
+# From farther away, annealing has only to find the right basin. So a first try ends at this `Schedule.coldest`.
+_COLDEST_FROM_AFAR = 1e-5
 
 # From some `trials` (T,) and a start's `number`: their random latents (T, k).
 RandomLatents = Callable[[Tensor, int], Tensor]
@@ -56,6 +57,9 @@ class Search:
     tally: Tally
     random_latents: RandomLatents
     traced: bool
+
+    def is_near(self, trials: Tensor) -> Tensor:
+        return self.tally.loss[trials] < _NEAR**2 * self.problem.loss_at_zero[trials]
 
     def polished(self, trials: Tensor, found: Descent) -> Descent:
         """What another rule or problem has `found`, after the solver's own has gone on from there."""
@@ -95,7 +99,7 @@ class Opposite:
 
 
 class Annealed(NamedTuple):
-    """By `Annealing`, on whitened measurements where that is worthwhile.
+    """By `Annealing`, on whitened measurements where that is worthwhile. For the first, it is so only near a fit.
 
     `earlier` counts the annealed starts before it. They tend to fail alike, so only the first is independent.
     """
@@ -104,6 +108,10 @@ class Annealed(NamedTuple):
 
     def take(self, search: Search, trials: Tensor, number: int) -> None:
         problem, enter = cast(Fit, search.problem), partial(search.tally.enter, is_independent=not self.earlier)
+        if not self.earlier and len(far := trials[~search.is_near(trials)]):
+            z, annealing = self._beginning(search, far, number)
+            schedule, trials = annealing.schedule._replace(coldest=_COLDEST_FROM_AFAR), trials[search.is_near(trials)]
+            enter(far, search.engine.descend(far, z, annealing._replace(schedule=schedule)))
         whitens = whitening.is_worthwhile(search.decoder, problem, trials) & (not search.rule.penalty)
         if len(others := trials[~whitens]):
             enter(others, search.engine.descend(others, *self._beginning(search, others, number)))
@@ -166,8 +174,8 @@ class IfNearRange(NamedTuple):
     start: Start
 
     def take(self, search: Search, trials: Tensor, number: int) -> None:
-        is_near = search.tally.loss[trials] < _NEAR_RANGE**2 * search.problem.loss_at_zero[trials]
-        is_near |= search.problem.noise is not None
+        # If the noise is unknown and annealing has left no near fit, the signal is taken to lie outside the range.
+        is_near = search.is_near(trials) | (search.problem.noise is not None)
         for start, some in ((Random(), trials[~is_near]), (self.start, trials[is_near])):
             if len(some):
                 start.take(search, some, number)
