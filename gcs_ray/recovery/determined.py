@@ -7,6 +7,7 @@ from gcs_ray.core.batches import real_view
 from gcs_ray.core.limits import LARGEST_DENSE_LATENT
 from gcs_ray.core.prior import Prior
 from gcs_ray.core.problem import Fit
+from gcs_ray.operators.matrices import Dense
 from gcs_ray.solvers.latent.decoder_statistics import sample_signals
 
 
@@ -34,5 +35,10 @@ def is_determined(prior: Prior, problem: Fit) -> Tensor:
     if prior.k > LARGEST_DENSE_LATENT:
         return torch.full([len(problem)], real_measurements > prior.k, device=prior.device)
     differences, needed = prior.remember(_differences)
+    if isinstance(matrix := problem.operator, Dense) and matrix.m > (enough := prior.k + 8):
+        # A matrix's first few rows usually settle it, for much less.
+        first_rows = Dense(matrix.domain, matrix.matrix[..., :enough, :])
+        if (is_enough := _rank(first_rows.forward_shared(differences)) >= needed).all():
+            return is_enough.expand(len(problem))
     seen = _rank(problem.operator.forward_shared(differences)).clamp(max=real_measurements)
     return (seen >= needed).expand(len(problem))

@@ -3,11 +3,12 @@
 Each file builds on those below it:
 
     engine, decoding                    Hand tensors to the kernels, and their results back
-    layout, operator_layer              The network as flat arrays; the measurement as one more layer
+    workspace                           The kernels' working memory
     levenberg_marquardt, first_order    The kernels: each solver's loop over the trials and their iterations
     passes, normal_equations            For the first: plain passes, Jacobians in float32, and the step
     gradients, objective, tracking      For the second: cheap passes after small steps
-    batch, layers                       What both share
+    batch, operator_layer, layout       What both share: the trials, their measurement as a layer, the network
+    layers                              The table of layers, the activations and the loss. Read this first
     algebra, simd, decorators           Matrix products in vector registers, and how everything is compiled
 
 Compiled code allocates nothing, so it is handed named tuples of arrays that hold all its working memory. It reaches

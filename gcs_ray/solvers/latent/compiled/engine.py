@@ -27,20 +27,16 @@ from gcs_ray.solvers.latent.compiled.layers import (
     WIGNER,
     WISHART,
 )
-from gcs_ray.solvers.latent.compiled.layout import (
-    aligned,
-    lay_out,
-    layer_row,
+from gcs_ray.solvers.latent.compiled.layout import aligned, lay_out, layer_row, padded, with_constant
+from gcs_ray.solvers.latent.compiled.levenberg_marquardt import Settings, levenberg_marquardt
+from gcs_ray.solvers.latent.compiled.operator_layer import operator_layer
+from gcs_ray.solvers.latent.compiled.workspace import (
     new_equations,
     new_float32,
     new_gradient_cache,
     new_model,
     new_network,
-    padded,
-    with_constant,
 )
-from gcs_ray.solvers.latent.compiled.levenberg_marquardt import Settings, levenberg_marquardt
-from gcs_ray.solvers.latent.compiled.operator_layer import operator_layer
 from gcs_ray.solvers.latent.interface import Descent, Rule
 from gcs_ray.solvers.latent.lm import GaussNewton
 from gcs_ray.solvers.latent.negation import Negation

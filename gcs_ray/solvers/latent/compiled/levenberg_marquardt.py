@@ -85,7 +85,7 @@ def levenberg_marquardt(
     first_layer = intp(1)  # The first whose Jacobian is not known.
     for row in range(len(batch.trials)):
         target, z = begin_trial(layers, batch, row), at(batch.z, row)
-        load_rows(operator, batch.trials[row], row == 0, layers, single.precise_operator, single.operator)
+        load_rows(operator, batch.trials[row], row == 0, layers, single.operator)
         count = layers[last, SIZE] // parts
         loss_at_zero = dot(target.values, target.values, count)
         is_annealing, stands, is_stale = annealing.steps > 0, True, True
@@ -103,7 +103,7 @@ def levenberg_marquardt(
                 copy(candidate, z, layers[0, SIZE])
             new_loss, taken = math.nan, True
             if stands or math.isfinite(predicted):
-                is_stale |= forward(network, single, candidate, is_precise)
+                is_stale |= forward(network, single, operator, batch.trials[row], candidate, is_precise)
                 new_loss = compare(
                     residuals, outputs, slopes, layers[last, SIZE], target, layers[last, ACTIVATION] == RELU
                 )

@@ -14,7 +14,7 @@ from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.compiled.decorators import inner
 from gcs_ray.solvers.latent.compiled.layers import SIZE, WIDTH, width_for
 from gcs_ray.solvers.latent.compiled.layout import lay_out
-from gcs_ray.solvers.latent.compiled.simd import at
+from gcs_ray.solvers.latent.compiled.simd import Pointer, at
 
 _ENTRIES_AT_ONCE = 2**15
 
@@ -96,24 +96,29 @@ def _resize(layer: OperatorLayer, trial: int, is_first: bool, layers: ndarray) -
 
 
 @inner
-def load_rows(
-    layer: OperatorLayer, trial: int, is_first: bool, layers: ndarray, doubles: ndarray, singles: ndarray
-) -> None:
-    """Make this trial's operator the last of the `layers`, with a row for each output, in both precisions."""
-    own = trial * (len(layer.columns) > 1)
-    for row in range(_resize(layer, trial, is_first, layers)):
-        source, scale = (
-            at(layer.table, trial * layer.trial_stride + at(layer.columns, own)[row]),
-            layer.scales[own, row],
-        )
-        double, single = at(doubles, row), at(singles, row)
+def load_rows(layer: OperatorLayer, trial: int, is_first: bool, layers: ndarray, rows: ndarray) -> None:
+    """Make this trial's operator the last of the `layers`, and copy its `rows`, of which each output has one."""
+    own, table = trial * (len(layer.columns) > 1), at(layer.table, trial * layer.trial_stride)
+    for output in range(_resize(layer, trial, is_first, layers)):
+        row, source, scale = at(rows, output), at(table, at(layer.columns, own)[output]), at(layer.scales, own)[output]
         for i in range(layer.inputs):
-            double[i] = single[i] = source[i * layer.input_stride] * scale
+            row[i] = source[i * layer.input_stride] * scale
+
+
+@inner
+def measure(layer: OperatorLayer, trial: int, inputs: Pointer, outputs: Pointer) -> None:
+    """Apply this trial's operator in float64, straight from the table."""
+    own, table = trial * (len(layer.columns) > 1), at(layer.table, trial * layer.trial_stride)
+    for output in range(layer.sizes[trial]):
+        source, total = at(table, at(layer.columns, own)[output]), 0.0
+        for i in range(layer.inputs):
+            total += source[i * layer.input_stride] * inputs[i]
+        outputs[output] = total * at(layer.scales, own)[output]
 
 
 @inner
 def load_columns(layer: OperatorLayer, trial: int, is_first: bool, layers: ndarray, weights: ndarray) -> None:
-    """The same with a column for each output, as the decoder's layers have."""
+    """As `load_rows`, but with a column for each output, as the decoder's layers have."""
     own, size = trial * (len(layer.columns) > 1), _resize(layer, trial, is_first, layers)
     columns, scales, width = at(layer.columns, own), at(layer.scales, own), layers[-1, WIDTH]
     for row in range(layer.inputs if size >= 0 else 0):

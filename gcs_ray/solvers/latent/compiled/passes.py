@@ -25,6 +25,7 @@ from gcs_ray.solvers.latent.compiled.layers import (
     WIDTH,
     activate,
 )
+from gcs_ray.solvers.latent.compiled.operator_layer import OperatorLayer, measure
 from gcs_ray.solvers.latent.compiled.simd import Pointer, at, broadcast, fma, lanes_for, load, store, sum_lanes
 
 next_variance = inner(annealing.next_variance)
@@ -47,7 +48,6 @@ class Float32(NamedTuple):
 
     weights: ndarray
     operator: ndarray  # (output, input)
-    precise_operator: ndarray  # the same in float64
     jacobians: ndarray  # (layer, unit, direction): of the pre-activations. That of layer 0 is the identity
     scratch: ndarray  # (unit, direction)
 
@@ -74,7 +74,9 @@ def _finish(network: Network, layer: int) -> bool:
 
 
 @inner
-def forward(network: Network, single: Float32, z: Pointer, is_precise: bool) -> bool:
+def forward(
+    network: Network, single: Float32, operator: OperatorLayer, trial: int, z: Pointer, is_precise: bool
+) -> bool:
     """Bring every layer to z. Returns whether the Jacobians may have changed."""
     layers, scratch, has_changed = network.layers, at(single.scratch, 0), False
     copy(at(network.values, 0), z, layers[0, SIZE])
@@ -83,7 +85,7 @@ def forward(network: Network, single: Float32, z: Pointer, is_precise: bool) -> 
         if offset == OWN:
             outs, width = (at(network.active, 0), layers[layer, SIZE]), single.operator.shape[1]
             if is_precise:
-                row_dots(sums, at(single.precise_operator, 0), outs, before, width)
+                measure(operator, trial, before, sums)
             else:
                 copy(scratch, before, width)
                 row_dots(sums, at(single.operator, 0), outs, scratch, width)

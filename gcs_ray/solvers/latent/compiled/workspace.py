@@ -1,0 +1,82 @@
+"""Allocate the kernels' working memory."""
+
+from functools import partial
+
+import numpy as np
+
+from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.solvers.latent.compiled.gradients import ANCHOR_LOSS, SAVINGS, WATCHED, GradientCache
+from gcs_ray.solvers.latent.compiled.layers import LINEAR, OFFSET, OWN, SIZE, WIDTH
+from gcs_ray.solvers.latent.compiled.layout import Layout, aligned, lay_out, layer_row, padded
+from gcs_ray.solvers.latent.compiled.normal_equations import Equations
+from gcs_ray.solvers.latent.compiled.passes import Float32, Network
+from gcs_ray.solvers.latent.compiled.simd import LANES
+from gcs_ray.solvers.latent.compiled.tracking import MOST_FLIPS, Model
+
+zeros = partial(aligned, make=np.zeros)
+
+
+def _table(layout: Layout, layers: list[list[int]]) -> tuple[np.ndarray, int]:
+    """The table of these `layers`, and a length that suits a list of any one's units, or its values."""
+    # One entry is spare, because a list of units is written one place past its end before its length is known.
+    return np.array(layers, dtype=np.intp), padded(max(layout.inputs, *(row[WIDTH] for row in layers)) + 1, 2 * LANES)
+
+
+def new_network(layout: Layout, layers: list[list[int]]) -> Network:
+    """With these `layers` after its input: the decoder's, perhaps ending in an operator."""
+    table, widest = _table(layout, [layer_row(0, layout.inputs, LINEAR), *layers])
+    values, slopes, variances = zeros(3, len(table), widest)
+    active = np.tile(np.arange(widest), (len(table), 1))
+    return Network(table, layout.weights, values, slopes, variances, active, layout.leak)
+
+
+def _float32_weights(decoder: Decoder, end: int | None) -> np.ndarray:
+    doubles = decoder.remember(lay_out).weights[:end]
+    singles = aligned(len(doubles), dtype=np.float32)
+    singles[:] = doubles
+    return singles
+
+
+def new_float32(decoder: Decoder, network: Network, k: int) -> Float32:
+    (depth, widest), directions = network.values.shape, padded(k, 2 * LANES)
+    has_operator = network.layers[-1, OFFSET] == OWN
+    shape = (network.layers[-1, SIZE], padded(network.layers[-2, SIZE], 2 * LANES)) if has_operator else (0, 0)
+    jacobians = zeros(depth + 1, widest, directions, dtype=np.float32)
+    jacobians[0, range(k), range(k)] = 1
+    operator = zeros(*shape, dtype=np.float32)
+    # A last layer that is folded into the operator is not needed.
+    layers = decoder.remember(lay_out).layers
+    end = layers[-1][OFFSET] if has_operator and depth == len(layers) + 1 else None
+    return Float32(decoder.remember(_float32_weights, end), operator, jacobians[:-1], jacobians[-1])
+
+
+def new_equations(network: Network, k: int) -> Equations:
+    curvature, factor, inverse = zeros(3, k + 1, padded(k))
+    jacobian, root = aligned(network.layers[-1, SIZE], padded(k)), zeros(k, padded(k, 2 * LANES), dtype=np.float32)
+    return Equations(jacobian, curvature[:k], factor, inverse, root, aligned(padded(k)), np.arange(k + 1))
+
+
+def new_model(layout: Layout, layers: list[list[int]], own: np.ndarray) -> Model:
+    """With these `layers`: the decoder's, perhaps ending in an operator whose weights will be in `own`."""
+    (table, widest), depth, first_size = _table(layout, layers), len(layers), layers[0][SIZE]
+    return Model(
+        layers=table,
+        weights=layout.weights,
+        own=own,
+        jacobians=aligned(depth, layout.inputs * widest),
+        values=aligned(depth, widest),
+        slopes=aligned(depth, widest),
+        units=np.empty((2 * depth, widest), dtype=np.intp),
+        ramp=np.arange(max(widest, MOST_FLIPS)),
+        scratch=aligned(4, max(layout.inputs, depth, MOST_FLIPS) * widest),
+        effects=aligned(first_size * layers[2][WIDTH] if depth > 2 else 1),
+        effect_times=np.empty(first_size + 1, dtype=np.intp),
+        journal=np.empty(32 * widest, dtype=np.intp),
+        no_blur=np.zeros(widest),
+        leak=layout.leak,
+    )
+
+
+def new_gradient_cache(layout: Layout, model: Model, k: int) -> GradientCache:
+    vectors = aligned(SAVINGS + 1, padded(max(layout.inputs, WATCHED, len(model.layers))))
+    return GradientCache(np.zeros(ANCHOR_LOSS + 1), vectors, zeros(k, padded(k)), aligned(layout.inputs * WATCHED))
