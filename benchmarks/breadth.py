@@ -40,6 +40,7 @@ def cases(only: str, seed: int = 0) -> Iterator[tuple[str, Workload, bool]]:
     phase, spiked = random_decoder([10, 500, 1000]), random_decoder([10, 250, 1700])
     table = {
         "one signal, MNIST, dense": (low, GAUSSIAN, 100, 1),
+        "one signal, MNIST, dense, prepared": (low, GAUSSIAN, 100, 1),
         "MNIST, dense": (low, GAUSSIAN, 100, 40),
         "MNIST, 1% noise": (low, DCT3 | {"noise": 2.5}, 100, 40),
         "MNIST, sigmoid end": (sigmoid, DCT3, 300, 20),
@@ -81,7 +82,9 @@ def rivals(work: Workload) -> dict[str, Contestant]:
 def levenberg_marquardt(only: str, seed: int) -> None:
     print_header("time a trial, recovered", "gcs-ray lm", "best peer", "", "recovered a second, ratio", "in a sweep")
     for name, work, noisy in cases(only, seed):
-        results = cpu_race(work, {"gcs-ray": ours, **rivals(work)}, enough=1.0)
+        # The peers always get the prepared weights.
+        own_way = partial(ours, decoder=work.decoder) if name.endswith("prepared") else ours
+        results = cpu_race(work, {"gcs-ray": own_way, **rivals(work)}, enough=1.0)
         bar = 1.2 * np.min([result.errors for result in results.values()], axis=0) if noisy else 1e-5
         own = results.pop("gcs-ray")
         best = max(results, key=lambda peer: results[peer].rate(bar))

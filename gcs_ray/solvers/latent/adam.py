@@ -46,7 +46,9 @@ class Adam(NamedTuple):
     penalty: float
     lr: float
 
-    takes_jacobians = False  # type: ignore[misc]
+    @property
+    def takes_jacobians(self) -> bool:
+        return False
 
     def suits_compiled(self, info: PriorInfo) -> bool:
         # Without ReLUs to track, torch does better: it turns the trials' products with vectors into one with a matrix.

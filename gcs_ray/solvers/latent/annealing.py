@@ -112,7 +112,9 @@ class Annealing(NamedTuple):
     scales: Tensor
     variances: dict[int, Tensor]
 
-    takes_jacobians = True  # type: ignore[misc]
+    @property
+    def takes_jacobians(self) -> bool:
+        return True
 
     @property
     def max_iterations(self) -> int:
@@ -174,7 +176,9 @@ class NoisyDescent(NamedTuple):
     rate: float
     draws: Tensor
 
-    takes_jacobians = False  # type: ignore[misc]
+    @property
+    def takes_jacobians(self) -> bool:
+        return False
 
     def suits_compiled(self, info: PriorInfo) -> bool:
         return False

@@ -49,7 +49,9 @@ class GaussNewton(NamedTuple):
     patience: int = 6
     first_damping: float = INITIAL_DAMPING
 
-    takes_jacobians = True  # type: ignore[misc]
+    @property
+    def takes_jacobians(self) -> bool:
+        return True
 
     def suits_compiled(self, info: PriorInfo) -> bool:
         return True

@@ -31,7 +31,9 @@ class Negation(NamedTuple):
     penalty: float
     step: float
 
-    takes_jacobians = False  # type: ignore[misc]
+    @property
+    def takes_jacobians(self) -> bool:
+        return False
 
     def suits_compiled(self, info: PriorInfo) -> bool:
         return info.has_relu_layers

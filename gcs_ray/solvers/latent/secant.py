@@ -92,7 +92,9 @@ class Secant(NamedTuple):
     penalty: float
     patience: int = 12
 
-    takes_jacobians = False  # type: ignore[misc]
+    @property
+    def takes_jacobians(self) -> bool:
+        return False
 
     def suits_compiled(self, info: PriorInfo) -> bool:
         return False
