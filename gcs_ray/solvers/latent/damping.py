@@ -107,16 +107,9 @@ def judged(
     control, is_new = old.memory.control, old.is_new
     tolerance = max(tolerance, _FLOAT32_FLOOR * (objective.decoder.dtype == torch.float32))
     scale = progress_scale(old.loss, old.loss_at_zero)
+    _, damping, slow_steps, predicted = control
     taken, damping, slow_steps, status = judge_step(
-        old.loss,
-        loss,
-        control.predicted,
-        control.damping,
-        control.slow_steps,
-        scale,
-        old.loss_at_zero,
-        tolerance,
-        patience,
+        old.loss, loss, predicted, damping, slow_steps, scale, old.loss_at_zero, tolerance, patience
     )
     taken, status = taken | is_new, torch.where(is_new, NAN * ~loss.isfinite(), status)
     damping, slow_steps = control.damping.where(is_new, damping), control.slow_steps.where(is_new, slow_steps)

@@ -77,11 +77,8 @@ def levenberg_marquardt(
     """
     k, annealing, layers, last = batch.k, settings.annealing, network.layers, len(network.layers) - 1
     gradient, step, candidate, residuals = at(batch.work, 0), at(batch.work, 1), at(batch.work, 2), at(batch.work, 3)
-    outputs, slopes, parts = (
-        at(network.values, last),
-        at(network.slopes, last),
-        1 + (batch.loss_kind == COMPLEX_MAGNITUDES),
-    )
+    outputs, slopes = at(network.values, last), at(network.slopes, last)
+    parts, tolerance, patience = 1 + (batch.loss_kind == COMPLEX_MAGNITUDES), settings.tolerance, settings.patience
     first_layer = intp(1)  # The first whose Jacobian is not known.
     for row in range(len(batch.trials)):
         target, z = begin_trial(layers, batch, row), at(batch.z, row)
@@ -104,24 +101,15 @@ def levenberg_marquardt(
             new_loss, taken = math.nan, True
             if stands or math.isfinite(predicted):
                 is_stale |= forward(network, single, operator, batch.trials[row], candidate, is_precise)
-                new_loss = compare(
-                    residuals, outputs, slopes, layers[last, SIZE], target, layers[last, ACTIVATION] == RELU
-                )
+                is_relu = layers[last, ACTIVATION] == RELU
+                new_loss = compare(residuals, outputs, slopes, layers[last, SIZE], target, is_relu)
                 new_loss += target.penalty * dot(candidate, candidate, k)
             if stands or is_annealing:
                 status = status if math.isfinite(new_loss) else NAN
             else:
                 scale = progress_scale(loss, loss_at_zero)
                 taken, damping, slow_steps, status = judge_step(
-                    loss,
-                    new_loss,
-                    predicted,
-                    damping,
-                    slow_steps,
-                    scale,
-                    loss_at_zero,
-                    settings.tolerance,
-                    settings.patience,
+                    loss, new_loss, predicted, damping, slow_steps, scale, loss_at_zero, tolerance, patience
                 )
             if taken:
                 loss = new_loss
@@ -162,10 +150,10 @@ def levenberg_marquardt(
             if is_annealing:
                 set_root(equations, heat * level)
                 update_blur(network, single, equations.root)
-            stands = False
-            if not is_precise and (loss if is_annealing else predicted) < _RESOLVED_FALL * math.sqrt(
-                loss * loss_at_zero
-            ):
+
+            # A step that is too small for float32 is proposed again, from a precise loss. Annealing judges none.
+            stands, resolved = False, _RESOLVED_FALL * math.sqrt(loss * loss_at_zero)
+            if not is_precise and (loss if is_annealing else predicted) < resolved:
                 is_precise, stands = True, not is_annealing
             iteration += not stands
         end_trial(batch, row, loss, iteration, status)
