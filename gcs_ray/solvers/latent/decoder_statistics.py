@@ -53,5 +53,5 @@ def latent_scales(decoder: Decoder, problem: Fit) -> Tensor:
     if not decoder.info.is_homogeneous:
         return torch.ones_like(problem.loss_at_zero)
     signals = decoder.representative.remember(sample_signals, _SAMPLES_FOR_SCALES, "annealing")
-    typical = sum(squared_norms(problem.operator.measure(x.expand(len(problem), -1))) for x in signals) / len(signals)
+    typical = squared_norms(problem.operator.forward_shared(signals)).mean(1)
     return (problem.loss_at_zero / typical).sqrt().nan_to_num(1, 1).clamp(min=1e-100)
