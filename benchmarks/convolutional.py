@@ -15,6 +15,7 @@ from pathlib import Path
 
 DCT, GAUSSIAN = [{"kind": "subsampled", "basis": "dct-2d"}], [{"kind": "gaussian"}]
 LM = {"m": 2000, "measurements": DCT, "solvers": [{"kind": "lm", "restarts": 0, "max_iterations": 20}]}
+LONGER = [{"kind": "lm", "restarts": 0, "max_iterations": 200}]
 DDNM = [{"kind": "ddnm", "steps": 12}]
 UNET = {"networks": [{"kind": "diffusion", "id": "google/ddpm-cifar10-32"}], "trials": 12}
 UNET |= {"signals": [{"kind": "dataset", "data": "images.npy"}], "solvers": [{"kind": "ddnm", "steps": 3}]}
@@ -27,7 +28,7 @@ def dcgan(k: int, *channels: int) -> dict[str, object]:
 
 CASES = {
     "DCGAN, 3 x 64 x 64, 16 trials": LM | dcgan(100, 512, 256, 128, 64, 3) | {"trials": 16},
-    "DCGAN, 3 x 64 x 64, one trial": LM | dcgan(100, 512, 256, 128, 64, 3) | {"trials": 1},
+    "DCGAN, 3 x 64 x 64, one trial": LM | dcgan(100, 512, 256, 128, 64, 3) | {"trials": 1, "solvers": LONGER},
     "DCGAN, 3 x 64 x 64, Gaussian rows": LM
     | dcgan(100, 512, 256, 128, 64, 3)
     | {"trials": 8, "m": 500, "measurements": GAUSSIAN},
