@@ -97,7 +97,8 @@ class SlotEngine:
         self, trials: Tensor, z: Tensor, annealing: Annealing | None = None, max_iterations: int | None = None
     ) -> Descent:
         decoder, objective = self._decoder, self._objective
-        rule = cast(Any, self._rule)._replace(max_iterations=max_iterations) if max_iterations else self._rule
+        rule: Any = self._rule
+        rule = rule._replace(max_iterations=max_iterations) if max_iterations else rule
         if len(trials) < len(objective.problem):
             decoder, objective = decoder.for_trials(trials), objective.select(trials)
         with iterates.only_trials(trials):

@@ -6,7 +6,7 @@ the device.
 
 import copy
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ class Slots:
         return len(self.state.trial)
 
     @property
-    def changing(self) -> list[object]:
+    def changing(self) -> list[Any]:
         """All the tensors that a step changes."""
         return [self.state, self.results, self.next_trial]
 

@@ -180,7 +180,7 @@ class RayPool:
         )
 
     def _start(self, gpus: float, node: str) -> None:
-        strategy = NodeAffinitySchedulingStrategy(node, soft=False) if node else None
+        strategy: Any = NodeAffinitySchedulingStrategy(node, soft=False) if node else None
         actor = ray.remote(num_cpus=1, num_gpus=gpus, scheduling_strategy=strategy)(WorkerActor)
         handle: Any = actor.remote(self._curves, gpus)
         self._actors_made += 1

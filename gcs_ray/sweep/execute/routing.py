@@ -5,7 +5,6 @@ to be slow. Those *tries* have a time limit, which keeps all that they lose to a
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -107,8 +106,8 @@ class Router:
     """Keeps what is learnt of speeds through all rounds of a run. `on_gpu`, if given, settles the device instead."""
 
     def __init__(self, plan: Plan, on_gpu: bool | None = None) -> None:
-        self.on_gpu, numbers = on_gpu, defaultdict[Hashable, int](lambda: len(numbers))
-        self.families = [numbers[family(curve)] for curve in plan.curves]
+        self.on_gpu, numbers = on_gpu, dict[Hashable, int]()
+        self.families = [numbers.setdefault(family(curve), len(numbers)) for curve in plan.curves]
         self.contests = {
             number: _Contest(is_large(curve), compiles=curve.ignores_batch)
             for number, curve in dict(zip(self.families, plan.curves, strict=True)).items()
