@@ -77,7 +77,7 @@ def items_table(
     (table, row), (compared, column) = levels(named, [*settings, *own]), levels(named, methods)
     table = table.assign(items=named["item_name"].groupby(row).nunique()) if groups else table.drop(columns="item")
 
-    decimals, point = {}, row * len(compared) + column
+    decimals, point = dict[str, int | None](), row * len(compared) + column
     for score in scores:
         values, is_linear = values_of(rows, score, trials.scores[score]), trials.scores[score].scale == "linear"
         known = ~np.isnan(values)

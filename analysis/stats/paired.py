@@ -138,7 +138,7 @@ def compare(
         counts, has_pairs, has_modes = shown_counts(found), found["trials"] > 0, found.pop("has_modes").any()
         numbers = {name: values for name, values in found.items() if name not in ("trials", "items", "number")}
         table = keys.assign(pairs=counts.pop("trials"), **counts, **numbers)
-        return table[has_pairs].reset_index(drop=True), has_modes
+        return table[has_pairs].reset_index(drop=True), bool(has_modes)
 
     table, has_modes = paired(score)
     hidden: list[str] = []

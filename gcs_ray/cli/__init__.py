@@ -1,5 +1,7 @@
 """The `gcs-ray` command. A subcommand imports what does its work only when it runs, so `--help` stays quick."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -30,6 +32,7 @@ def main() -> None:
     The exit status is 0 when the work is complete, 2 when the input is wrong, and anything else when it is unfinished
     or its result is unusable.
     """
+    atexit.register(gc.freeze)  # Or Python would search all of torch and pandas for garbage, just before it ends.
 
 
 main.add_command(run.run)

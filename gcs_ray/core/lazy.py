@@ -8,12 +8,15 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from gcs_ray.core.overrides import without_collecting
+
 
 class _Deferred(ModuleType):
     """Unlike importlib's LazyLoader it stays out of `sys.modules`, where other libraries would load it by looking."""
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(import_module(self.__name__), name)
+        with without_collecting():
+            value = getattr(import_module(self.__name__), name)
         setattr(self, name, value)
         return value
 

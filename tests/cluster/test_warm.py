@@ -96,7 +96,9 @@ assert run(zero) == [0]
 wait_until_released()
 ray_session.IDLE_SECONDS = 300
 run(zero)
-print(json.dumps(list(family())), flush=True)
+# Ray's agents try for a minute to report the kill, and then end too.
+others = [pid for pid in family() if "agent" not in str(psutil.Process(pid).cmdline()[:3]).lower()]
+print(json.dumps(others), flush=True)
 os.kill(os.getpid(), 9)
 """
 

@@ -23,7 +23,7 @@ def _on_a_free_port(*arguments: Any, **options: Any) -> Any:
     return _start_raylet(*arguments, **options | {"dashboard_agent_listen_port": 0})
 
 
-_start_raylet = services.start_raylet
+_start_raylet: Any = services.start_raylet
 
 
 @contextmanager

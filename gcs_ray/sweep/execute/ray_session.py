@@ -97,8 +97,6 @@ def cluster_node(head: str | None, cpus: int, gpus: int | None, shared_bytes: in
 
 def _private_settings() -> dict[str, str]:
     settings = _ALWAYS | _NO_STATISTICS | _LEAN | without_a_proxy() | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    # Or its agents would linger for a minute after this process was killed.
-    settings["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"
     if not ({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & set(os.environ) or (Path.home() / ".ray/auth_token").exists()):
         # Without this, Ray would write a token into the user's home.
         settings["RAY_AUTH_TOKEN"] = _TOKEN
@@ -187,7 +185,7 @@ class _PrivateRay:
 def _private_ray(pid: int) -> _PrivateRay:
     """By process, since a fork of the user's must neither use nor end its parent's."""
     private = _PrivateRay()
-    atexit.register(lambda: os.getpid() == pid and private.release())
+    atexit.register(lambda: private.release() if os.getpid() == pid else None)
     return private
 
 
