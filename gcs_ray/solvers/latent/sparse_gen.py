@@ -15,6 +15,7 @@ from gcs_ray.core.measurement import Measurement
 from gcs_ray.core.prior import Prior, PriorInfo
 from gcs_ray.core.problem import Fit, Problem
 from gcs_ray.operators.bases import basis_on_device, check_basis
+from gcs_ray.priors import networks
 from gcs_ray.solvers._checks import Iterations, require_linear
 from gcs_ray.solvers._sparse_bases import SparseBasis, wavelets_for
 from gcs_ray.solvers.latent.beyond_range import BeyondRangeSolver, CosineAdam, gradients
@@ -65,10 +66,11 @@ class SparseGenSolver(BeyondRangeSolver):
     def leave_range(self, prior: Prior, problem: Problem, z: Tensor, keys: Keys) -> tuple[Tensor, Tensor, int]:
         assert isinstance(problem, Fit)
         basis = wavelets_for(self.basis, prior.shape) or prior.remember(basis_on_device, self.basis)
+        quick = prior.remember(networks.streamlined) if isinstance(prior, networks.Decoder) else prior
 
-        def signals(z: Tensor, v: Tensor) -> Tensor:
+        def signals(z: Tensor, v: Tensor, decoder: Prior = quick) -> Tensor:
             deviation = basis.adjoint(v)
-            return prior.decode(z) + (deviation if prior.is_complex else deviation.real)
+            return decoder.decode(z) + (deviation if prior.is_complex else deviation.real)
 
         def loss(z: Tensor, v: Tensor) -> Tensor:
             return problem.loss(signals(z, v)) + self.penalty * squared_norms(z)
@@ -84,4 +86,4 @@ class SparseGenSolver(BeyondRangeSolver):
             along_z, along_v = gradients(loss, z, ahead)
             z, v, last = z + adam.step(along_z), shrink(ahead - length * along_v, length * alpha), v
             iterates.report_iterate(partial(signals, z, v))
-        return signals(z, v), z, self.steps
+        return signals(z, v, prior), z, self.steps
