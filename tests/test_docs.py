@@ -32,7 +32,9 @@ def anchors(page):
 def test_links(page):
     for file, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', page.read_text("utf-8")):
         target = page.parent / file if file else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+        # The Python reference has its headings only in the site, whose build checks those links.
+        has_anchor = not anchor or target.name.startswith("python") or anchor in anchors(target)
+        assert target.exists() and has_anchor, f"{file}#{anchor}"
 
 
 def test_every_image_is_shown():

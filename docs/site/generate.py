@@ -71,7 +71,7 @@ def presets_page() -> list[str]:
 def pages() -> dict[Path, str]:
     blocks = {
         **{f"{section}s": kinds_page(section) for section in KIND_PAGES},
-        **{name: python_page(name) for name in PYTHON_PAGES},
+        **{name: python_page(name, in_full=False) for name in PYTHON_PAGES},
         "settings": settings_page(),
         "columns": columns_page(),
         "commands": commands_page(),

@@ -1,4 +1,7 @@
-"""The Python reference, from the signatures and docstrings of all that the public modules export."""
+"""The Python reference, from the signatures and docstrings of all that the public modules export.
+
+The committed pages only list the names. The site has them in full.
+"""
 
 import inspect
 from collections.abc import Iterator
@@ -17,10 +20,13 @@ PYTHON_PAGES = {
     "python-diagnostics": "gcs_ray.diagnostics",
     "python-testing": "gcs_ray.testing",
 }
-INTRODUCTION = (
-    "`help()` and your editor show the same text. The examples are run by the tests. Those that name "
-    "`runs/digits` need `gcs-ray run digits` first. B is the number of signals in a batch; the "
-    "[glossary](glossary.md) has the other letters."
+PLAIN_INTRODUCTION = (
+    "`help()` and your editor show each name's arguments, meaning and examples. So does this page in "
+    "[the manual's site](../index.md#build-the-site)."
+)
+FULL_INTRODUCTION = (
+    "The examples are run by the tests. Those that name `runs/digits` need `gcs-ray run digits` first. B is the "
+    "number of signals in a batch; the [glossary](glossary.md) has the other letters."
 )
 WIDTH = 100
 
@@ -84,7 +90,7 @@ def class_blocks(public: type, written: griffe.Class) -> Iterator[str]:
             yield from (f"### {written.name}.{name}", signature(method, name), *docstring_blocks(method))
 
 
-def python_page(page: str) -> list[str]:
+def python_page(page: str, in_full: bool) -> list[str]:
     module = import_module(PYTHON_PAGES[page])
     exported = {name: getattr(module, name) for name in module.__all__}
     # Functions come first, so a function keeps the plain anchor beside a class of the same name.
@@ -94,10 +100,12 @@ def python_page(page: str) -> list[str]:
         written = source_of(exported[name])
         heading = f"{name} (class)" if name.lower() in anchors else name
         anchors.add(anchor := heading.lower().replace(" (class)", "-class"))
-        index.append(f"- [`{name}`](#{anchor}): {written.docstring.lines[0]}")
+        shown = f"[`{name}`](#{anchor})" if in_full else f"`{name}`"
+        index.append(f"- {shown}: {written.docstring.lines[0]}")
         if inspect.isclass(exported[name]):
             body += [f"## {heading}", *class_blocks(exported[name], written)]
         else:
             body += [f"## {heading}", signature(written, f"{module.__name__}.{name}"), *docstring_blocks(written)]
     others = ", ".join(f"[`{name}`]({other}.md)" for other, name in PYTHON_PAGES.items() if other != page)
-    return [f"# {module.__name__}", INTRODUCTION, f"The other modules are {others}.", "\n".join(index), *body]
+    introduction, body = (FULL_INTRODUCTION, body) if in_full else (PLAIN_INTRODUCTION, [])
+    return [f"# {module.__name__}", introduction, f"The other modules are {others}.", "\n".join(index), *body]
