@@ -120,11 +120,12 @@ HARD_CASES = {
     "phase": ("phase", 20, {"max_iterations": 6}),
     "in full": ("gaussian", 20, {}),
 }
+# Change these within a revision only if paired trials show that rates of success and errors stay the same.
 GOLDEN_WHEN_HARD = {
-    ("linear", 3): [1.631839, 1119],
-    ("secant", 3): [4.568770, 1080],
+    ("linear", 2): [1.631839, 1119],
+    ("secant", 2): [4.568770, 1080],
     ("phase", 3): [0.981237, 891],
-    ("in full", 3): [0.0, 266],
+    ("in full", 2): [0.0, 266],
 }
 DRAWS = {2: [3131142997, 3597375143, -0.6063045031041129, -0.7092282574612764, 5, 17]}
 
@@ -155,7 +156,7 @@ def test_lm_restarts_on_hard_trials_as_its_revision_did(trials, name):
     networks = [{"kind": "random", "widths": [12, 60, 150, 200], "final": "linear"}]
     solvers = [{"kind": "lm", **options}]
     rows = trials(trials=12, m=m, networks=networks, measurements=[{"kind": measurement}], solvers=solvers)
-    errors, iterations = GOLDEN_WHEN_HARD[name, find_kind("solver", "lm", "kind").revision]
+    errors, iterations = GOLDEN_WHEN_HARD[name, json.loads(rows.config[0])["solver_revision"]]
     assert rows.rre.sum() == pytest.approx(errors, rel=1e-3, abs=1e-6)
     assert rows.iterations.sum() == pytest.approx(iterations, rel=0.02)
 
@@ -166,9 +167,11 @@ def test_stored_trials_of_lm_are_extended_wherever_its_results_are_unchanged(tri
         {"kind": "module", "module": torch.nn.ConvTranspose2d(3, 1, 8)},
     ]
     signals = [{"kind": "latent"}, {"kind": "phantom", "representation": False}]
-    rows = trials(trials=1, m=20, networks=networks, signals=signals, solvers=[{"kind": "lm", "max_iterations": 1}])
-    revised = rows[[json.loads(config)["solver_revision"] == 3 for config in rows.config]]
-    assert len(rows) == 4 and revised[["network", "signal"]].values.tolist() == [["random-3-20-64", "latent"]]
+    measurements, solvers = [{"kind": "gaussian"}, {"kind": "phase"}], [{"kind": "lm", "max_iterations": 1}]
+    rows = trials(trials=1, m=20, networks=networks, measurements=measurements, signals=signals, solvers=solvers)
+    revised = rows[[json.loads(config)["solver_revision"] != 2 for config in rows.config]]
+    assert len(rows) == 8
+    assert revised[["network", "measurement", "signal"]].values.tolist() == [["random-3-20-64", "phase", "latent"]]
 
 
 def test_the_draws_are_those_of_their_revision():

@@ -61,6 +61,16 @@ def test_extending_format_1_computes_new_curves_beside_the_old(stored):
     assert "another revision" in sweep.command("replay", sweep.out, old.trial_id[0]).output
 
 
+def test_extending_format_2_computes_only_the_new_trials_of_lm(stored):
+    sweep = stored("format-2")
+    old = sweep.rows()
+    sweep.spec.write_text(sweep.spec.read_text().replace("trials = 2", "trials = 3"))
+    assert "Computed 4;" in sweep.run()
+    frame = gcs_analysis.load(sweep.out, all=True).set_index("trial_id")
+    assert frame.current.all() and (frame.solver == "lm").sum() == 6
+    assert frame.rre[old.trial_id].tolist() == old.rre.tolist()
+
+
 def test_in_format_1_too_a_comment_is_no_change_once_the_code_has_been_seen(stored):
     sweep = stored("format-1-project")
     sweep.run()

@@ -64,7 +64,7 @@ class BeyondRangeSolver(Solver):
     """The most restarts of the `lm` fit that it begins with. Left out, it is `lm`'s default."""
 
     def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
-        return 1 if is_as_in_revision_2(info, signal) else self.revision
+        return 1 if is_as_in_revision_2(info, measurement, signal) else self.revision
 
     def leave_range(self, prior: Prior, problem: Problem, z: Tensor, keys: Keys) -> tuple[Tensor, Tensor, int]:
         """Improve on the fit whose latents are `z` (B, k). The problem and z are in the prior's precision.

@@ -120,5 +120,5 @@ def each(function: Callable[..., Tensor], first: Tree, *others: Tree) -> Tree:
     """Apply `function` to each tensor inside nested named tuples and lists, with its counterparts in the `others`."""
     if not isinstance(first, tuple | list):
         return function(first, *others)  # type: ignore[return-value]
-    parts = [each(function, *group) for group in zip(first, *others, strict=True)]  # type: ignore[call-overload]
+    parts = [each(function, *group) for group in zip(first, *others, strict=True)]
     return type(first)(*parts) if isinstance(first, tuple) else parts  # type: ignore[return-value]

@@ -67,9 +67,10 @@ class GaussNewton(NamedTuple):
         return new._replace(candidate=new.z + move, memory=_Memory(control._replace(predicted=predicted), curvature))
 
 
-def is_as_in_revision_2(info: PriorInfo, signal: Signal) -> bool:
-    """Revision 3 changed only the search for an exact fit under a fully connected network. Real images have none."""
-    return not info.widths or signal.kind in ("dataset", "phantom")
+def is_as_in_revision_2(info: PriorInfo, measurement: Measurement, signal: Signal) -> bool:
+    """Revision 3 recovers more only from magnitudes of a fully connected network's own signals."""
+    is_of_magnitudes = measurement.is_fit and measurement.hides_sign
+    return not (is_of_magnitudes and info.widths) or signal.kind in ("dataset", "phantom")
 
 
 class LmSolver(IterativeSolver):
@@ -121,7 +122,7 @@ class LmSolver(IterativeSolver):
         return {"restarts": DEFAULT_RESTARTS} | super().format_1_options
 
     def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
-        return 2 if is_as_in_revision_2(info, signal) else self.revision
+        return 2 if is_as_in_revision_2(info, measurement, signal) else self.revision
 
     def rule(self, info: PriorInfo) -> GaussNewton | Secant:
         if self.curvature == "jacobian" and not has_small_jacobian(info):
