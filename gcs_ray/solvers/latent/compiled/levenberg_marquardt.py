@@ -39,6 +39,9 @@ ridge = inner(damping_rule.ridge)
 
 # In float32 a loss is wrong by up to about 1e-7 |r| |b|. Passes are precise once a step promises less than so much.
 _RESOLVED_FALL = 1e-4
+# A step with a float32 Jacobian gains at most seven digits. If it converges to a loss in this range, as a fraction of
+# the loss at zero, one more takes it to float64's rounding.
+_NEARLY_ROUNDING = 2e-27, 1e-23
 # Outside this range of |b|^2 they are precise from the start.
 _SMALLEST_LOSS, _LARGEST_LOSS = 1e-30, 1e30
 
@@ -111,6 +114,9 @@ def levenberg_marquardt(
                 taken, damping, slow_steps, status = judge_step(
                     loss, new_loss, predicted, damping, slow_steps, scale, loss_at_zero, tolerance, patience
                 )
+                is_just_exact = new_loss <= tolerance**2 * loss_at_zero < loss
+                if is_just_exact and _NEARLY_ROUNDING[0] < new_loss / loss_at_zero < _NEARLY_ROUNDING[1]:
+                    status = RUNNING if iteration < last_iteration else status
             if taken:
                 loss = new_loss
                 copy(z, candidate, k)
