@@ -48,9 +48,12 @@ class _Trials:
     curve: Curve
     keys: Keys
 
+    def __len__(self) -> int:
+        return len(self.keys)
+
     @property
     def m(self) -> int:
-        return self.curve.ms[0]
+        return self.curve.own_m(self.curve.ms[0])
 
     @cached_property
     def prior(self) -> Prior:
@@ -74,6 +77,14 @@ class _Trials:
         return returned(Problem, problem, "`measure`")
 
 
+def _batches(curve: Curve, device: str) -> list[_Trials]:
+    """Items that have their own shapes, as scans do, go one at a time, each with a network of that shape."""
+    keys = Keys.of(curve.identity.seed, curve.ms[0], range(_TRIALS), device)
+    if not curve.sizes:
+        return [_Trials(curve, keys)]
+    return [_Trials(curve.for_trial(trial), keys.select(slice(trial, trial + 1))) for trial in range(_TRIALS)]
+
+
 def _repeats_in_any_batch(compute: Callable[[slice], Tensor], tolerance: float) -> Iterator[str]:
     """The faults in `compute(rows)`, which must give a trial the same result in every call, alone or in a batch."""
     together = compute(slice(None))
@@ -83,7 +94,7 @@ def _repeats_in_any_batch(compute: Callable[[slice], Tensor], tolerance: float) 
         yield "its results hold NaN or infinity"
     elif not torch.equal(compute(slice(None)), together):
         yield "the same call gave other results; take all randomness from `keys`"
-    elif not all(_are_close(compute(slice(at, at + 1)), together[at : at + 1], tolerance) for at in (0, _TRIALS - 1)):
+    elif not all(_are_close(compute(rows), together[rows], tolerance) for rows in (slice(1), slice(-1, None))):
         yield "a trial's result depends on the other trials in its batch"
 
 
@@ -102,8 +113,8 @@ def _check_network(trials: _Trials) -> Iterator[str]:
         return built.denoise(inputs[rows], built.unit) if name == "denoise" else built.decode(inputs[rows])
 
     signals = applied(prior)
-    if signals.shape != (_TRIALS, prior.n) or not signals.requires_grad:
-        yield f"`{name}` must return signals of shape {(_TRIALS, prior.n)} that have gradients"
+    if signals.shape != (len(trials), prior.n) or not signals.requires_grad:
+        yield f"`{name}` must return signals of shape {(len(trials), prior.n)} that have gradients"
 
     def decoded(rows: slice) -> Tensor:
         return applied(_Trials(trials.curve, trials.keys).prior, rows).detach()
@@ -113,8 +124,8 @@ def _check_network(trials: _Trials) -> Iterator[str]:
 
 def _check_signal(trials: _Trials) -> Iterator[str]:
     truth, prior = trials.truth, trials.prior
-    if truth.x.shape != (_TRIALS, prior.n) or truth.shape != prior.shape:
-        yield f"`draw` must return a Truth with x of shape {(_TRIALS, prior.n)}, and with shape = {prior.shape}"
+    if truth.x.shape != (len(trials), prior.n) or truth.shape != prior.shape:
+        yield f"`draw` must return a Truth with x of shape {(len(trials), prior.n)}, and with shape = {prior.shape}"
     elif truth.z is not None and not _are_close(prior.decode(truth.z).to(truth.x), truth.x, trials.tolerance):
         yield "its x is not the signal that its z decodes to"
 
@@ -134,8 +145,8 @@ def _check_derivatives(problem: Problem, x: Tensor, keys: Keys) -> Iterator[str]
 
 def _check_measurement(trials: _Trials) -> Iterator[str]:
     measurement, problem, probe = trials.curve.measurement, trials.problem(), trials.other_signals
-    if len(problem) != _TRIALS:
-        yield f"`measure` must pose a problem for each of the {_TRIALS} trials, not {len(problem)}"
+    if len(problem) != len(trials):
+        yield f"`measure` must pose a problem for each of the {len(trials)} trials, not {len(problem)}"
         return
     if isinstance(problem, Fit) and not (gap := dot_test(problem.operator.to("cpu", torch.float64))) < 1e-6:
         yield f"its operator fails the dot test: <Ax, y> and <x, A*y> differ by {gap:.2g} of their size"
@@ -146,7 +157,7 @@ def _check_measurement(trials: _Trials) -> Iterator[str]:
     yield from _check_derivatives(problem, probe, trials.keys)
     yield from _repeats_in_any_batch(lambda rows: trials.problem(rows).loss(probe[rows]), 1e-9)
 
-    last = torch.tensor([_TRIALS - 1], device=probe.device)
+    last = torch.tensor([len(trials) - 1], device=probe.device)
     if not _are_close(problem.select(last).loss(probe[last]), problem.loss(probe)[last]):
         yield "`select` does not keep each trial's own problem; name its tensors in `axes_of_one`"
     if measurement.can_be_padded and len(ms := trials.curve.ms) > 1:
@@ -159,7 +170,7 @@ def _check_measurement(trials: _Trials) -> Iterator[str]:
 def _check_solver(trials: _Trials) -> Iterator[str]:
     solver, prior, problem = trials.curve.solver, trials.prior, trials.problem()
     solve, before = solver.prepare(prior), problem.loss(trials.other_signals)
-    estimate = checked_estimate(solve(problem, trials.keys), prior, _TRIALS)
+    estimate = checked_estimate(solve(problem, trials.keys), prior, len(trials))
     if not torch.equal(problem.loss(trials.other_signals), before):
         yield "it changes the problem that it is given"
     if solver.stays_in_range and (
@@ -180,8 +191,8 @@ def _check_metric(trials: _Trials) -> Iterator[str]:
         return metric.score(Truth(truth.x[rows], truth.shape, peak=truth.peak), Estimate(estimates[rows]))
 
     far, near = score(slice(None)), score(slice(None), truth.x.lerp(wrong, 0.01))
-    if far.shape != (_TRIALS,) or far.is_complex():
-        yield f"`score` must return real numbers of shape {(_TRIALS,)}, not {far.dtype} of {tuple(far.shape)}"
+    if far.shape != (len(trials),) or far.is_complex():
+        yield f"`score` must return real numbers of shape {(len(trials),)}, not {far.dtype} of {tuple(far.shape)}"
         return
     if (near.mean() > far.mean()) if metric.better == "lower" else (near.mean() < far.mean()):
         yield f"`better` is {metric.better!r}, but by that measure nearly true signals lose to noisy ones"
@@ -196,7 +207,7 @@ def _check_whole_trials(trials: _Trials) -> Iterator[str]:
     except Exception as error:
         yield f"it cannot be sent to a worker: {error}"
         return
-    solve, counts = curve.solver.prepare(trials.prior), [(trials.m, _TRIALS)]
+    solve, counts = curve.solver.prepare(trials.prior), [(trials.m, len(trials))]
     if not recover_trials(curve, trials.prior, solve, trials.keys, counts).scores["rre"].isfinite().all():
         yield "a sweep's trials end in NaN"
 
@@ -222,6 +233,7 @@ def check_kind(section: str, table: Mapping[str, Any], *, device: str = "cpu", *
         device: Where to compute.
         **spec: Other parts of the spec, if the usual ones do not suit the entry. Those are 24 Gaussian measurements of
             8 x 8 images from a random network. With two values of `m`, joining their batches is checked too.
+            The signal `scans` needs the measurement `mri`.
 
     Raises:
         AssertionError: If the kind breaks its contract. The message lists all that is wrong.
@@ -233,8 +245,7 @@ def check_kind(section: str, table: Mapping[str, Any], *, device: str = "cpu", *
     """
     require_choice("section", section, _CHECKS)
     plan = make_plan(parse_spec(_SURROUNDINGS | spec | {f"{section}s": [table]}, Path.cwd()))
-    for curve in plan.curves:
-        trials = _Trials(curve, Keys.of(0, curve.ms[0], range(_TRIALS), device))
+    for trials in (batch for curve in plan.curves for batch in _batches(curve, device)):
         try:
             faults = list(_CHECKS[section](trials)) or list(_check_whole_trials(trials))
         except InputError as refusal:  # A sweep's own checks found the fault first.

@@ -169,6 +169,13 @@ def find_kind(section: str, name: object, argument: str) -> type[Entry]:
     return kind_of(section, name, argument).model
 
 
+def example_table(section: str, name: str) -> dict[str, Any]:
+    """A spec's table for this kind, in which each required option has the first of its field's `examples`."""
+    fields = find_kind(section, name, "kind").model_fields
+    required = {key: field.examples[0] for key, field in fields.items() if field.is_required() and field.examples}
+    return {"kind": name} | required
+
+
 def installed_kinds(section: str) -> dict[str, type[Entry]]:
     """The class of every kind in a section, by name: first ours, and then those of other packages."""
     offered = sorted(name for name in metadata.entry_points(group=ENTRY_POINTS).names if plugins(section, name))

@@ -14,6 +14,7 @@ import numpy as np
 from gcs_ray.core import devices
 from gcs_ray.core.lazy import torch
 from gcs_ray.core.overrides import attribute
+from gcs_ray.core.registry import KINDS, example_table, kind_of
 from gcs_ray.solvers.latent import fast_path
 from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.ray_session import usable_cpus
@@ -68,22 +69,34 @@ _DIGITS = _PAPER | {
     "signals": [{"kind": "dataset", "representation": False}],
 }
 _MIXTURE = {"m": 200, "networks": [{"kind": "mixture"}], "measurements": [{"kind": "gaussian", "noise": 0.1}]}
-CHECKS = (
+_PROBLEMS_BY_ROLE = {
+    "decoder": ("a random network, Gaussian rows", _RANDOM),
+    "denoiser": ("a mixture, 200 Gaussian rows", _MIXTURE),
+    "mixture": ("a mixture, 200 Gaussian rows", _MIXTURE),
+    "none": ("MRI, 32 x 32, 4 coils", _MRI),
+}
+
+
+def _usual_check(kind: str, limit: float = 1.0, **options: Any) -> Check:
+    """On the usual problem for the prior that it needs. The default limit is the error of an estimate of zero."""
+    table = example_table("solver", kind) | options
+    return Check(table, *_PROBLEMS_BY_ROLE[kind_of("solver", kind, "kind").entry(table).prior_role], limit)
+
+
+_STRICT_CHECKS = (
     Check({"kind": "lm"}, "the paper's network, 200 DCT rows", _PAPER, 1e-5, fuses=True),
     Check({"kind": "adam"}, "the paper's network, 200 DCT rows", _PAPER, 1e-5),
     Check({"kind": "lm"}, "a convolutional decoder in float32", _CONVOLUTIONAL, 1e-5),
-    Check({"kind": "negation"}, "a random network, Gaussian rows", _RANDOM, 1e-5),
-    Check({"kind": "ep"}, "a random network, Gaussian rows", _RANDOM, 1e-5),
+    *(_usual_check(kind, 1e-5) for kind in ("negation", "ep")),
     Check({"kind": "layerwise"}, "a random network, the whole signal", _WHOLE, 1e-5),
     *(Check({"kind": kind, "steps": 20}, "digits, 200 DCT rows", _DIGITS, 0.3) for kind in ("sparse_gen", "ilo")),
-    *(Check({"kind": kind}, "MRI, 32 x 32, 4 coils", _MRI, 0.4) for kind in ("adjoint", "tv")),
-    Check({"kind": "lasso", "basis": "db2"}, "MRI, 32 x 32, 4 coils", _MRI, 0.4),
-    Check({"kind": "exact"}, "a mixture, 200 Gaussian rows", _MIXTURE, 0.5),
-    *(
-        Check({"kind": kind, "steps": 30}, "a mixture, 200 Gaussian rows", _MIXTURE, 0.8)
-        for kind in ("dps", "ddnm", "daps")
-    ),
+    *(_usual_check(kind, 0.4) for kind in ("adjoint", "tv")),
+    _usual_check("lasso", 0.4, basis="db2"),
+    _usual_check("exact", 0.5),
+    *(_usual_check(kind, 0.8, steps=30) for kind in ("dps", "ddnm", "daps")),
 )
+_OTHER_SOLVERS = set(KINDS["solver"]) - {"custom", *(check.solver["kind"] for check in _STRICT_CHECKS)}
+CHECKS = (*_STRICT_CHECKS, *map(_usual_check, sorted(_OTHER_SOLVERS)))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gcs_ray.cli.file_options import training_signals
 from gcs_ray.core.operator import Operator
 from gcs_ray.operators import espirit
 from gcs_ray.signals.phantom import phantoms
+from gcs_ray.testing import check_kind
 
 PLANE = (-2, -1)
 # For each file: its slices, coils, height and width; and its patient.
@@ -95,6 +96,11 @@ def test_zero_filling_and_its_scores_are_fastmris(volumes):
             assert row.rre**2 == pytest.approx(np.sum((pair[0] - pair[1]) ** 2) / np.sum(pair[0] ** 2), rel=1e-4)
             assert row.history[-1]["psnr"] == pytest.approx(row.psnr)
         assert own.mse.mean() == pytest.approx(np.mean((truth - estimate) ** 2), rel=1e-4)
+
+
+def test_scans_of_several_sizes_keep_the_contract():
+    rest = {"measurements": [{"kind": "mri", "acceleration": 2, "centre": 0.3}], "solvers": [{"kind": "adjoint"}]}
+    check_kind("signal", {"kind": "scans", "data": "scans"}, **rest)
 
 
 def test_each_file_has_its_own_size_coils_and_patient():

@@ -27,7 +27,7 @@ from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec
 from gcs_ray.testing import _SURROUNDINGS
 
-from ..kinds.test_contract import KINDS
+from ..kinds.examples import for_each_example
 from ..measurements.test_own import TABLES
 from . import stand_in
 from .census import census, figures
@@ -68,11 +68,10 @@ def assert_agree(spec, trials=3):
     return on_cpu, on_gpu
 
 
-@pytest.mark.parametrize(("section", "table", "spec"), KINDS, ids=[f"{row[0]} {row[1]['kind']}" for row in KINDS])
+@for_each_example
 def test_every_kind_agrees_with_the_cpu(section, table, spec, capfd):
     # After a few iterations the two are at the same point. After many, rounding may have led them to different minima.
     brief = {"solvers": [{"kind": "lm", "restarts": 1, "max_iterations": 4}]}
-    brief = {"solvers": [{"kind": "daps", "steps": 4}]} if table["kind"] in ("mixture", "diffusion") else brief
     table = table | {"max_iterations": 40} if table["kind"] in ("adam", "negation") else table
     assert_agree(_SURROUNDINGS | brief | spec | {f"{section}s": [table]})
     assert "fast path" not in capfd.readouterr().err

@@ -2,128 +2,21 @@
 
 import re
 from dataclasses import replace
-from typing import get_args
 
-import numpy as np
 import pytest
 import torch
 
 import gcs_ray
 from gcs_ray import operators
-from gcs_ray.core.registry import FOLDERS, Kind, built_in, kind_of
-from gcs_ray.measurements.mri import Pattern
+from gcs_ray.core.registry import Kind, kind_of
 from gcs_ray.testing import check_kind
 
-SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
-IMAGES = np.random.default_rng(0).random((7, 8, 8))
-MIXTURE = [{"kind": "mixture", "data": np.random.default_rng(0).random((40, 8, 8)), "components": 2, "rank": 5}]
-LINEAR = [
-    {"kind": "gaussian", "noise": 0.1},
-    {"kind": "subsampled", "basis": "dft-2d"},
-    {"kind": "mri", "coils": 2, "noise": 0.1},
-]
+from .examples import for_each_example
 
 
-def shrinking_denoiser(x, sigma):
-    return x / (1 + sigma[:, None, None] ** 2)
-
-
-def tanh_network():
-    return torch.nn.Sequential(torch.nn.Linear(3, 64), torch.nn.Tanh())
-
-
-def back_projection(decoder, problem, z):
-    return problem.operator.adjoint(problem.target)
-
-
-def largest_error(truth, estimate):
-    return (truth - estimate).flatten(1).abs().amax(1)
-
-
-# section, entry, and what else its spec needs
-KINDS = [
-    ("network", {"kind": "random", "widths": [3, 20, 64], "final": ["relu", "sigmoid"], "bias": True}, {}),
-    ("network", {"kind": "deconvolutional", "side": 2, "expansion": 3}, {}),
-    ("network", SHIPPED[0], {}),
-    (
-        "signal",
-        {"kind": "encoded", "data": np.tile(IMAGES, (1, 8, 8))},
-        {"networks": [{"kind": "pretrained", "id": "phantom-64"}], "solvers": [{"kind": "adjoint"}]},
-    ),
-    ("network", {"kind": "blend", "low": "mnist-low-coherence", "high": "mnist-sigmoid", "beta": 0.5}, {}),
-    ("network", {"kind": "module", "factory": tanh_network}, {}),
-    ("network", MIXTURE[0], {"solvers": [{"kind": "dps", "steps": 4}]}),
-    (
-        "network",
-        {"kind": "diffusion", "module": shrinking_denoiser, "shape": [8, 8]},
-        {"solvers": [{"kind": "dps", "steps": 4}]},
-    ),
-    *(
-        ("measurement", {"noise": [0, 0.1]} | table, {"m": [9, 24]})
-        for table in [
-            {"kind": "gaussian", "complex": [False, True]},
-            {"kind": "phase", "complex": [False, True]},
-            {"kind": "subsampled", "basis": ["dct", "dft-2d"], "sampling": ["uniform", "bernoulli", "adapted"]},
-            {"kind": "subsampled", "sampling": ["adapted-distinct", "adapted-bernoulli"], "weighted": [True, False]},
-            {"kind": "mri", "sampling": list(get_args(Pattern)), "acceleration": 2.5, "coils": [1, 3]},
-            {"kind": "mri", "sampling": "poisson", "redraw": False},
-            {"kind": "subsampled", "basis": "hadamard", "mask": np.arange(64) % 3 == 0},
-            {"kind": "custom", "forward": torch.fft.fft2},
-            {"kind": "custom", "matrix": IMAGES.reshape(7, 64)},
-            *({"kind": kind} for kind in ("identity", "inpaint", "downsample", "one_bit", "wigner", "wishart")),
-        ]
-    ),
-    ("signal", {"kind": "latent", "norm": [1, 2]}, {}),
-    ("signal", {"kind": "dataset", "data": IMAGES}, {}),
-    ("signal", {"kind": "encoded", "sample": [False, True]}, {"networks": SHIPPED}),
-    ("signal", {"kind": "phantom"}, {}),
-    ("signal", {"kind": "sparse", "nonzeros": 3}, {}),
-    ("solver", {"kind": "adjoint"}, {}),
-    ("solver", {"kind": "tv", "isotropic": [False, True]}, {"measurements": [{"kind": "mri", "coils": 2}]}),
-    ("solver", {"kind": "lm", "curvature": ["jacobian", "secant"]}, {}),
-    (
-        "solver",
-        {"kind": "sparse_gen", "basis": ["pixel", "dft-2d", "db2"], "steps": 10},
-        {"signals": [{"kind": "phantom"}]},
-    ),
-    ("solver", {"kind": "ilo", "radius": 0.1, "steps": 10}, {"signals": [{"kind": "phantom"}]}),
-    *(
-        ("solver", table, {"networks": MIXTURE, "measurements": LINEAR})
-        for table in [{"kind": "exact"}, *({"kind": kind, "steps": 4, "draws": 2} for kind in ("dps", "ddnm", "daps"))]
-    ),
-    ("solver", {"kind": "adam"}, {}),
-    (
-        "solver",
-        {"kind": "ep"},
-        {
-            "m": [24, 40],
-            "measurements": [
-                {"kind": "gaussian", "outliers": 0.1, "bits": 4},
-                {"kind": "phase", "complex": [False, True], "snr_db": 30},
-                {"kind": "subsampled", "basis": "dft-2d", "sampling": "bernoulli", "snr_db": 20},
-                {"kind": "one_bit"},
-            ],
-        },
-    ),
-    ("solver", {"kind": "negation"}, {}),
-    ("solver", {"kind": "lasso", "basis": ["pixel", "dct", "db2"], "alpha": 0.01}, {}),
-    ("solver", {"kind": "lasso"}, {"networks": [{"kind": "random", "widths": [3, 1024]}], "m": [8]}),
-    ("solver", {"kind": "layerwise"}, {"measurements": [{"kind": "identity"}]}),
-    ("solver", {"kind": "custom", "function": back_projection, "returns": "signal"}, {}),
-    ("metric", {"kind": "ssim"}, {}),
-    ("metric", {"kind": "custom", "function": largest_error}, {}),
-]
-
-
-@pytest.mark.parametrize(("section", "table", "spec"), KINDS, ids=[f"{row[0]} {row[1]['kind']}" for row in KINDS])
+@for_each_example
 def test_our_kinds_keep_the_contract(section, table, spec):
     check_kind(section, table, **spec)
-
-
-def test_none_is_left_out():
-    # The contract is about batches, and scans go one at a time: tests/data/test_scans.py checks them.
-    checked = {(row[0], row[1]["kind"]) for row in KINDS} | {("signal", "scans")}
-    assert checked == {(section, kind) for section in FOLDERS for kind in built_in(section)}
 
 
 class WrongAdjoint(gcs_ray.LinearMeasurement):
