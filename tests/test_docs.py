@@ -69,5 +69,8 @@ def test_each_kind_in_the_architecture_works_as_one_new_file_and_one_line(manual
         check_kind("measurement", {"kind": "rademacher", "noise": [0, 0.1]}, m=[9, 24])
         check_kind("solver", {"kind": "best_guess"})
         check_kind("metric", {"kind": "largest_error"})
+        from gcs_ray.sweep.doctor import CHECKS, examine
+        findings = list(examine(tuple(check for check in CHECKS if check.solver["kind"] == "best_guess")))
+        assert {finding.verdict for finding in findings} == {"passed"}
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(checks)], check=True)

@@ -96,11 +96,9 @@ def test_a_network_for_the_middle_serves_k_space_with_an_oversampled_readout(tmp
     assert error(np.load(tmp_path / "x.npz")["x"], x[:, 12:36]) < 0.06
 
 
-def test_many_vectors_are_measured_alike_in_groups(monkeypatch):
-    vectors = torch.tensor(np.random.default_rng(2).normal(size=(2, 5, 24 * 24)))
-    at_once = MRI.forward(vectors)
-    monkeypatch.setattr("gcs_ray.operators.sense._MOST_SPECTRA_ENTRIES", 2 * MRI.inner.m)
-    torch.testing.assert_close(MRI.forward(vectors), at_once)
+def test_more_vectors_than_are_held_at_once_are_measured_as_each_is_alone():
+    vectors = torch.tensor(np.random.default_rng(2).normal(size=(2, 4000, 24 * 24)))
+    torch.testing.assert_close(MRI.forward(vectors).flatten(0, 1), MRI.forward(vectors.flatten(0, 1)))
 
 
 def test_nothing_is_invented_where_no_coil_sees():

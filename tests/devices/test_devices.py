@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
 import torch
 from click.testing import CliRunner
@@ -66,13 +67,12 @@ def test_a_card_that_torch_cannot_use_gets_advice(card, advice, tmp_path, monkey
 def test_the_doctor_times_a_gpu_when_it_is_full(fixed, each, monkeypatch):
     clock = [0.0]
 
-    def errors(worker, count):
-        clock[0] += fixed + each * count
-        return range(count)
+    def run(batch):
+        clock[0] += fixed + each * len(batch)
+        return pa.record_batch({"rre": [0.0] * len(batch)})
 
-    monkeypatch.setattr(doctor, "_errors", errors)
     monkeypatch.setattr(doctor, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
-    assert doctor._trials_a_second(None, on_gpu=True) > 0.5 / each
+    assert doctor._trials_a_second(SimpleNamespace(run=run), on_gpu=True) > 0.5 / each
 
 
 def test_the_doctor_checks_every_solver():
@@ -89,6 +89,5 @@ def test_the_doctor_passes_here_without_ray():
 def test_the_doctor_names_a_check_that_fails(monkeypatch):
     hopeless = replace(doctor.CHECKS[3], solver={"kind": "negation", "max_iterations": 1})
     monkeypatch.setattr(doctor, "examine", partial(doctor.examine, (hopeless,)))
-    monkeypatch.setattr(doctor, "_TIMED_SECONDS", 0.0)
     result = CliRunner().invoke(main, ["doctor"])
     assert result.exit_code == 1 and "FAILED" in result.output and "should be below 1e-05" in result.output

@@ -1,5 +1,8 @@
 """Both paths against autograd and torch.optim.Adam, and against each other."""
 
+from functools import partial
+from operator import itemgetter
+
 import numpy as np
 import pytest
 import torch
@@ -12,10 +15,12 @@ from gcs_ray.operators import Dense, Domain, Identity, as_basis, sampling
 from gcs_ray.solvers.latent.adam import Adam
 from gcs_ray.solvers.latent.choice import engine_for, generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
+from gcs_ray.solvers.latent.iterative import random_starts
 from gcs_ray.solvers.latent.lm import GaussNewton
 from gcs_ray.solvers.latent.negation import Negation
 from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
+KEYS = Keys.of(2, 0, range(4))
 RULES = {
     "adam": Adam(70, 1e-2, 0.0, 0.1),
     "negation": Negation(70, 5e-2, 0.01, 0.3),
@@ -36,6 +41,10 @@ def torch_adam(decoder, problem, start, steps, lr, penalty=0.0, tolerance=0.0):
         optimiser.step()
 
 
+def solved(decoder, problem, keys, traced=False, **table):
+    return find_kind("solver", table["kind"], "kind")(**table).prepare(decoder, traced)(problem, keys)
+
+
 def last(engine, problem, starts):
     return engine.descend(torch.tensor([len(problem) - 1]), starts[-1:, 0])
 
@@ -53,31 +62,30 @@ def test_adam_follows_torch(case, instances, engine):
 @pytest.mark.parametrize(("name", "steps"), [("mnist-low-coherence", 600), ("mnist-high-coherence", 600)])
 def test_the_papers_protocol_follows_torch_on_the_papers_networks(name, steps):
     decoder, keys = gcs_ray.prepare(gcs_ray.pretrained(name)), Keys.of(0)
-    truth, start = keys.split("latents").normal(2, 20)[0]
+    truth, start = keys.split("latents").normal(20)[0], random_starts(keys, 20)[0]
     operator = sampling.uniform(as_basis("dct3", (784,)), 100, keys)
     problem = Fit(operator, operator.forward(decoder(truth[None])))
-    found = CompiledEngine(decoder, problem, Adam(steps, 1e-7, 0.0, 0.1), True).descend(keys.trial, start[None])
+    found = solved(decoder, problem, keys, traced=True, kind="adam", max_iterations=steps)
     z, losses = torch_adam(decoder, problem, start, steps, 0.1, tolerance=1e-7)
-    np.testing.assert_allclose(found.trace, losses, rtol=1e-6, atol=1e-14)
+    np.testing.assert_allclose(found.trace[0], losses, rtol=1e-6, atol=1e-14)
     np.testing.assert_allclose(found.z[0], z, atol=1e-7)
 
 
 def test_zigzagging_along_kinks_keeps_the_jacobians_exact(instances):
     """Much noise puts the minimum on kinks. After thousands of flips the tracked loss must still be the true one."""
-    decoder, problem, parts, _, starts = instances([6, 200, 200, 96], "linear", True, "dct", noise=1.0)
-    short, long = (
-        last(CompiledEngine(decoder, problem, Adam(n, 0, 0, 0.1), True), problem, starts) for n in (6000, 6001)
-    )
-    assert np.ptp(long.trace[-100:].numpy()) > 1e-6
-    assert long.trace[6000] == pytest.approx(parts[-1].loss(decoder(short.z)).item(), rel=1e-11)
+    decoder, _, parts, _, _ = instances([6, 200, 200, 96], "linear", True, "dct", noise=1.0)
+    adam = partial(solved, decoder, parts[-1], KEYS.select(slice(3, 4)), traced=True, kind="adam", tolerance=0.0)
+    short, long = adam(max_iterations=6000), adam(max_iterations=6001)
+    assert np.ptp(long.trace[0, -100:].numpy()) > 1e-6
+    assert long.trace[0, 6000] == pytest.approx(parts[-1].loss(decoder(short.z)).item(), rel=1e-11)
 
 
 def test_adam_stops_where_torch_does(instances):
-    decoder, problem, parts, _, starts = instances([6, 60, 70, 96], "linear", False, "dct")
-    found = CompiledEngine(decoder, problem, Adam(5000, 1e-7, 0.0, 0.1)).descend(torch.arange(4), starts[:, 0])
+    decoder, problem, parts, _, _ = instances([6, 60, 70, 96], "linear", False, "dct")
+    found, starts = solved(decoder, problem, KEYS, kind="adam"), random_starts(KEYS, 6)
     for trial in np.flatnonzero(found.status == CONVERGED)[:2]:
-        losses = torch_adam(decoder, parts[trial], starts[trial, 0], 5000, 0.1, tolerance=1e-7)[1]
-        assert found.iterations[trial] == len(losses) - 1
+        losses = torch_adam(decoder, parts[trial], starts[trial], 5000, 0.1, tolerance=1e-7)[1]
+        assert found.stats["iterations"][trial] == len(losses) - 1
     assert (found.status == CONVERGED).any()
 
 
@@ -97,13 +105,22 @@ def test_the_paths_agree(case, instances, name):
     np.testing.assert_array_equal(compiled.status, batched.status)
 
 
-@pytest.mark.parametrize("name", ["adam", "negation", "lm"])
-def test_a_compiled_trial_is_the_same_to_the_bit_in_any_batch(case, instances, name):
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"kind": "adam", "max_iterations": 70, "tolerance": 1e-2, "restarts": 2},
+        {"kind": "negation", "max_iterations": 70, "tolerance": 5e-2, "penalty": 0.01, "restarts": 2},
+        {"kind": "lm", "max_iterations": 50, "penalty": 0.01, "restarts": 2, "anneal": False},
+    ],
+    ids=itemgetter("kind"),
+)
+def test_a_compiled_trial_is_the_same_to_the_bit_in_any_batch(case, instances, table):
     decoder, problem, parts, _, starts = instances(*case)
-    together = engine_for(decoder, problem, RULES[name]).descend(torch.arange(4), starts[:, 0])
+    together = solved(decoder, problem, KEYS, **table)
     for trial in (0, 3):
-        alone = engine_for(decoder, parts[trial], RULES[name]).descend(torch.arange(1), starts[trial, :1])
-        assert (alone.z[0].tolist(), alone.loss[0]) == (together.z[trial].tolist(), together.loss[trial])
+        alone = solved(decoder, parts[trial], KEYS.select(slice(trial, trial + 1)), **table)
+        assert (alone.z[0].tolist(), alone.x[0].tolist()) == (together.z[trial].tolist(), together.x[trial].tolist())
+        assert alone.stats["iterations"][0] == together.stats["iterations"][trial]
     np.testing.assert_allclose(generate(decoder, starts[0]), decoder(starts[0]), atol=1e-13)
 
 

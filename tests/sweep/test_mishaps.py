@@ -47,8 +47,8 @@ def test_mending_a_killed_merge_reads_each_file_a_few_times_at_most(sweep, tmp_p
     rows, store = pq.read_table(sweep.out / "results"), Store(output := Output(tmp_path / "killed"))
     for part in [*(rows.slice(row, 1) for row in range(200)), rows]:
         store.append(part)
-    read, fetch = [], output._fetch
-    monkeypatch.setattr(output, "_fetch", lambda name: (read.append(name), fetch(name))[1])
+    read, read_table = [], output.read_table
+    monkeypatch.setattr(output, "read_table", lambda name, *rest: read.append(name) or read_table(name, *rest))
     Store(output).refresh()
     assert len(output.result_files()) == 1 and sum(name.startswith("results/") for name in read) == 201
 

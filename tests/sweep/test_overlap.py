@@ -10,6 +10,7 @@ import torch
 import gcs_ray
 from gcs_ray import InputError, Signal, Truth
 from gcs_ray.core.operator import Domain
+from gcs_ray.data import sets
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec
 from gcs_ray.training.loop import train
@@ -109,8 +110,10 @@ def test_independent_signals_are_accepted(signals):
 
 def test_large_sets_are_compared_once(large, monkeypatch):
     tuned(dataset("a"), dataset("b"))
-    monkeypatch.setattr("gcs_ray.sweep.spec.overlap._shared", None)
+    read, checked = [], sets.checked
+    monkeypatch.setattr(sets, "checked", lambda values, name: read.append(values.size) or checked(values, name))
     assert tuned(dataset("a"), dataset("b")).tuning_groups
+    assert sum(read) <= 2 * PIXELS[0].size
 
 
 @pytest.mark.parametrize(("signal", "count"), [(dataset("b"), 3), (dataset("b", index=1), 1), (album(count=3), 3)])

@@ -6,7 +6,8 @@ import torch
 
 import gcs_analysis
 import gcs_ray
-from gcs_ray.sweep.execute import projections
+from gcs_ray.operators import Identity
+from gcs_ray.solvers.latent.lm import LmSolver
 
 IMAGES = np.random.default_rng(0).normal(size=(7, 24))
 GRID = {"trials": 9, "m": [6, 12], "measurements": [{"kind": "gaussian"}, {"kind": "subsampled", "basis": "dct"}]}
@@ -42,8 +43,18 @@ def assert_distances_to_the_subspaces(frame, modules):
 
 @pytest.mark.parametrize("kind", [torch.nn.Linear, Unrecognised])
 def test_each_image_is_projected_once_for_each_network(kind, tmp_path, no_figures, monkeypatch):
-    counts, nearest = [], projections._nearest_latents
-    monkeypatch.setattr(projections, "_nearest_latents", lambda *given: counts.append(len(given[1])) or nearest(*given))
+    counts = []
+
+    def counting(*given, prepare=LmSolver.prepare):
+        solve = prepare(*given)
+
+        def counted(problem, keys):
+            counts.append(len(problem) if isinstance(problem.operator, Identity) else 0)
+            return solve(problem, keys)
+
+        return counted
+
+    monkeypatch.setattr(LmSolver, "prepare", counting)
     modules = [linear(kind, seed) for seed in (0, 1)]
     assert_distances_to_the_subspaces(run(modules, tmp_path), modules)
     assert sum(counts) == len(modules) * len(IMAGES)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gcs_ray.core.output import Output
+from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.store.results import FAN_IN, Store
 
 
@@ -112,10 +113,7 @@ def test_a_full_disk_stops_with_its_reason_and_the_sweep_goes_on(sweep):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "gcs_ray.sweep.execute.pool.LocalPool.submit",
-            lambda pool, _, batch: (setattr(pool, "_waiting", batch), patch.setattr("os.fsync", full)),
-        )
+        patch.setattr(Worker, "run", lambda *given, run=Worker.run: patch.setattr("os.fsync", full) or run(*given))
         assert "No space left on device" in sweep.write(trials=5).run(status=1)
     assert len(sweep.rows()) == 6 and not list(sweep.out.glob(".*"))
     assert "Computed 4;" in sweep.run()
