@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from ray._private import ray_constants, services, worker
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from gcs_ray.core.overrides import attribute
+from gcs_ray.core.overrides import attribute, environment
 
 # Before 2.52 Ray had no tokens, and so nothing that could raise this.
 AuthenticationError: type[Exception] = getattr(ray.exceptions, "AuthenticationError", type("Never", (Exception,), {}))
@@ -47,20 +48,33 @@ def without_outside_calls(loopback_only: bool) -> Iterator[None]:
 def starting_quickly(before_a_worker: Sequence[str]) -> Iterator[None]:
     """A node that starts in this block puts these words before each worker's command.
 
-    Its dashboard's agent, which it waits for, is that of a minimal installation: one that serves and collects nothing.
+    It has no use for the dashboard's agent, which is slow to start. `cat` stands in for that, and ends with the node.
     """
 
     def changed(word: str) -> str:
         option, _, command = word.partition("=")
         if option == "--python_worker_command" and before_a_worker:
             return f"{option}={subprocess.list2cmdline(before_a_worker)} {command}"
-        return f"{word} --minimal" if option == "--dashboard_agent_command" else word
+        return f"{option}=sh -c cat" if option == "--dashboard_agent_command" else word
 
     def start_changed(command: list[str], *arguments: Any, **options: Any) -> Any:
-        return start(list(map(changed, command)), *arguments, **options)
+        given = {option: value for option, _, value in (word.partition("=") for word in command)}
+        # A later Ray waits for the agent to name its ports, where -1 means none.
+        if "--dashboard_agent_command" in given and (persist_port := getattr(ray._raylet, "persist_port", None)):
+            for name in ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN"):
+                persist_port(given["--session_dir"], given["--node_id"], getattr(ray._raylet, f"{name}_PORT_NAME"), -1)
+        with environment({"RAY_enable_pipe_based_agent_to_parent_health_check": "1"}):  # What `cat` reads.
+            return start(list(map(changed, command)), *arguments, **options)
 
-    start = services.start_ray_process
-    with attribute(services, "start_ray_process", start_changed):
+    def get_node_promptly(address: str, *arguments: Any) -> Any:
+        """Ray looks for the new node only once a second."""
+        client, end = ray._raylet.GcsClient(address), time.monotonic() + 2
+        while not client.get_all_node_info() and time.monotonic() < end:
+            time.sleep(0.02)
+        return get_node(address, *arguments)
+
+    start, get_node = services.start_ray_process, services.get_node
+    with attribute(services, "start_ray_process", start_changed), attribute(services, "get_node", get_node_promptly):
         yield
 
 

@@ -11,8 +11,9 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -27,6 +28,8 @@ from gcs_ray.sweep.execute.scratch import private_scratch
 
 # A private Ray that no sweep has used for this long is ended.
 IDLE_SECONDS = 300.0
+# Ray passes on what a worker prints within about this time.
+_PRINTING_SECONDS = 0.4
 # Ray remembers the first token that it sees, so one serves all of a process's sweeps.
 _TOKEN = secrets.token_hex(32)
 # The second is the default of the latest Ray, and some earlier ones print a warning unless it is set.
@@ -134,6 +137,15 @@ class _PrivateRay:
             )
         self._node, self._store_bytes = ray_internals.take_over_the_node(), store_bytes
 
+    def _wait_for_printing(self) -> None:
+        """What a worker has just printed reaches this process only if it stays connected a little longer."""
+        for log in Path(self._node.get_logs_dir_path()).glob("worker-*"):
+            with suppress(OSError):  # Ray moves the logs of dead workers away.
+                is_recent = time.time() - log.stat().st_mtime < _PRINTING_SECONDS
+                # Ray's own notes in such a file begin with a colon.
+                if is_recent and any(line[:1] != b":" for line in log.read_bytes().splitlines()):
+                    time.sleep(_PRINTING_SECONDS)
+
     def _is_intact(self) -> bool:
         node = self._node
         return bool(node) and not node.dead_processes() and Path(node.raylet_socket_name).exists()
@@ -173,6 +185,7 @@ class _PrivateRay:
                 if is_warm:
                     _connect(self._node.address, _node_ip_address=self._node.node_ip_address)
                 yield
+                self._wait_for_printing()
         except BaseException:
             self.release()
             raise
