@@ -1,4 +1,4 @@
-"""What each kind computes, by revision. If a value here changes, raise the kind's `revision` and add a new line."""
+"""What each kind computes, by revision. If a value here changes, raise the kind's `revision`."""
 
 import json
 from pathlib import Path
@@ -10,10 +10,11 @@ import torch
 
 from gcs_ray import Keys
 from gcs_ray.core import draws
-from gcs_ray.core.registry import KINDS, built_in, find_kind
+from gcs_ray.core.registry import find_kind
 from gcs_ray.measurements.mri import Pattern
 
-SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
+from .examples import EVERY_KIND, SHIPPED, usual_example
+
 MATRIX = np.sin(np.arange(7 * 64.0) ** 2).reshape(7, 64)
 MIXTURE = {"kind": "mixture", "data": np.sin(np.arange(40 * 64.0) ** 2).reshape(40, 8, 8), "components": 2, "rank": 5}
 
@@ -36,7 +37,7 @@ def largest_error(truth, estimate):
     return (truth - estimate).flatten(1).abs().amax(1)
 
 
-# The options that each kind needs, and the other parts of its spec.
+# The options and the other parts of the spec, for a kind whose fingerprint is not that of its usual example.
 NEEDS = {
     ("network", "blend"): ({"low": "mnist-low-coherence", "high": "mnist-sigmoid", "position": 0.5}, {}),
     ("network", "deconvolutional"): ({"side": 2, "expansion": 3}, {}),
@@ -63,55 +64,9 @@ NEEDS = {
     ("solver", "layerwise"): ({}, {"measurements": [{"kind": "identity"}]}),
     ("metric", "custom"): ({"function": largest_error}, {}),
 }
-GOLDEN = {
-    ("network", "blend", 1): [45.64409, 2.177834, 0.0],
-    ("network", "deconvolutional", 1): [38.85731, 3.437949, 0.0],
-    ("network", "diffusion", 1): [36.20036, 0.0002651746, 0.0],
-    ("network", "mixture", 1): [62.14004, 2.229472e-06, 0.0],
-    ("network", "module", 2): [14.20574, 5.272665, 0.0],
-    ("network", "pretrained", 1): [33.44514, 0.9471535, 0.0],
-    ("network", "random", 1): [41.0696, 2.242932, 0.0],
-    ("measurement", "custom", 1): [33.20124, 3.49131, 0.0],
-    ("measurement", "downsample", 1): [40.23722, 2.634455, 0.0],
-    ("measurement", "gaussian", 1): [35.12474, 3.302103, 0.0],
-    ("measurement", "identity", 1): [44.93876, 2.182551, 0.0],
-    ("measurement", "inpaint", 2): [35.12474, 3.802325, 0.0],
-    ("measurement", "mri", 1): [175.0607, 20.43452, 0.0],
-    ("measurement", "one_bit", 1): [35.12474, 2.981631, 0.0],
-    ("measurement", "phase", 1): [35.12474, 2.28493, 0.0],
-    ("measurement", "subsampled", 2): [105.3742, 8.882031, 0.0],
-    ("measurement", "wigner", 1): [44.93876, 3.183194, 0.0],
-    ("measurement", "wishart", 1): [35.12474, 3.239794, 0.0],
-    ("signal", "dataset", 2): [29.96323, 0.9431809, 0.1946928],
-    ("signal", "encoded", 1): [30.05561, 1.21513, 0.0],
-    ("signal", "latent", 1): [35.12474, 3.316523, 0.0],
-    ("signal", "phantom", 1): [30.27, 2.705808, 0.0],
-    ("signal", "scans", 1): [27.18202, 2.839753, 0.0],
-    ("signal", "sparse", 1): [56.07416, 3.32035, 0.0],
-    ("solver", "adjoint", 1): [2.742266, 0.0],
-    ("solver", "adam", 1): [0.01275406, 943.0],
-    ("solver", "custom", 2): [3.141803, 0.0],
-    ("solver", "daps", 1): [3.178109, 600.0],
-    ("solver", "ddnm", 1): [2.850594, 300.0],
-    ("solver", "dps", 1): [3.129199, 150.0],
-    ("solver", "ep", 1): [0.01253247, 36.0],
-    ("solver", "exact", 1): [2.226545, 0.0],
-    ("solver", "ilo", 1): [2.82364, 684.0],
-    ("solver", "ilo", 2): [2.82364, 684.0],
-    ("solver", "lasso", 2): [2.565389, 290.0],
-    ("solver", "lasso", 3): [2.564386, 110.0],
-    ("solver", "lasso", 4): [2.422758, 561.0],
-    ("solver", "layerwise", 1): [0.0, 6.0],
-    ("solver", "lm", 2): [0.01275408, 15.0],
-    ("solver", "lm", 3): [0.01275408, 15.0],
-    ("solver", "negation", 2): [0.01275408, 2530.0],
-    ("solver", "sparse_gen", 1): [2.791455, 984.0],
-    ("solver", "sparse_gen", 2): [2.791455, 984.0],
-    ("solver", "tv", 1): [2.554559, 663.0],
-    ("solver", "tv", 2): [2.529597, 590.0],
-    ("metric", "custom", 1): [1.352383],
-    ("metric", "ssim", 1): [0.221337],
-}
+# Each line has a section, a kind, a revision and its fingerprint. Lines are only ever added.
+FINGERPRINTS = Path(__file__).with_name("fingerprints.jsonl")
+GOLDEN = {tuple(key): values for *key, values in map(json.loads, FINGERPRINTS.read_text("utf-8").splitlines())}
 # Rounding sends a long start that fails elsewhere on another machine. So those that take every kind of start keep each
 # short, which pins the order and the schedules. The last pins how long a schedule runs.
 HARD_CASES = {
@@ -131,7 +86,11 @@ DRAWS = {2: [3131142997, 3597375143, -0.6063045031041129, -0.7092282574612764, 5
 
 
 def fingerprint(trials, section, kind):
-    options, spec = NEEDS.get((section, kind), ({"noise": 0.1} if section == "measurement" else {}, {}))
+    if (section, kind) in NEEDS:
+        options, spec = NEEDS[section, kind]
+    else:
+        options, spec = usual_example(section, kind)
+        options |= {"noise": 0.1} if "noise" in find_kind(section, kind, "kind").model_fields else {}
     usual = {"m": 20, "networks": [{"kind": "random", "widths": [3, 20, 64], "shape": [8, 8]}]}
     usual |= {"measurements": [{"kind": "gaussian", "noise": 0.01}], "solvers": [{"kind": "custom", "function": stay}]}
     rows = trials(**usual | spec | {f"{section}s": [{"kind": kind, "name": "it", **options}]})
@@ -142,12 +101,16 @@ def fingerprint(trials, section, kind):
     return [rows.psnr.sum(), rows.residual.sum(), rows.representation_rre.sum()]
 
 
-@pytest.mark.parametrize(("section", "kind"), [(section, kind) for section in KINDS for kind in built_in(section)])
+@pytest.mark.parametrize(("section", "kind"), EVERY_KIND)
 def test_a_kind_computes_what_its_revision_did(trials, section, kind):
-    revision = find_kind(section, kind, "kind").revision
+    revision, found = find_kind(section, kind, "kind").revision, fingerprint(trials, section, kind)
+    if (section, kind, revision) not in GOLDEN:
+        with FINGERPRINTS.open("a", encoding="utf-8") as file:
+            print(json.dumps([section, kind, revision, [float(f"{value:.7g}") for value in found]]), file=file)
+        pytest.fail(f"Revision {revision} is new, so its results were added to {FINGERPRINTS}. Commit that file.")
     # The count of iterations, unlike the error, may change by a little with rounding.
     tolerance = 1e-2 if section == "solver" else 1e-4
-    assert fingerprint(trials, section, kind) == pytest.approx(GOLDEN[section, kind, revision], rel=tolerance)
+    assert found == pytest.approx(GOLDEN[section, kind, revision], rel=tolerance)
 
 
 @pytest.mark.parametrize("name", HARD_CASES)
