@@ -3,7 +3,7 @@
 The quantities are those of Berk et al., *A coherence parameter characterizing generative compressed sensing with
 Fourier measurements*, and of Daskalakis, Rohatgi and Zampetakis, *Constant-Expansion Suffices for Compressed Sensing
 with Generative Priors*. Throughout, G is the decoder, k the size of its latent, n the size of a signal, and m the
-number of measurements.
+number of measurements. An argument that is outside its range, or does not fit the others, raises `InputError`.
 """
 
 from gcs_ray.diagnostics.adapted import SamplingPattern, adapted_pattern

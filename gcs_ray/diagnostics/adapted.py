@@ -63,9 +63,6 @@ def adapted_pattern(
     Returns:
         The rows, their weights, and the probabilities behind them.
 
-    Raises:
-        InputError: If the basis does not fit the signals, or the decoder's output holds NaN or is constant.
-
     Examples:
         This decoder changes only the first two of four pixels, so no other pixel is worth measuring.
 

@@ -44,9 +44,6 @@ def sample_complexity(
     Returns:
         The number of measurements, not rounded. It may be larger than n.
 
-    Raises:
-        InputError: If an argument is outside its range.
-
     Examples:
         Twice the coherence needs four times the measurements.
 
@@ -85,9 +82,6 @@ def recovery_bound(
     Returns:
         The bound, which is infinite if `delta` is 1 or more.
 
-    Raises:
-        InputError: If an argument is negative or NaN.
-
     Examples:
         >>> from gcs_ray.diagnostics import recovery_bound
         >>> recovery_bound(0.5, noise=0.25)
@@ -121,9 +115,6 @@ def typical_coherence_bound(widths: Sequence[int], *, gamma: float = 2.0) -> flo
     Returns:
         The bound. Above 1 it says nothing, since no coherence is larger than 1.
 
-    Raises:
-        InputError: If `widths` is not two or more positive whole numbers, or `gamma` is not positive.
-
     Examples:
         Without hidden layers L is 0, so this is (2 + sqrt(log 10000) + 2) / 100.
 
@@ -152,9 +143,6 @@ def subspace_tail_bound(dimension: int, alpha: float, n: int, m: int, delta: flo
 
     Returns:
         An upper bound on the probability that the norm of some unit vector changes by `delta` or more.
-
-    Raises:
-        InputError: If an argument is outside its range.
 
     Examples:
         The same rows are safe for a subspace of low coherence, and promise nothing for one of high coherence.
@@ -187,9 +175,6 @@ def spikiness(
     Returns:
         R, which runs from 1 for a signal that is spread evenly over the basis to n for one of its rows.
 
-    Raises:
-        InputError: If the signal is zero or not finite, or the basis does not fit it.
-
     Examples:
         A constant signal is spread evenly over its pixels, and is the first row of the DCT.
 
@@ -218,9 +203,6 @@ def tail_bound(spikiness: float, m: int, t: float) -> float:
     Returns:
         The bound, which is 1 if t is less than R.
 
-    Raises:
-        InputError: If an argument is outside its range.
-
     Examples:
         At t = e R the bound is exp(-m).
 
@@ -246,9 +228,6 @@ def tail_level(spikiness: float, m: int, probability: float) -> float:
 
     Returns:
         A level that `|A x|^2 / |x|^2` reaches with at most this probability.
-
-    Raises:
-        InputError: If an argument is outside its range.
 
     Examples:
         The bound is exp(-m) at t = e R.

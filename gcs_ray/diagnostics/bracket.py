@@ -138,9 +138,6 @@ def typical_coherence(
     Returns:
         A lower and an upper bound.
 
-    Raises:
-        InputError: If the decoder is not a fully connected ReLU network.
-
     Examples:
         The coherence falls as the last layer grows.
 

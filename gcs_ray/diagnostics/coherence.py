@@ -84,9 +84,6 @@ def measurement_norm(
     Returns:
         A tensor (...) with a norm for each signal.
 
-    Raises:
-        InputError: If the signals are not finite, or the basis does not fit them.
-
     Examples:
         Every Fourier coefficient of an impulse has the modulus 1 / sqrt(n).
 
@@ -138,9 +135,6 @@ def coherence(decoder: nn.Module | Decoder, basis: str | Tensor | Basis = "dct")
     Returns:
         The coherence, from 0 to 1.
 
-    Raises:
-        InputError: If the decoder is not fully connected, or the basis does not fit its signals.
-
     Examples:
         >>> import gcs_ray
         >>> round(gcs_ray.coherence(gcs_ray.pretrained("mnist-low-coherence"), "dct3"), 2)
@@ -181,9 +175,6 @@ def local_coherences(
     Returns:
         An array (n,) in the order of the basis's rows, where frequency zero is at index 0.
 
-    Raises:
-        InputError: If the basis does not fit the signals, or `pairs` is not positive.
-
     Examples:
         All the signals of this decoder are constant, so only the first row of the DCT sees them.
 
@@ -210,9 +201,6 @@ def line_coherences(decoder: nn.Module | Decoder, *, pairs: int = 2000, seed: in
 
     Returns:
         An array (width,), where frequency zero is at index 0.
-
-    Raises:
-        InputError: If `pairs` is not positive.
 
     Examples:
         All the images of this decoder are constant, so only the line through frequency zero sees them.

@@ -60,9 +60,6 @@ def collision(weight: Tensor | np.ndarray, bias: Tensor | np.ndarray | None = No
         The two inputs, which always exist if n < 2 k. For a taller layer the construction usually fails and the result
         is None, which does not prove that the layer is injective.
 
-    Raises:
-        InputError: If the weight is not a real, finite, non-zero matrix, or the bias does not fit it.
-
     Examples:
         >>> import torch
         >>> from gcs_ray import diagnostics

@@ -155,9 +155,6 @@ def tail_curves(
     Returns:
         The points of the level that was "observed", and of its bound by "Proposition A.7" of Berk et al.
 
-    Raises:
-        InputError: If an m is more than n, or the basis does not fit the signals.
-
     Examples:
         >>> from gcs_ray import diagnostics, random_decoder
         >>> observed, bound = diagnostics.tail_curves(random_decoder([2, 8, 32]), [8], trials=1)

@@ -69,9 +69,6 @@ def gen_rip(
     Returns:
         The largest distortion that was seen. At 1 or more, the operator may erase a direction.
 
-    Raises:
-        InputError: If the operator does not fit the signals, or the decoder's output is constant.
-
     Examples:
         This operator stretches every vector by half.
 
@@ -124,9 +121,6 @@ def rric_deviation(
 
     Returns:
         Two lower bounds on the least epsilon for which the condition holds.
-
-    Raises:
-        InputError: If the operator does not fit the signals, or the decoder's output is constant.
 
     Examples:
         This operator multiplies every inner product by 2.25.

@@ -76,9 +76,6 @@ def rho(depth: int) -> float:
     Returns:
         The cosine, which is 0 for one layer and rises towards 1.
 
-    Raises:
-        InputError: If `depth` is not a positive whole number.
-
     Examples:
         >>> import math
         >>> from gcs_ray.diagnostics import rho

@@ -50,9 +50,6 @@ def theorem_widths(decoder: nn.Module | Decoder, final: str | None = None) -> tu
     Returns:
         The widths from k to n, for `log_region_bound`, `sample_complexity` and `typical_coherence_bound`.
 
-    Raises:
-        InputError: If the decoder is not a fully connected ReLU network.
-
     Examples:
         >>> from gcs_ray import diagnostics, random_decoder
         >>> diagnostics.theorem_widths(random_decoder([2, 8, 32], final="relu", bias=True))
@@ -74,9 +71,6 @@ def log_region_bound(widths: Sequence[int]) -> float:
 
     Returns:
         The natural logarithm of the bound.
-
-    Raises:
-        InputError: If `widths` is not two or more positive whole numbers.
 
     Examples:
         >>> import math
@@ -137,9 +131,6 @@ def region_count(decoder: nn.Module | Decoder, *, seed: int = 0) -> RegionCount:
 
     Returns:
         Two upper bounds from the widths, and an exact count along one loop around the origin.
-
-    Raises:
-        InputError: If the decoder is not a fully connected ReLU network.
 
     Examples:
         Five lines through the origin cut the plane into ten regions.

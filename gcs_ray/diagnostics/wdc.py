@@ -41,9 +41,6 @@ def expected_gram(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> Tensor:
     Returns:
         A tensor (..., k, k).
 
-    Raises:
-        InputError: If the shapes differ, or a vector is zero or not finite.
-
     Examples:
         Half of all rows are active at any one point.
 
@@ -105,9 +102,6 @@ def wdc_deviation(
 
     Returns:
         Two lower bounds on the least epsilon for which the condition holds.
-
-    Raises:
-        InputError: If the weight is not a real, finite, non-zero matrix, or another argument is outside its range.
 
     Examples:
         Exactly one of the rows 1 and -1 is active at any input, so this layer meets the condition exactly.

@@ -152,27 +152,14 @@ class LinearMeasurement(Measurement):
         return type(self).draw_operator is not LinearMeasurement.draw_operator
 
     def operator(self, info: PriorInfo) -> Operator:
-        """Build the operator that all trials share. Its number of rows takes the place of the spec's m.
+        """Build the operator that all trials share, on the CPU. It acts on `info.domain`.
 
-        Args:
-            info: Describes the signals; `info.domain` is what the operator acts on.
-
-        Returns:
-            An operator on the CPU. It is built once, and moved to the worker's device.
+        It is built once, and moved to the worker's device. Its number of rows takes the place of the spec's m.
         """
         raise NotImplementedError
 
     def draw_operator(self, prior: Prior, m: int, keys: Keys) -> Operator:
-        """Draw an operator for each trial of a batch.
-
-        Args:
-            prior: Gives the form of the signals, as `prior.info.domain`, and the device.
-            m: The number of rows.
-            keys: The random numbers of the B trials.
-
-        Returns:
-            An operator whose `batch` is B.
-        """
+        """Draw m rows on `prior.info.domain` for each of the B `keys`, as one operator whose `batch` is B."""
         raise NotImplementedError
 
     def fixed_m(self, info: PriorInfo) -> int | None:
@@ -180,18 +167,10 @@ class LinearMeasurement(Measurement):
         return None if self.is_random else returned(Operator, self.operator(info), "`operator`").m
 
     def reference_norm(self, operator: Operator, x: Tensor, noiseless: Tensor, m: int) -> Tensor:
-        """Return the norm that `snr_db` is relative to: by default that of A x, unless `snr_of` is `signal`.
+        """Return the norms (B,) that `snr_db` is relative to: by default those of A x, unless `snr_of` is `signal`.
 
-        A kind that overrides it gives the norm for `snr_of = "signal"`, which then is its default.
-
-        Args:
-            operator: A.
-            x: The flat signals (B, n).
-            noiseless: A x, of shape (B, m).
-            m: The number of measurements that was asked for.
-
-        Returns:
-            A norm for each trial, of shape (B,).
+        A kind that overrides it gives the norm for `snr_of = "signal"`, which then is its default. `x` holds the flat
+        signals (B, n), `noiseless` is A x (B, m), and `m` is the number of measurements that was asked for.
         """
         if self.snr_of == "signal":
             return gain(operator, x.device) * squared_norms(x).sqrt()
@@ -210,18 +189,11 @@ class LinearMeasurement(Measurement):
         return self.measure_by(operator, x, m, keys)
 
     def measure_by(self, operator: Operator, x: Tensor, m: int, keys: Keys) -> Fit:
-        """Measure the signals with a given operator, and add noise.
+        """Measure the flat signals x (B, n) with a given operator, and add noise.
 
-        Each entry of the noise has variance level^2 / m, times the square of its row's `noise_weights`.
-
-        Args:
-            operator: A.
-            x: The flat signals (B, n).
-            m: The number of measurements that was asked for, which under Bernoulli sampling is only the mean.
-            keys: The random numbers of the B trials.
-
-        Returns:
-            The B problems, with each trial's expected norm of the noise.
+        Each entry of the noise has variance level^2 / m, times the square of its row's `noise_weights`. `m` is the
+        number of measurements that was asked for, which under Bernoulli sampling is only the mean. The problem holds
+        each trial's expected norm of the noise.
         """
         return self.pose(operator, x, operator.measure(x), m, keys)
 

@@ -62,15 +62,7 @@ class Basis(OnDomain):
         return self.domain.n
 
     def rows(self, index: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """Build some rows of U as a dense matrix.
-
-        Args:
-            index: The rows' numbers, of any shape.
-            dtype: The real precision to compute in; by default float64.
-
-        Returns:
-            The rows, of shape `(*index.shape, n)`.
-        """
+        """The rows of U at this `index`, as a dense `(*index.shape, n)`. The real `dtype` is by default float64."""
         picks = torch.zeros(*index.shape, self.n, dtype=dtype or torch.float64, device=index.device)
         return self.adjoint(picks.scatter_(-1, index[..., None], 1.0)).conj().resolve_conj()
 

@@ -74,13 +74,9 @@ class DecoderNetwork(Network):
     own shape."""
 
     def make_module(self, keys: Keys) -> nn.Module:
-        """Make the torch module.
+        """Make the torch module, on the CPU, from latents (B, ...) to signals (B, ...).
 
-        Args:
-            keys: The source of any random weights, as a batch of one on the CPU.
-
-        Returns:
-            A module on the CPU, from latents (B, ...) to signals (B, ...).
+        Any random weights come from `keys`, which is a batch of one on the CPU.
         """
         raise NotImplementedError
 
@@ -94,25 +90,11 @@ class DecoderNetwork(Network):
         )
 
     def build(self, keys: Keys) -> networks.Decoder:
-        """Make the module, and prepare it as `gcs_ray.prepare` does.
-
-        Args:
-            keys: The source of any random weights, as a batch of one.
-
-        Returns:
-            The decoder, on `keys.device`.
-        """
+        """Make the module, and prepare it on `keys.device` as `gcs_ray.prepare` does."""
         return self._prepared(self.make_module(keys.on("cpu")), keys)
 
     def describe(self) -> PriorInfo:
-        """Build the decoder, and run it on a few latents.
-
-        Returns:
-            What was found out about it.
-
-        Raises:
-            InputError: If `gcs_ray.prepare` refuses the module.
-        """
+        """Build the decoder, and run it on a few latents. Raises InputError if `gcs_ray.prepare` refuses it."""
         return networks.observed_info(self.build(Keys.of(0)))
 
     def _describe_dense(self, architecture: Architecture) -> PriorInfo:

@@ -92,27 +92,13 @@ class Denoiser(Prior):
         return False
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
-        """Estimate clean signals from noisy ones.
-
-        Args:
-            x: Flat noisy signals (B, n).
-            sigma: Their noise level, one number for the whole batch.
-
-        Returns:
-            D(x, sigma), of shape (B, n), in the precision of `x` and with gradients.
-        """
+        """D(x, sigma) for flat noisy signals x (B, n), in their shape and precision, and with gradients."""
         raise NotImplementedError
 
     def draw(self, keys: Keys) -> Tensor:
-        """Draw signals from the prior.
+        """Draw a flat signal for each of the `keys`, as (B, n) in double precision.
 
         It solves the probability-flow equation by DPM-Solver++ (Lu et al.), a second-order multistep method.
-
-        Args:
-            keys: The keys of B trials.
-
-        Returns:
-            Flat signals (B, n), in double precision.
         """
         levels = karras_levels(max(self.largest_level, 80 * self.unit), self.smallest_level, _DRAWING_STEPS)
         x = self.centre + levels[0] * from_parts(keys.normal(self.parts), self.is_complex)

@@ -75,38 +75,20 @@ class Decoder(Prior):
         return self.representative is not self
 
     def for_trials(self, index: Tensor) -> Self:
-        """Narrow the decoder to some trials of its batch.
-
-        Args:
-            index: The positions of those trials in the batch.
-
-        Returns:
-            The decoder itself; or, if it `is_stacked`, one with only those trials' networks.
-        """
+        """The decoder itself; or, if it `is_stacked`, one with only the networks at these positions in its batch."""
         return self
 
     def decode(self, z: Tensor) -> Tensor:
-        """Generate signals from latents.
-
-        Args:
-            z: Flat latents (B, k). They are converted to the decoder's device and precision.
-
-        Returns:
-            Flat signals (B, n), with gradients.
-        """
+        """Flat signals (B, n) with gradients, from flat latents (B, k) on any device and in any precision."""
         z = z.to(self.device, self.dtype)
         # A user's forward may work in place on its input, which is the solver's own latent.
         signals: Tensor = self.module(z if type(self.module) is MLP else z.reshape(-1, *self.latent_shape).clone())
         return signals.reshape(len(z), -1)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Encode images, if the decoder has an `encoder`.
+        """The mean (B, k) and the log-variance (B, k) of each image's latent, if the decoder has an `encoder`.
 
-        Args:
-            images: Flat images (B, n) in double precision, inverted if `info.is_inverted`.
-
-        Returns:
-            The mean (B, k) and the log-variance (B, k) of each image's latent.
+        The images (B, n) are flat, in double precision, and inverted if `info.is_inverted`.
         """
         assert self.encoder is not None
         moments = _row_by_row(self.encoder, images) if isinstance(self.encoder, MLP) else self.encoder(images)
