@@ -24,12 +24,12 @@ DENOISER_HELP = (
 )
 
 
-def sizes(text: str | None, flag: str) -> tuple[int, ...] | None:
-    """The whole numbers in the text of an option, such as 100,1,1."""
-    try:
-        return None if text is None else tuple(int(part) for part in text.strip("[]()").replace(",", " ").split())
-    except ValueError:
-        raise InputError(f"{flag} takes whole numbers with commas, such as 100,1,1, not {text!r}") from None
+def sizes(text: str) -> tuple[int, ...]:
+    """The type of an option such as 100,1,1."""
+    parts = text.strip("[]()").replace(",", " ").split()
+    if not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise InputError(f"{text!r} must be positive whole numbers with commas, such as 500,500 or 100,1,1")
+    return tuple(map(int, parts))
 
 
 def network_options(command: Command) -> Command:
@@ -43,6 +43,7 @@ def network_options(command: Command) -> Command:
         ),
         click.option(
             "--shape",
+            type=sizes,
             metavar="C,H,W",
             help="The shape of one signal, such as 3,32,32 for a network with a flat output.",
         ),
@@ -51,6 +52,7 @@ def network_options(command: Command) -> Command:
         ),
         click.option(
             "--latent-shape",
+            type=sizes,
             metavar="SIZES",
             help="The shape of one latent, such as 100,1,1, if the module does not reveal it.",
         ),
@@ -99,7 +101,7 @@ def _source_options(network: str) -> dict[str, Any]:
     if prefix == "diffusion":
         return {"kind": "diffusion", "factory" if _names_code(source) else "id": source}
     if network.startswith("random:"):
-        return {"kind": "random", "widths": sizes(source, "random:")}
+        return {"kind": "random", "widths": sizes(source)}
     return {"kind": "module", "factory": network} if _names_code(network) else {"kind": "pretrained", "id": network}
 
 
@@ -116,26 +118,14 @@ def _keyword_arguments(text: str) -> dict[str, Any]:
     return table
 
 
-def load_network(
-    network: str,
-    weights: str | None = None,
-    weights_key: str | None = None,
-    latent_shape: str | None = None,
-    args: str | None = None,
-    shape: str | None = None,
-    precision: str | None = None,
-    device: str = "cpu",
-    **of_denoiser: Any,
-) -> "Prior":
+def load_network(network: str, args: str | None = None, device: str = "cpu", **options: Any) -> "Prior":
     """Build the prior that a command's NETWORK names. Random weights are those of a sweep with seed 0."""
     from gcs_ray.core.draws import Keys
     from gcs_ray.core.parse import parse
     from gcs_ray.core.registry import find_kind
     from gcs_ray.priors.networks.copies import usable_device
 
-    table: dict[str, Any] = {"weights": weights, "weights_key": weights_key, "precision": precision, **of_denoiser}
-    table |= {"latent_shape": sizes(latent_shape, "--latent-shape"), "shape": sizes(shape, "--shape")}
-    table |= {"args": _keyword_arguments(args) if args else None, **_source_options(network)}
+    table = options | {"args": _keyword_arguments(args) if args else None} | _source_options(network)
     if table["kind"] == "mixture":  # It has no factory, so --args holds the entry's own options.
         table |= table.pop("args") or {}
     given = {field: value for field, value in table.items() if value is not None}

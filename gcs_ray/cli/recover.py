@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from gcs_ray.cli.network_options import (
-    DENOISER_HELP,
-    NETWORK_HELP,
-    denoiser_options,
-    load_network,
-    network_options,
-    sizes,
-)
+from gcs_ray.cli.network_options import DENOISER_HELP, NETWORK_HELP, denoiser_options, load_network, network_options
 from gcs_ray.core.errors import InputError, command_line_spelling, option, require_choice
 
 if TYPE_CHECKING:
@@ -81,7 +74,7 @@ def _prior(files: "MeasurementFiles", options: dict[str, Any], is_complex: bool 
         raise InputError("--shape has no meaning without a network, since k-space shows the shape of the images")
     if files.coils:
         return None
-    return absent_prior(None, sizes(options["shape"], "--shape") or files.signal_shape(), options["device"], is_complex)
+    return absent_prior(None, options["shape"] or files.signal_shape(), options["device"], is_complex)
 
 
 @click.command(

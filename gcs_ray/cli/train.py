@@ -7,16 +7,10 @@ from typing import Any, get_args
 import click
 from click.core import ParameterSource
 
+from gcs_ray.cli.network_options import sizes
 from gcs_ray.core.errors import InputError, command_line_spelling, option
 from gcs_ray.core.parse import parse
 from gcs_ray.training.recipe import CONVOLUTIONAL, Recipe
-
-
-def _sizes(text: str) -> tuple[int, ...]:
-    sizes = text.replace(",", " ").split()
-    if not all(size.isdecimal() and int(size) > 0 for size in sizes):
-        raise ValueError(f"{text!r} must be positive whole numbers with commas, such as 500,500")
-    return tuple(map(int, sizes))
 
 
 def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -25,7 +19,7 @@ def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
         if isinstance(field.default, bool):
             flag += f"/--no-{name}"
         elif isinstance(field.default, tuple):
-            settings |= {"default": ",".join(map(str, field.default)), "type": _sizes, "metavar": "N,N"}
+            settings |= {"default": ",".join(map(str, field.default)), "type": sizes, "metavar": "N,N"}
         elif choices := get_args(field.annotation):
             settings["type"] = click.Choice(choices)
         if name in CONVOLUTIONAL:
@@ -56,7 +50,7 @@ def _recipe_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--axes", metavar="LETTERS", help="The order of the array's axes, such as hwn for MATLAB's stacks.")
 @click.option(
     "--shape",
-    type=_sizes,
+    type=sizes,
     metavar="N,N",
     show_default="the data's, or 64,64 for phantoms",
     help="The shape of one signal, such as 28,28 for flat rows. Channels are put first.",

@@ -32,7 +32,7 @@ def split_key(text: str) -> tuple[str, str | None]:
 
 def _choose(names: list[str], key: str | None, path: Place) -> str:
     if key is None and len(names) != 1:
-        example = f"; choose one, as in {path.name}:{names[0]}, or FOLDER/:{names[0]} for all files" if names else ""
+        example = f"; choose one, as in {path.name}:NAME, or FOLDER/:NAME for all files" if names else ""
         raise InputError(f"{path} holds {len(names)} arrays ({', '.join(names[:20])}){example}")
     # The levels of a nested name may be separated by dots, as in Python and MATLAB, or by slashes, as in HDF5.
     found = [name for name in names if key is None or name.replace("/", ".") == key.strip("/").replace("/", ".")]

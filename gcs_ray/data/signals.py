@@ -215,10 +215,3 @@ def arrange(
     if layout.step == "grey" and layout.has_colour(signals):
         raise unsuited(signals.shape, shape, name, 3 * math.prod(shape))
     return layout.signals(signals)
-
-
-def fit_shape(
-    signals: np.ndarray, shape: Shape, name: str, is_complex: bool = False, axes: str | None = None
-) -> np.ndarray:
-    """`arrange`, as a contiguous array."""
-    return np.ascontiguousarray(arrange(signals, shape, name, is_complex, axes))

@@ -59,9 +59,8 @@ class RandomNetwork(DrawnNetwork):
 
     def make_module(self, keys: Keys) -> networks.MLP:
         draws = count()
-        return networks.gaussian_mlp(
-            self.sizes, lambda shape: keys.normal(*shape, draw=next(draws))[0], self.final, self.bias
-        )
+        layers = networks.gaussian_layers(self.sizes, lambda shape: keys.normal(*shape, draw=next(draws))[0], self.bias)
+        return networks.MLP(*layers, final=self.final).requires_grad_(False)
 
     def build_stacked(self, keys: Keys) -> networks.StackedDecoder:
         keys, draws = keys.split(self.draw or 0), count()

@@ -18,7 +18,7 @@ from gcs_ray.core.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex
 from gcs_ray.data.axes import Axes, in_order, name_axes
 from gcs_ray.data.kspace import saved
-from gcs_ray.data.signals import fit_shape, signals_of
+from gcs_ray.data.signals import arrange, signals_of
 from gcs_ray.operators.bases import BasisInput, basis_for
 from gcs_ray.operators.centring import fourier_axes, image_shift_phases, looks_centred_error, spectra_look_centred
 from gcs_ray.operators.coils import read_coils
@@ -120,7 +120,7 @@ class MeasurementFiles(BaseModel):
         adds_up_to_signals = b.shape[-1:] != (m,) and b.size % info.n == 0
         if self.axes or b.ndim > 2 or adds_up_to_signals or m == info.n:
             # Whole images or spectra, with anything at all in the places that were not measured.
-            b = fit_shape(np.atleast_2d(b), info.shape, file.reference, is_complex, self.axes)
+            b = arrange(np.atleast_2d(b), info.shape, file.reference, is_complex, self.axes)
             b = b.reshape(-1, info.n)[:, places]
             b = b[0] if file.value.ndim == 1 else b
         return np.asarray(b)

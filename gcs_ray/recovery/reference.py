@@ -8,6 +8,7 @@ from gcs_ray.core.errors import InputError
 from gcs_ray.core.pictures import is_picture
 from gcs_ray.core.signal import Truth
 from gcs_ray.core.solver import Estimate
+from gcs_ray.data.scans import middle
 from gcs_ray.metrics._standard import aligned, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
 
@@ -22,8 +23,7 @@ def _matched(x: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
             shape = max(ours, theirs, key=len)
             return x.reshape(len(x), *shape), reference.reshape(len(x), *shape)
         if len(theirs) == len(ours) > 1 and theirs[:-2] == ours[:-2] and (np.array(theirs) <= ours).all():
-            for axis in (-2, -1):
-                x = x.narrow(axis, (ours[axis] - theirs[axis]) // 2, theirs[axis])
+            x = x[middle(ours[-2:], theirs[-2:])]
             return x, reference.reshape(x.shape)
     raise InputError(
         f"the reference has shape {list(reference.shape)}, but must have {list(x.squeeze(0).shape)} as the result "

@@ -45,37 +45,33 @@ def epoch_draws(count: int, recipe: Recipe, epoch: int) -> tuple[Tensor, Tensor]
     return torch.randperm(count, generator=generator), torch.randn(count, recipe.latent, generator=generator)
 
 
-def _initial_convolutional_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
-    if len(shape) not in (2, 3):
-        raise InputError(f"a convolutional decoder needs images, not signals of shape {list(shape)}; give --shape")
-    if 2 ** len(recipe.hidden) > max(shape[-2:]):
+def _architecture(recipe: Recipe, shape: tuple[int, ...]) -> Architecture:
+    widths = (recipe.latent, *recipe.hidden, math.prod(shape))
+    channels: tuple[int, ...] = ()
+    if recipe.decoder == "convolutional":
+        if len(shape) not in (2, 3):
+            raise InputError(f"a convolutional decoder needs images, not signals of shape {list(shape)}; give --shape")
+        if 2 ** len(recipe.hidden) > max(shape[-2:]):
+            raise InputError(
+                f"each stage in --hidden doubles the sides, so {len(recipe.hidden)} are too many for {list(shape)}"
+            )
+        widths, channels = (recipe.latent, math.prod(shape)), recipe.hidden
+    elif recipe.regulariser != "none" and widths[-2] > widths[-1]:
         raise InputError(
-            f"each stage in --hidden doubles the sides, so {len(recipe.hidden)} are too many for {list(shape)}"
+            f"the regulariser asks for orthonormal columns, so the last hidden width ({widths[-2]}) "
+            f"must be at most the signal's size ({widths[-1]}); lower --hidden"
         )
-    widths, generator = (recipe.latent, math.prod(shape)), _generator(recipe.seed, 0)
-    vae = VAE(Architecture(widths, shape, recipe.activation, recipe.final, recipe.bias, recipe.invert, recipe.hidden))
+    return Architecture(widths, shape, recipe.activation, recipe.final, recipe.bias, recipe.invert, channels)
+
+
+def initial_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
+    """An untrained VAE with Glorot weights. Under a regulariser, the last layer starts with orthonormal columns."""
+    vae, generator = VAE(_architecture(recipe, shape)), _generator(recipe.seed, 0)
     for parameter in vae.parameters():
         if parameter.ndim > 1:
             nn.init.xavier_uniform_(parameter, generator=generator)
         else:
             nn.init.zeros_(parameter)
-    return vae
-
-
-def initial_vae(recipe: Recipe, shape: tuple[int, ...]) -> VAE:
-    """An untrained VAE with Glorot weights. Under a regulariser, the last layer starts with orthonormal columns."""
-    if recipe.decoder == "convolutional":
-        return _initial_convolutional_vae(recipe, shape)
-    widths = (recipe.latent, *recipe.hidden, math.prod(shape))
-    if recipe.regulariser != "none" and widths[-2] > widths[-1]:
-        raise InputError(
-            f"the regulariser asks for orthonormal columns, so the last hidden width ({widths[-2]}) "
-            f"must be at most the signal's size ({widths[-1]}); lower --hidden"
-        )
-    vae = VAE(Architecture(widths, shape, recipe.activation, recipe.final, recipe.bias, recipe.invert))
-    generator = _generator(recipe.seed, 0)
-    for weight in (parameter for parameter in vae.parameters() if parameter.ndim > 1):
-        nn.init.xavier_uniform_(weight, generator=generator)
     if recipe.regulariser != "none":
         nn.init.orthogonal_(vae.dense_decoder.weights[-1], generator=generator)
     return vae

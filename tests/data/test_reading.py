@@ -7,7 +7,7 @@ from PIL import Image
 
 from gcs_ray.core.errors import InputError
 from gcs_ray.data.arrays import read_array
-from gcs_ray.data.signals import fit_shape, read_signals
+from gcs_ray.data.signals import arrange, read_signals
 from gcs_ray.shipped import MNIST_TEST_IMAGES
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 6, 7, 3), dtype=np.uint8)
@@ -47,7 +47,7 @@ def test_arrays_come_back_as_stored_in_native_order(tmp_path):
         ("a.npy", lambda p: p.write_bytes(b""), None, "truncated"),
         ("a.npy", lambda p: (np.save(p, GREY), p.write_bytes(p.read_bytes()[:-4])), None, "truncated"),
         ("a.npz", lambda p: (np.savez(p, GREY), p.write_bytes(p.read_bytes()[:-40])), None, "truncated"),
-        ("a.npz", lambda p: np.savez(p, images=GREY, labels=[1]), None, "images, labels.*a.npz:images"),
+        ("a.npz", lambda p: np.savez(p, images=GREY, labels=[1]), None, "images, labels.*a.npz:NAME"),
         ("a.npz", lambda p: np.savez(p, images=GREY), "image", "Did you mean 'images'"),
         ("a.npy", lambda p: np.save(p, GREY), "x", "holds one"),
         ("a.idx", lambda p: p.write_bytes(idx(GREY)[:-1]), None, "truncated"),
@@ -170,7 +170,7 @@ def test_an_mnist_folder_gives_its_test_images(tmp_path):
     ],
 )
 def test_signals_take_the_decoders_shape_pixel_for_pixel(given, expected):
-    assert np.array_equal(fit_shape(given, expected.shape[1:], "x.npy"), expected)
+    assert np.array_equal(arrange(given, expected.shape[1:], "x.npy"), expected)
 
 
 @pytest.mark.parametrize(
@@ -187,4 +187,4 @@ def test_signals_take_the_decoders_shape_pixel_for_pixel(given, expected):
 )
 def test_signals_are_never_scrambled(given, shape, message):
     with pytest.raises(InputError, match=f"x.npy has shape.*{message}"):
-        fit_shape(given, shape, "x.npy")
+        arrange(given, shape, "x.npy")

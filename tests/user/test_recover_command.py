@@ -117,7 +117,7 @@ def test_no_file_is_lost():
         (X * np.nan, ["--basis", "pixel"], "NaN"),
         (np.ones(149), ["--matrix", "set up.npz:A"], "(150,)"),
         (np.ones(5), ["--basis", "dct", "--mask", "mask.png"], f"({MASK.sum()},)"),
-        ("set up.npz", ["--matrix", "set up.npz:A"], "as in set up.npz:A"),
+        ("set up.npz", ["--matrix", "set up.npz:A"], "as in set up.npz:NAME"),
         (X, ["--operator", "ops.py:differences"], "step"),
     ],
 )

@@ -6,7 +6,6 @@ from .diffusion import load_unet as load_unet
 from .function_denoiser import own_denoiser as own_denoiser
 from .mlp import MLP as MLP
 from .mlp import gaussian_layers as gaussian_layers
-from .mlp import gaussian_mlp as gaussian_mlp
 from .probe import observed_info as observed_info
 from .probe import unfilled_batch_norms as unfilled_batch_norms
 from .probe import with_scale as with_scale

@@ -49,61 +49,28 @@ class Layers:
         return nn.functional.linear(inputs, weight, bias)
 
     def layers(self) -> Iterator[tuple[Tensor, Tensor | None, str]]:
-        """Go through the layers, from the first.
-
-        Returns:
-            For each, its weight (outputs, inputs), its bias (outputs,) or None, and the name of its activation.
-        """
+        """Each layer's weight (outputs, inputs), its bias (outputs,) or None, and the name of its activation."""
         names = [self.activation] * (len(self.weights) - 1) + [self.final]
         return zip(self.weights, self.biases, names, strict=True)
 
     def activate(self, name: str, values: Tensor) -> Tensor:
-        """Apply an activation.
-
-        Args:
-            name: Its name, as `layers` gives it.
-            values: The pre-activations, of any shape.
-
-        Returns:
-            The outputs, of the same shape.
-        """
+        """Apply the activation of this `name`, as `layers` gives it, to pre-activations of any shape."""
         return _ACTIVATIONS[name][0](values, self.leak)
 
     def slope(self, name: str, outputs: Tensor) -> Tensor:
-        """The derivative of an activation, computed from its outputs.
-
-        Args:
-            name: Its name, as `layers` gives it.
-            outputs: What `activate` returned.
-
-        Returns:
-            The derivative at each entry.
-        """
+        """The derivative of an activation at each entry, computed from the `outputs` of `activate`."""
         return _ACTIVATIONS[name][1](outputs, self.leak)
 
     def preactivation(self, z: Tensor) -> Tensor:
-        """Run the network without its `final` activation.
-
-        Args:
-            z: Latents (B, k).
-
-        Returns:
-            The last layer's output (B, n). For a sigmoid end these are the logits.
-        """
+        """The output (B, n) for latents (B, k), before the `final` activation: for a sigmoid end, the logits."""
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             z = self._affine(self.activate(self.activation, z) if index else z, weight, bias)
         return z
 
     def with_slopes(self, z: Tensor, replaced: Mapping[int, Activation] | None = None) -> tuple[Tensor, Slopes]:
-        """Run the network, and keep the derivative of every activation.
+        """The signals (B, n) of latents (B, k), and the `Slopes` of the layers' activations.
 
-        Args:
-            z: Latents (B, k).
-            replaced: Activations to use in place of the network's own, by the layer's number from 0. Each is a function
-                from pre-activations to outputs and their derivatives.
-
-        Returns:
-            The signals (B, n), and for each layer its derivatives (B, width), or None if it is linear.
+        `replaced` holds activations to use in place of the network's own, by the layer's number from 0.
         """
         slopes: Slopes = []
         for index, (weight, bias, name) in enumerate(self.layers()):
@@ -117,15 +84,10 @@ class Layers:
         return z, slopes
 
     def tangents(self, slopes: Slopes, count: int) -> tuple[Tensor, list[Tensor]]:
-        """Multiply out the Jacobians, from the derivatives of the activations.
+        """Multiply out the Jacobians of `count` latents, from the `slopes` that `with_slopes` gave for them.
 
-        Args:
-            slopes: Those derivatives, as `with_slopes` gives them.
-            count: The size B of their batch.
-
-        Returns:
-            The derivatives of the signals by each latent coordinate (B, k, n), and the same for each layer's
-            pre-activations (B, k, width).
+        Returns the derivatives of the signals by each latent coordinate (B, k, n), and the same for each layer's pre-
+        activations (B, k, width).
         """
         tangents, of_layers = self.weights[0].mT.expand(count, -1, -1), []
         for index, (weight, slope) in enumerate(zip(self.weights, slopes, strict=True)):
@@ -134,14 +96,7 @@ class Layers:
         return tangents, of_layers
 
     def with_tangents(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Run the network, and find its Jacobians.
-
-        Args:
-            z: Latents (B, k).
-
-        Returns:
-            The signals (B, n), and their derivatives by each latent coordinate (B, k, n).
-        """
+        """The signals (B, n) of latents (B, k), and their derivatives by each latent coordinate (B, k, n)."""
         signals, slopes = self.with_slopes(z)
         return signals, self.tangents(slopes, len(z))[0]
 
@@ -215,15 +170,7 @@ class MLP(Layers, nn.Module):
         return Architecture(self.widths, self.signal_shape, self.activation, self.final, has_bias)
 
     def frozen(self, device: torch.device, dtype: torch.dtype) -> "MLP":
-        """Copy the network.
-
-        Args:
-            device: Where the copy is to be.
-            dtype: Its precision.
-
-        Returns:
-            A copy in eval mode, whose weights take no gradients.
-        """
+        """A copy on this device and in this precision. It is in eval mode, and its weights take no gradients."""
 
         def copy(tensor: Tensor) -> Tensor:
             return tensor.detach().to(device, dtype, copy=True)
@@ -242,14 +189,7 @@ class MLP(Layers, nn.Module):
         return network.requires_grad_(False).eval()
 
     def forward(self, z: Tensor) -> Tensor:
-        """Generate signals from latents.
-
-        Args:
-            z: Latents (B, k), in the precision of the weights.
-
-        Returns:
-            Flat signals (B, n).
-        """
+        """Flat signals (B, n), from latents (B, k) in the precision of the weights."""
         return self.activate(self.final, self.preactivation(z))
 
     def extra_repr(self) -> str:
@@ -267,18 +207,6 @@ def gaussian_layers(
 
     weights = [draw(fan_out, fan_in) for fan_in, fan_out in pairwise(widths)]
     return weights, [draw(fan_out) for fan_out in widths[1:]] if bias else None
-
-
-def gaussian_mlp(
-    widths: Sequence[int],
-    normal: Callable[[tuple[int, ...]], Tensor],
-    final: str,
-    bias: bool,
-    signal_shape: Sequence[int] | None = None,
-) -> MLP:
-    """A frozen ReLU network with the weights of `gaussian_layers`."""
-    weights, biases = gaussian_layers(widths, normal, bias)
-    return MLP(weights, biases, final=final, signal_shape=signal_shape).requires_grad_(False)
 
 
 def random_decoder(
@@ -317,4 +245,5 @@ def random_decoder(
     if len(widths) < 2 or min(widths) < 1:
         raise InputError(f"widths = {list(widths)} must list at least two positive sizes, from k to n")
     rng = np.random.default_rng(seed)
-    return gaussian_mlp(widths, lambda shape: torch.from_numpy(rng.standard_normal(shape)), final, bias, signal_shape)
+    weights, biases = gaussian_layers(widths, lambda shape: torch.from_numpy(rng.standard_normal(shape)), bias)
+    return MLP(weights, biases, final=final, signal_shape=signal_shape).requires_grad_(False)
