@@ -134,7 +134,7 @@ def _variables(given: Mapping[str, str] | Iterable[str]) -> dict[str, str]:
 
 def _packages(given: str | Iterable[str]) -> tuple[tuple[str, ...], tuple[Path, ...]]:
     """The requirements and the archives among the values of --pip."""
-    requirements, archives = [], []
+    requirements, archives = list[str](), list[Path]()
     for text in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
         if is_uri(text) or not text.endswith((".txt", ".whl", ".tar.gz")):
             if not text.strip() or text.startswith(("-", ".", "/", "~")) or not text.isprintable():

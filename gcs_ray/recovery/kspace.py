@@ -186,5 +186,5 @@ def recover_kspace(
     options["complex"] = is_middle or complex
     parts = [_as_images(recover(decoder, operator, b, solver, **options), drawn) for operator, b in problems]
     if known is None and reference is not None and spectra.shape[1] > 1:
-        reference = abs(reference)  # Estimated maps leave the image's phase open.
+        reference = abs(as_array(reference))  # Estimated maps leave the image's phase open.
     return joined(parts, kspace, is_single=len(spectra) == 1).scored(reference, options.get("magnitude", False))

@@ -209,7 +209,7 @@ def test_dicom_files_give_rescaled_pixels_grouped_by_patient(tmp_path):
 def test_one_array_of_each_file_in_a_folder(tmp_path):
     for name, part in (("a", PIXELS[:2]), ("b", PIXELS[2:])):
         np.savez(tmp_path / name, images=part, labels=[1])
-    with pytest.raises(ValueError, match="images.*FOLDER/:NAME"):
+    with pytest.raises(ValueError, match=r"images.*FOLDER/:NAME"):
         listed(tmp_path)
     again = DatasetSignal(kind="dataset", data=f"{tmp_path}/:images").data.reference
     np.testing.assert_array_equal(images(again), FLOATS)
