@@ -367,6 +367,7 @@ def with_speeds(monkeypatch, on_gpu, on_cpu):
 
     monkeypatch.setattr(pool, "timed", timed)
     monkeypatch.setattr(routing, "SHORTEST_TRY", 20.0)  # The real clock must not end a try.
+    monkeypatch.setattr("gcs_ray.sweep.execute.schedule.BATCH_SECONDS", 50.0)  # Or each trial would be a batch.
 
 
 BRIEF = SMALL | {"figures": [], "solvers": [{"kind": "lm", "restarts": 0, "max_iterations": 8}]}
