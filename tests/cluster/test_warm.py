@@ -9,7 +9,7 @@ import pytest
 from .harness import has_ended, wait_for
 
 PRELUDE = """
-import itertools, json, multiprocessing, os, sys, time
+import itertools, json, multiprocessing, os, signal, sys, time
 from pathlib import Path
 import psutil
 import gcs_analysis, gcs_ray
@@ -54,7 +54,10 @@ def edited(edit, data):
     return run("mine.py:seen"), raylets()
 
 
-found = [edited(1, 10), edited(1, 20), edited(2, 20)]
+found = [edited(1, 10)]
+signal.signal(signal.SIGINT, lambda *_: None)
+os.killpg(0, signal.SIGINT)  # As when another cell of a notebook is interrupted.
+found += [edited(1, 20), edited(2, 20)]
 os.environ["EXTRA"] = "300"
 found.append(edited(2, 20))
 print(json.dumps([found, list(family())]))

@@ -17,6 +17,8 @@ from gcs_ray.core.overrides import attribute, environment
 
 # Before 2.52 Ray had no tokens, and so nothing that could raise this.
 AuthenticationError: type[Exception] = getattr(ray.exceptions, "AuthenticationError", type("Never", (Exception,), {}))
+# Ray's node ends with its agent, so Ctrl-C must pass that by.
+_IDLE_AGENT = """sh -c "trap '' INT; exec cat" agent"""
 
 
 def _on_a_free_port(*arguments: Any, **options: Any) -> Any:
@@ -55,7 +57,7 @@ def starting_quickly(before_a_worker: Sequence[str]) -> Iterator[None]:
         option, _, command = word.partition("=")
         if option == "--python_worker_command" and before_a_worker:
             return f"{option}={subprocess.list2cmdline(before_a_worker)} {command}"
-        return f"{option}=sh -c cat" if option == "--dashboard_agent_command" else word
+        return f"{option}={_IDLE_AGENT}" if option == "--dashboard_agent_command" else word
 
     def start_changed(command: list[str], *arguments: Any, **options: Any) -> Any:
         given = {option: value for option, _, value in (word.partition("=") for word in command)}
