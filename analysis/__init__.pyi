@@ -1,11 +1,11 @@
 from .data.loading import load as load
 from .data.selection import select as select
+from .formats.export import render as render
 from .plots.drawing import Drawing as Drawing
 from .plots.drawing import Figure as Figure
 from .plots.drawing import Style as Style
 from .plots.drawing import draw as draw
 from .plots.publish import draw_all as draw_all
-from .report.export import render as render
 from .report.page import write_report as write_report
 from .stats.adaptive import Adaptive as Adaptive
 from .stats.adaptive import adaptive_trials as adaptive_trials

@@ -24,8 +24,8 @@ def write_sweep(out: str, rows: int, latents: bool = True) -> None:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from gcs_ray.core.output import MANIFEST, PLAN, Output
-    from gcs_ray.core.schema import CELLS, FORMAT, ROWS, complete
+    from gcs_ray.storage.output import MANIFEST, PLAN, Output
+    from gcs_ray.storage.schema import CELLS, FORMAT, ROWS, complete
 
     rng, output = np.random.default_rng(0), Output(out)
     cells = pd.merge(

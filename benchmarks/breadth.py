@@ -18,7 +18,7 @@ from workloads import DCT3, GAUSSIAN, Workload, workload
 
 import gcs_ray
 from gcs_ray import random_decoder
-from gcs_ray.core.problem import Fit
+from gcs_ray.contracts.problem import Fit
 
 DCT = {"kind": "subsampled", "basis": "dct"}
 

@@ -16,7 +16,7 @@ from workloads import Workload
 
 import gcs_ray
 from gcs_ray import Fit
-from gcs_ray.core.batches import real_view
+from gcs_ray.contracts.batches import real_view
 from gcs_ray.operators import Dense, Rows
 from gcs_ray.solvers.latent.derivatives import objective_of
 

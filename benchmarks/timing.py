@@ -15,7 +15,7 @@ from workloads import Workload
 
 import gcs_ray
 from gcs_ray import Fit, Keys
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.spec.curve import Batch

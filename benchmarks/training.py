@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from gcs_ray.data.signals import read_signals
+from gcs_ray.models.vae import VAE
 from gcs_ray.operators.bases import as_basis
-from gcs_ray.priors.networks.vae import VAE
 from gcs_ray.shipped import MNIST_TEST_IMAGES
 from gcs_ray.training import loop
 from gcs_ray.training.recipe import Recipe

@@ -10,11 +10,11 @@ from torch import nn
 
 import gcs_ray
 from gcs_ray import Fit, Keys, Problem
-from gcs_ray.core.parse import parse
-from gcs_ray.core.registry import find_kind
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.options.parse import parse
+from gcs_ray.options.registry import find_kind
 from gcs_ray.solvers.latent.choice import generate
-from gcs_ray.solvers.latent.iterative import random_starts
+from gcs_ray.solvers.latent.policy import random_starts
 
 DCT3 = {"kind": "subsampled", "basis": "dct3"}
 GAUSSIAN = {"kind": "gaussian"}

@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, require_choice, returned
-from gcs_ray.core.operator import dot_test
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.signal import Truth
-from gcs_ray.core.solver import Estimate, checked_estimate
-from gcs_ray.priors._denoiser import Denoiser
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.operator import dot_test
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.signal import Truth
+from gcs_ray.contracts.solver import Estimate, checked_estimate
+from gcs_ray.models.denoiser import Denoiser
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError, require_choice, returned
 from gcs_ray.sweep.execute.trials import recover_trials
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.plan import make_plan

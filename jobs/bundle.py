@@ -15,7 +15,7 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from gcs_jobs.job import Job
-from gcs_ray.core.output import JOBS
+from gcs_ray.storage.output import JOBS
 from gcs_ray.sweep.spec.packages import entry_points_text, plugin_packages
 from gcs_ray.sweep.spec.snapshot import files_of, named_files, snapshot
 

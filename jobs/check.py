@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from gcs_jobs.job import Job
-from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.inputs import for_a_cluster
-from gcs_ray.core.output import Output
-from gcs_ray.core.overrides import environment
-from gcs_ray.core.progress import say
+from gcs_ray.options.inputs import for_a_cluster
+from gcs_ray.runtime.errors import InputError, UnfinishedError
+from gcs_ray.runtime.overrides import environment
+from gcs_ray.runtime.progress import say
+from gcs_ray.storage.output import Output
 from gcs_ray.sweep.run import check_against_output, load_spec
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import Spec

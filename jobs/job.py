@@ -11,12 +11,12 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 
-from gcs_ray.core.devices import workers_on_each_gpu
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import Input, for_a_cluster
-from gcs_ray.core.overrides import environment
-from gcs_ray.core.parse import parse
-from gcs_ray.core.remote import check_uri, is_uri
+from gcs_ray.options.inputs import Input, for_a_cluster
+from gcs_ray.options.parse import parse
+from gcs_ray.runtime.devices import workers_on_each_gpu
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.overrides import environment
+from gcs_ray.runtime.remote import check_uri, is_uri
 from gcs_ray.sweep.execute.resources import Resources
 from gcs_ray.sweep.run import SpecSource, load_spec
 from gcs_ray.sweep.spec.reading import Spec

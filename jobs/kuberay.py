@@ -16,10 +16,10 @@ import yaml
 from gcs_jobs.bundle import COMMAND_FILE, Bundle, make_bundle
 from gcs_jobs.check import check_here, check_in_a_process, check_words
 from gcs_jobs.job import Job, Nodes
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import Output, escaped_uri
-from gcs_ray.core.overrides import environment
-from gcs_ray.core.remote import is_uri
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.overrides import environment
+from gcs_ray.runtime.remote import is_uri
+from gcs_ray.storage.output import Output, escaped_uri
 from gcs_ray.sweep.execute.ray_session import has_tokens
 from gcs_ray.sweep.store.jobs import record_job
 

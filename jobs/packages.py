@@ -15,7 +15,7 @@ from pathlib import Path
 
 import filelock
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 
 def python_with(requirements: list[str], folder: Path) -> Path:

@@ -28,18 +28,22 @@ from gcs_jobs import same_files
 from gcs_jobs.bundle import copied_bytes, make_bundle, zipped
 from gcs_jobs.check import check_here, check_words, raise_for
 from gcs_jobs.job import Job, TargetOptions
-from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.inputs import Input
-from gcs_ray.core.lazy import aiohttp, job_submission, ray_internals
-from gcs_ray.core.overrides import environment
-from gcs_ray.core.progress import say
-from gcs_ray.core.remote import is_uri, with_companions
+from gcs_ray.options.inputs import Input
+from gcs_ray.runtime.errors import InputError, UnfinishedError
+from gcs_ray.runtime.lazy import Deferred, aiohttp, job_submission
+from gcs_ray.runtime.overrides import environment
+from gcs_ray.runtime.progress import say
+from gcs_ray.runtime.remote import is_uri, with_companions
 from gcs_ray.sweep.execute.ray_session import without_a_proxy
 from gcs_ray.sweep.spec.snapshot import named_files
 from gcs_ray.sweep.store.jobs import note_stopped
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails, JobSubmissionClient
+
+    from gcs_ray.sweep.execute import ray_internals
+else:
+    ray_internals = Deferred("gcs_ray.sweep.execute.ray_internals")
 
 LARGEST_UPLOAD = 100 * 2**20
 # Files of more than this many uploads are refused without trying whether they compress to one.

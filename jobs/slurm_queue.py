@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.progress import say
+from gcs_ray.runtime.errors import InputError, UnfinishedError
+from gcs_ray.runtime.progress import say
 
 _SECONDS_BETWEEN_QUESTIONS = 2
 _ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"

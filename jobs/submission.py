@@ -7,8 +7,8 @@ from typing import Any
 
 from gcs_jobs import kuberay, ray_jobs, slurm, slurm_queue
 from gcs_jobs.job import make_job
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.parse import parse
+from gcs_ray.options.parse import parse
+from gcs_ray.runtime.errors import InputError, require_choice
 from gcs_ray.sweep.run import SpecSource
 
 # Each has `Options`, and `submit(job, options, dry_run)`, which returns the job's id and its text.

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from gcs_ray.cli import main
-from gcs_ray.core.output import ROW_FOLDERS, Output
+from gcs_ray.storage.output import ROW_FOLDERS, Output
 from gcs_ray.sweep.execute.schedule import Schedule
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.spec.plan import make_plan

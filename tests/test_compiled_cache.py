@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 import numba, rule
 from numba.core import event
-from gcs_ray.core.jit import cached_njit
+from gcs_ray.runtime.jit import cached_njit
 
 inner = numba.njit(rule.value)
 

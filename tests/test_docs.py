@@ -47,7 +47,7 @@ def test_each_kind_in_the_architecture_works_as_one_new_file_and_one_line(manual
     shutil.copytree(gcs_ray.__path__[0], "gcs_ray")
     shutil.copytree(ROOT / "docs", "docs")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    page, registry = manual("explanation/architecture.md"), Path("gcs_ray/core/registry.py")
+    page, registry = manual("explanation/architecture.md"), Path("gcs_ray/options/registry.py")
     for section, line in (row.split(maxsplit=1) for row in page.blocks("text")[-1].splitlines()):
         registry.write_text(registry.read_text("utf-8").replace(f"{section}: {{", f"{section}: {{{line}"), "utf-8")
     page.follow()

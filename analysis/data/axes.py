@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.schema import CELLS, LABELS, NO_NETWORK, ROWS, TUNED_PREFIX
-from gcs_ray.core.scores import SCORES, STATS_PREFIX, Score
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.storage.schema import CELLS, LABELS, NO_NETWORK, ROWS, TUNED_PREFIX
+from gcs_ray.storage.scores import SCORES, STATS_PREFIX, Score
 
 ACCELERATION = "measurement_acceleration"
 # The section that a column describes, where its name does not start with that of the section.

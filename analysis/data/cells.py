@@ -10,10 +10,10 @@ import pyarrow as pa
 from gcs_analysis.data.axes import as_text, section_of
 from gcs_analysis.data.names import Aliases, readable, with_one_label_each
 from gcs_analysis.data.spec import spec_of
-from gcs_ray.core.identity import REVISED_PARTS, Identity, argument_columns
-from gcs_ray.core.output import MANIFEST, PLAN, DamagedFileError, Output
-from gcs_ray.core.progress import say
-from gcs_ray.core.schema import CELLS, LABELS, NO_NETWORK, TUNING
+from gcs_ray.runtime.progress import say
+from gcs_ray.storage.identity import REVISED_PARTS, Identity, argument_columns
+from gcs_ray.storage.output import MANIFEST, PLAN, DamagedFileError, Output
+from gcs_ray.storage.schema import CELLS, LABELS, NO_NETWORK, TUNING
 
 DESCRIPTION = [*LABELS, "m", "k", "n", "noise", "config"]
 

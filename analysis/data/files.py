@@ -15,11 +15,11 @@ from gcs_analysis.data.axes import section_of
 from gcs_analysis.data.cells import DESCRIPTION, describe_cells, plan_of
 from gcs_analysis.data.names import Aliases
 from gcs_analysis.data.tuning import keep_tuning_or_reported
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import MANIFEST, DamagedFileError, Output
-from gcs_ray.core.progress import say
-from gcs_ray.core.schema import HISTORY, ROWS, TUNING, complete, repeated
-from gcs_ray.core.scores import SCORES, SSIM, STATS_PREFIX, Score
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import say
+from gcs_ray.storage.output import MANIFEST, DamagedFileError, Output
+from gcs_ray.storage.schema import HISTORY, ROWS, TUNING, complete, repeated
+from gcs_ray.storage.scores import SCORES, SSIM, STATS_PREFIX, Score
 
 # These columns are read from every file, to find each row's cell and the versions of its metrics.
 _ALWAYS_READ = {"trial_id", "trial", "status", "coherence", "metrics", *DESCRIPTION}

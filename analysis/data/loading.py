@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from gcs_analysis.data import migration
 from gcs_analysis.data.files import read_rows
 from gcs_analysis.data.trials import BASIC_COLUMNS, Trials
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import Output
-from gcs_ray.core.schema import HISTORY, REPEATED_TEXT, complete
-from gcs_ray.core.scores import SCORES
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.output import Output
+from gcs_ray.storage.schema import HISTORY, REPEATED_TEXT, complete
+from gcs_ray.storage.scores import SCORES
 
 Location = str | os.PathLike[str]
 

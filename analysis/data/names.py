@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from gcs_ray.core.identity import Identity
-from gcs_ray.core.schema import LABELS
+from gcs_ray.storage.identity import Identity
+from gcs_ray.storage.schema import LABELS
 
 # For each column, a table from another spelling of a value, such as a file's digest, to the value that is shown.
 # `select` accepts either.

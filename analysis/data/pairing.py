@@ -7,7 +7,7 @@ import pandas as pd
 
 from gcs_analysis.data.axes import ACCELERATION, amount_axis, free_axes, section_of
 from gcs_analysis.data.baselines import copies_of_baselines
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 
 class Pairing(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gcs_analysis.data.axes import as_text, is_baseline, section_of, shown
-from gcs_ray.core.errors import InputError, require_choice, suggest
+from gcs_ray.runtime.errors import InputError, require_choice, suggest
 
 
 def select(frame: pd.DataFrame, where: Mapping[str, object], *, baselines: bool = False) -> pd.DataFrame:

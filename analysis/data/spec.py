@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gcs_analysis.theory.own import StoredLaw
-from gcs_ray.core.adaptive import Adaptive
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.laws import LAW_PREDICTS, law_name
-from gcs_ray.core.output import MANIFEST, Output
-from gcs_ray.core.parse import parse
-from gcs_ray.core.scores import RELATIVE_ERRORS, SuccessRule
-from gcs_ray.core.style import Style
+from gcs_analysis.data.own_laws import StoredLaw
+from gcs_ray.options.adaptive import Adaptive
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.laws import LAW_PREDICTS, law_name
+from gcs_ray.options.parse import parse
+from gcs_ray.options.style import Style
+from gcs_ray.storage.output import MANIFEST, Output
+from gcs_ray.storage.scores import RELATIVE_ERRORS, SuccessRule
 
 
 def spec_of(output: Output) -> dict[str, Any]:

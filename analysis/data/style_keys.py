@@ -11,11 +11,11 @@ import pandas as pd
 from gcs_analysis.data.axes import free_axes, shown
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import Labels, column_name
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.laws import law_name
-from gcs_ray.core.progress import say
-from gcs_ray.core.schema import LABELS
-from gcs_ray.core.style import Style
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.laws import law_name
+from gcs_ray.options.style import Style
+from gcs_ray.runtime.progress import say
+from gcs_ray.storage.schema import LABELS
 
 
 def report_unknown_keys(trials: Trials, styles: Iterable[Style]) -> None:

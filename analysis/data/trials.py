@@ -14,8 +14,8 @@ import pandas as pd
 from gcs_analysis.data.axes import Groups, cell_of_each_row, cells_of, scores_of
 from gcs_analysis.data.baselines import copies_of_baselines
 from gcs_analysis.data.selection import select
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.scores import Score
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.storage.scores import Score
 
 # A part has about this many rows, unless one group of cells has more.
 ROWS_IN_A_PART = 2**20

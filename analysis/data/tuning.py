@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gcs_analysis.data.axes import amount_axis, shown
-from gcs_ray.core.schema import TUNED_PREFIX
+from gcs_ray.storage.schema import TUNED_PREFIX
 
 _SOLVER = "solver_"
 _CURVE = ("network", "measurement", "solver")

@@ -6,7 +6,7 @@ from itertools import compress
 import pandas as pd
 
 from gcs_analysis.data.axes import ACCELERATION, count_distinct, section_of, shown
-from gcs_ray.core.schema import LABELS, NO_NETWORK
+from gcs_ray.storage.schema import LABELS, NO_NETWORK
 
 Labels = Mapping[str, str]
 _SCORES = {

@@ -3,8 +3,8 @@
 from gcs_analysis.data.axes import section_of
 from gcs_analysis.data.wording import column_name, listed, method_axes, value_name
 from gcs_analysis.plots.layout import Layout
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.schema import LABELS, NO_NETWORK
+from gcs_ray.options.figure import Figure
+from gcs_ray.storage.schema import LABELS, NO_NETWORK
 
 
 def subjects(columns: list[str], figure: Figure) -> str:

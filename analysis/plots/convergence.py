@@ -18,10 +18,10 @@ from gcs_analysis.stats import intervals
 from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import floor_of
 from gcs_analysis.stats.units import Units
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.schema import HISTORY
-from gcs_ray.core.scores import SCORES
+from gcs_ray.options.figure import Figure
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.schema import HISTORY
+from gcs_ray.storage.scores import SCORES
 
 # The most points that a line has.
 _POINTS = 80

@@ -27,9 +27,9 @@ from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import Criterion, values_of
 from gcs_analysis.stats.slopes import WHAT_IS_FITTED, slope_columns
 from gcs_analysis.theory.laws import INJECTIVE_EXPANSION
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.schema import NO_NETWORK
+from gcs_ray.options.figure import Figure
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.storage.schema import NO_NETWORK
 
 # More dots than these hide one another, and make a vector file slow to open.
 _DOTS_PER_POINT, _DOTS = 100, 20_000

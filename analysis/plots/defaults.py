@@ -9,10 +9,10 @@ from gcs_analysis.plots.images import pictured
 from gcs_analysis.plots.layout import many_repeats, numeric_axes, readable_axes
 from gcs_analysis.stats.scoring import Criterion, outcomes
 from gcs_analysis.stats.study import study_of
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.output import Output
-from gcs_ray.core.schema import HISTORY, HISTORY_CLOCKS
-from gcs_ray.core.scores import SCORES, STATS_PREFIX
+from gcs_ray.options.figure import Figure
+from gcs_ray.storage.output import Output
+from gcs_ray.storage.schema import HISTORY, HISTORY_CLOCKS
+from gcs_ray.storage.scores import SCORES, STATS_PREFIX
 
 # A second axis of numbers with this many values makes a phase portrait, in place of curves of success.
 _FEWEST_PHASE_ROWS = 4

@@ -20,9 +20,9 @@ from gcs_analysis.plots.images import images
 from gcs_analysis.plots.layout import Layout, arrange
 from gcs_analysis.plots.phase import phase
 from gcs_analysis.plots.settings import is_changed, settings_for
-from gcs_ray.core.errors import require_choice
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.style import Style
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.style import Style
+from gcs_ray.runtime.errors import require_choice
 
 __all__ = ["Drawing", "Figure", "Style", "draw", "draw_layout"]
 

@@ -25,8 +25,8 @@ from gcs_analysis.plots.tiles import Grid, difference_scale, grid_for
 from gcs_analysis.stats.items import item_names
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.study import IMAGE_SCORES, is_real, study_of
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.figure import Figure
+from gcs_ray.options.figure import Figure
+from gcs_ray.runtime.errors import InputError
 
 _MOST_COLUMNS, _MOST_COLUMNS_OF_PAIRS, _MOST_ROWS = 12, 8, 12
 _NAME_WIDTH = 18

@@ -18,8 +18,8 @@ from gcs_analysis.data.axes import (
 )
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import compared_axes, method_axes
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.figure import Figure
+from gcs_ray.options.figure import Figure
+from gcs_ray.runtime.errors import InputError
 
 # The most lines, methods, panels and blocks of images that a figure gets by default. More would be hard to read.
 _LINES, _METHODS, _PANELS, _BLOCKS = 8, 12, 12, 4

@@ -21,7 +21,7 @@ from gcs_analysis.data.wording import row_names
 from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.settings import is_changed, points
 from gcs_analysis.plots.text import literal, shortened, wrapped
-from gcs_ray.core.figure import Figure
+from gcs_ray.options.figure import Figure
 
 _NOTE_SIZE, _WIDEST_INCHES = "x-small", 11.5
 # The width of an average character, and the height of a line, as shares of the font's size.

@@ -23,7 +23,7 @@ from gcs_analysis.plots.theory import Theory, crossings
 from gcs_analysis.stats.estimates import success_columns
 from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import Criterion
-from gcs_ray.core.figure import Figure
+from gcs_ray.options.figure import Figure
 
 # The hatch keeps a missing cell apart from every shade of success, in grey print too.
 _MISSING: dict[str, Any] = {"facecolor": "#DCEEFA", "edgecolor": COLOURS[0], "hatch": "////", "linewidth": 0}

@@ -4,22 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gcs_analysis.data.loading import PICTURES, Location, load_trials, open_sweeps
+from gcs_analysis.data.own_laws import Function, record_of
 from gcs_analysis.data.spec import spec_figures, spec_style, spec_success, success_options
 from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
+from gcs_analysis.formats.export import render
 from gcs_analysis.plots.defaults import default_figures, tuning_figures
 from gcs_analysis.plots.drawing import Drawing, draw_layout
 from gcs_analysis.plots.layout import arrange, pages
-from gcs_analysis.report.export import render
 from gcs_analysis.stats.study import IMAGE_SCORES
-from gcs_analysis.theory.own import Function, record_of
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.output import FIGURES, MANIFEST, Output
-from gcs_ray.core.parse import parse
-from gcs_ray.core.progress import say
-from gcs_ray.core.schema import HISTORY
-from gcs_ray.core.style import Style
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.parse import parse
+from gcs_ray.options.style import Style
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import say
+from gcs_ray.storage.output import FIGURES, MANIFEST, Output
+from gcs_ray.storage.schema import HISTORY
 
 # Any of these options asks for one new figure. The others change the figures that would be drawn anyway.
 _OF_ONE_FIGURE = {"name", "kind", "x", "y", "hue", "row", "col", "law", "slope", "zoom", "title"}

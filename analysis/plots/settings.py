@@ -7,8 +7,8 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.font_manager import FontProperties
 
-from gcs_ray.core.progress import say
-from gcs_ray.core.style import Style
+from gcs_ray.options.style import Style
+from gcs_ray.runtime.progress import say
 
 # Each applies only if the user has left that setting at matplotlib's default.
 _OURS = {

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from gcs_analysis.data.axes import levels
 from gcs_analysis.plots.layout import Layout
-from gcs_ray.core.figure import Figure
+from gcs_ray.options.figure import Figure
 
 # The most lines in a panel that get bands and dots by default, and the most that get bars.
 _WITH_BANDS, _WITH_BARS = 3, 8

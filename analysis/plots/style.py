@@ -11,8 +11,8 @@ from gcs_analysis.data.wording import row_names, value_name
 from gcs_analysis.plots.layout import Layout
 from gcs_analysis.plots.settings import is_changed
 from gcs_analysis.plots.text import literal, shortened
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.schema import LABELS
+from gcs_ray.options.figure import Figure
+from gcs_ray.storage.schema import LABELS
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")

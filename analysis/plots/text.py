@@ -4,7 +4,7 @@ import textwrap
 
 from matplotlib import rcParams
 
-from gcs_analysis.report.latex import latex_text
+from gcs_analysis.formats.latex import latex_text
 
 _LONGEST_LABEL = 60
 

@@ -9,8 +9,8 @@ import pandas as pd
 from gcs_analysis.data.axes import Groups
 from gcs_analysis.plots.text import literal
 from gcs_analysis.theory import laws
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.laws import law_name
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.laws import law_name
 
 
 @dataclass(frozen=True)

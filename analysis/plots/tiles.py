@@ -15,7 +15,7 @@ from matplotlib.colors import Normalize
 from PIL import Image, ImageDraw, ImageOps
 
 from gcs_analysis.plots.settings import points
-from gcs_ray.core.pictures import as_picture
+from gcs_ray.data.pictures import as_picture
 
 # Small images are enlarged by whole pixels to about the first size, and large ones reduced to the second.
 _LEAST_PIXELS, _MOST_PIXELS = 112, 512

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from gcs_analysis.formats.export import render
 from gcs_analysis.plots.drawing import Drawing
 from gcs_analysis.plots.style import COLOURS
 from gcs_analysis.plots.text import literal
-from gcs_analysis.report.export import render
-from gcs_ray.core.output import FIGURES, Output
-from gcs_ray.core.pictures import as_picture, is_picture
+from gcs_ray.data.pictures import as_picture, is_picture
+from gcs_ray.storage.output import FIGURES, Output
 
 
 def _draw_trial(truth: np.ndarray, estimate: np.ndarray, losses: np.ndarray, title: str) -> Drawing:

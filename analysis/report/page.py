@@ -16,17 +16,17 @@ from gcs_analysis.data.spec import adaptive_rule, spec_figures, spec_of, spec_st
 from gcs_analysis.data.style_keys import report_unknown_keys
 from gcs_analysis.data.trials import Trials
 from gcs_analysis.data.wording import listed, score_name
+from gcs_analysis.formats.export import Entry, for_reading, render
 from gcs_analysis.plots.defaults import default_figures, tuning_figures
 from gcs_analysis.plots.drawing import Drawing
 from gcs_analysis.plots.publish import columns_for, default_columns, draw_each
-from gcs_analysis.report.export import Entry, for_reading, render
 from gcs_analysis.report.sections import TABLE_COLUMNS, tables_of
 from gcs_analysis.stats.diagnosis import VERDICTS
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes
 from gcs_analysis.stats.study import Study, study_of
-from gcs_ray.core.output import REPORT, Output
-from gcs_ray.core.style import Style
+from gcs_ray.options.style import Style
+from gcs_ray.storage.output import REPORT, Output
 
 # A browser is slow with more rows than this; the link under each table has them all.
 _ROWS_SHOWN = 500

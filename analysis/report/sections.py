@@ -20,9 +20,9 @@ from gcs_analysis.stats.paired import compare
 from gcs_analysis.stats.scoring import Criterion, outcomes, values_of
 from gcs_analysis.stats.study import IMAGE_SCORES, Study
 from gcs_analysis.stats.summary import summarise, transitions
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import Output
-from gcs_ray.core.schema import LABELS, TUNED_PREFIX
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.output import Output
+from gcs_ray.storage.schema import LABELS, TUNED_PREFIX
 
 _TIMING = {
     "total_seconds": ("seconds", pd.Series.sum),

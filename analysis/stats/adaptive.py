@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from gcs_analysis.stats.transition import ADAPTIVE_WIDENING, crossing
 from gcs_analysis.stats.units import Units
-from gcs_ray.core.adaptive import Adaptive
+from gcs_ray.options.adaptive import Adaptive
 
 __all__ = ["Adaptive", "adaptive_trials"]
 

@@ -14,7 +14,7 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes
 from gcs_analysis.stats.study import is_real
-from gcs_ray.core.scores import RELATIVE_ERRORS, SUCCESS_THRESHOLD
+from gcs_ray.storage.scores import RELATIVE_ERRORS, SUCCESS_THRESHOLD
 
 VERDICTS = {
     "recovered": "the trial succeeded",

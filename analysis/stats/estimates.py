@@ -9,7 +9,7 @@ from gcs_analysis.stats import intervals
 from gcs_analysis.stats.modes import is_recovered, may_hide_a_mode
 from gcs_analysis.stats.scoring import Criterion, limits_of, outcomes, require_judged, values_of
 from gcs_analysis.stats.units import Units, shown_counts
-from gcs_ray.core.errors import require_choice
+from gcs_ray.runtime.errors import require_choice
 
 _NO_INTERVAL = (
     "A mean or SD has no interval where all of a cell's trials were recovered, or none was, and a rare trial of the "

@@ -12,7 +12,7 @@ from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import values_of
 from gcs_analysis.stats.study import DECIMALS, study_of
 from gcs_analysis.stats.units import Units
-from gcs_ray.core.errors import InputError, require_choice
+from gcs_ray.runtime.errors import InputError, require_choice
 
 
 def item_names(rows: pd.DataFrame) -> pd.Series:

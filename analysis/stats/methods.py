@@ -13,8 +13,8 @@ from gcs_analysis.stats.estimates import mean_columns, success_columns
 from gcs_analysis.stats.notes import caveats, trial_counts
 from gcs_analysis.stats.scoring import Criterion, require_fraction
 from gcs_analysis.stats.study import DECIMALS, study_of
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.style import Style
+from gcs_ray.options.style import Style
+from gcs_ray.runtime.errors import InputError, require_choice
 
 _MOST_COLUMNS = 200
 

@@ -13,7 +13,7 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.stats.scoring import Criterion, outcomes, values_of
 from gcs_analysis.stats.study import is_real, says_recovery_is_possible
 from gcs_analysis.stats.units import Units
-from gcs_ray.core.scores import SCORES
+from gcs_ray.storage.scores import SCORES
 
 _NEARLY_EXACT = 1e-3
 # Groups are of a similar m if it differs by no more than this factor.

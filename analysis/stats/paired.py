@@ -22,9 +22,9 @@ from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes, require_fraction, require_judged, values_of
 from gcs_analysis.stats.study import study_of
 from gcs_analysis.stats.units import Units, shown_counts
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.figure import Scalar
-from gcs_ray.core.scores import Score
+from gcs_ray.options.figure import Scalar
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.storage.scores import Score
 
 _NO_INTERVAL = (
     "Where trials can be recovered exactly, the comparison of {score} has no interval: "

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.parse import parse
-from gcs_ray.core.scores import Score, SuccessRule
+from gcs_ray.options.parse import parse
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.storage.scores import Score, SuccessRule
 
 ZERO_FLOOR = 1e-16
 _LIMITS = {"iterations": (0, np.inf), "starts": (0, np.inf), "ssim": (-1, 1)}

@@ -15,7 +15,7 @@ from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, outcomes, require_fraction, values_of
 from gcs_analysis.stats.study import is_real, says_recovery_is_possible
 from gcs_analysis.stats.units import Units
-from gcs_ray.core.errors import InputError, require_choice
+from gcs_ray.runtime.errors import InputError, require_choice
 
 WHAT_IS_FITTED = "A curve that reaches recovery is fitted only past its transition, to the trials that were recovered."
 

@@ -13,7 +13,7 @@ from gcs_analysis.stats.notes import caveats
 from gcs_analysis.stats.scoring import Criterion, require_fraction
 from gcs_analysis.stats.study import study_of
 from gcs_analysis.stats.transition import crossing
-from gcs_ray.core.errors import InputError, require_choice
+from gcs_ray.runtime.errors import InputError, require_choice
 
 
 def summarise(

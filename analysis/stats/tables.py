@@ -17,7 +17,7 @@ from gcs_analysis.stats.paired import compare
 from gcs_analysis.stats.slopes import slopes
 from gcs_analysis.stats.study import IMAGE_SCORES
 from gcs_analysis.stats.summary import summarise, transitions
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 _TABLES: dict[str, Callable[..., pd.DataFrame]] = {
     "summary": summarise,

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtr, ndtri, xlog1py, xlogy
 
 from gcs_analysis.stats.intervals import wilson
-from gcs_ray.core.lazy import optimize
+from gcs_ray.runtime.lazy import optimize
 
 # The rise in log-odds from one grid point to the next is searched from flat to a step.
 _RISES = np.concatenate([[0.0], np.geomspace(1e-3, 1e8, 63)])

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc, ndtr
 
-from gcs_analysis.theory.own import each_cell, values_of
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.laws import BOUNDARY_LAWS, LAW_PREDICTS, Cell, layer_sizes, why_not
+from gcs_analysis.data.own_laws import each_cell, values_of
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.laws import BOUNDARY_LAWS, LAW_PREDICTS, Cell, layer_sizes, why_not
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.usercode.bundle import bundle
 
 LEGENDS = {

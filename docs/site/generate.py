@@ -15,7 +15,7 @@ from python_pages import PYTHON_PAGES, python_page
 
 from gcs_jobs.presets import presets
 from gcs_ray.cli import main as gcs_ray_command
-from gcs_ray.core.schema import PLAN_COLUMNS, ROW_COLUMNS, TUNING_COLUMNS, Column
+from gcs_ray.storage.schema import PLAN_COLUMNS, ROW_COLUMNS, TUNING_COLUMNS, Column
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 NOTICE = "<!-- Generated from the code by docs/site/generate.py. Edit the text there or in the code, not here. -->"

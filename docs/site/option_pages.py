@@ -5,11 +5,11 @@ import json
 
 from pydantic import BaseModel
 
-from gcs_ray.core.adaptive import Adaptive
-from gcs_ray.core.descriptions import option_descriptions
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.registry import built_in, find_kind
-from gcs_ray.core.style import Style
+from gcs_ray.options.adaptive import Adaptive
+from gcs_ray.options.descriptions import option_descriptions
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.registry import built_in, find_kind
+from gcs_ray.options.style import Style
 from gcs_ray.sweep.spec.json_schema import Schema, option_schema
 from gcs_ray.sweep.spec.reading import Settings
 from gcs_ray.sweep.spec.tuning import Tune

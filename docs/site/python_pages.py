@@ -10,7 +10,7 @@ from importlib import import_module
 import griffe
 from pydantic import BaseModel
 
-from gcs_ray.core.descriptions import option_descriptions, source_of
+from gcs_ray.options.descriptions import option_descriptions, source_of
 
 PYTHON_PAGES = {
     "python": "gcs_ray",

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from gcs_ray.cli import doctor, inspect, plot, prune, recover, report, run, submit, table, train
-from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.progress import say
+from gcs_ray.runtime.errors import InputError, UnfinishedError
+from gcs_ray.runtime.progress import say
 
 
 class _Commands(click.Group):

@@ -4,7 +4,7 @@ import math
 
 import click
 
-from gcs_ray.core.errors import UnfinishedError
+from gcs_ray.runtime.errors import UnfinishedError
 
 _ROW = "| {:10} | {:34} | {:7} | {:>10} | {:>15} | {:6} |"
 

@@ -4,10 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gcs_ray.core.array_inputs import located
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.inputs import Reader
-from gcs_ray.core.progress import say
 from gcs_ray.data.arrays import read_array, split_key
 from gcs_ray.data.folders import data_files
 from gcs_ray.data.header import MNIST_DIGESTS, array_digest
@@ -17,6 +13,10 @@ from gcs_ray.data.sets import read_set
 from gcs_ray.data.signals import signals_of
 from gcs_ray.operators.bases import BASIS_NAMES
 from gcs_ray.operators.coils import image_sides
+from gcs_ray.options.array_inputs import located
+from gcs_ray.options.inputs import Reader
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.runtime.progress import say
 from gcs_ray.signals.phantom import training_phantoms
 
 

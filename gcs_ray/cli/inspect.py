@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gcs_ray.cli.network_options import NETWORK_HELP, load_network, network_options
-from gcs_ray.core.errors import command_line_spelling
+from gcs_ray.runtime.errors import command_line_spelling
 
 _COUNT = click.IntRange(min=1)
 
@@ -86,7 +86,7 @@ def inspect(**options: Any) -> None:
         raise click.UsageError("--sampler has no effect without --m")
 
     from gcs_ray.cli.inspection import findings
-    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray.models.decoder import Decoder
 
     request = findings.Request(**{field.name: options.pop(field.name) for field in fields(findings.Request)})
     if not isinstance(decoder := load_network(**options), Decoder):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gcs_ray.core.errors import InputError, option
+from gcs_ray.runtime.errors import InputError, option
 
 if TYPE_CHECKING:
-    from gcs_ray.core.prior import Prior
+    from gcs_ray.contracts.prior import Prior
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -120,10 +120,10 @@ def _keyword_arguments(text: str) -> dict[str, Any]:
 
 def load_network(network: str, args: str | None = None, device: str = "cpu", **options: Any) -> "Prior":
     """Build the prior that a command's NETWORK names. Random weights are those of a sweep with seed 0."""
-    from gcs_ray.core.draws import Keys
-    from gcs_ray.core.parse import parse
-    from gcs_ray.core.registry import find_kind
-    from gcs_ray.priors.networks.copies import usable_device
+    from gcs_ray.models.copies import usable_device
+    from gcs_ray.options.parse import parse
+    from gcs_ray.options.registry import find_kind
+    from gcs_ray.randomness.draws import Keys
 
     table = options | {"args": _keyword_arguments(args) if args else None} | _source_options(network)
     if table["kind"] == "mixture":  # It has no factory, so --args holds the entry's own options.

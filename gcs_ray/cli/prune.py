@@ -24,7 +24,7 @@ def prune(out: str, where: dict[str, Any], yes: bool) -> None:
     """
     import gcs_analysis
     from gcs_analysis.data.loading import load_all_purposes
-    from gcs_ray.core.output import Output
+    from gcs_ray.storage.output import Output
     from gcs_ray.sweep.store.lock import exclusive_use
     from gcs_ray.sweep.store.results import Store
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from gcs_ray.cli.network_options import DENOISER_HELP, NETWORK_HELP, denoiser_options, load_network, network_options
-from gcs_ray.core.errors import InputError, command_line_spelling, option, require_choice
+from gcs_ray.runtime.errors import InputError, command_line_spelling, option, require_choice
 
 if TYPE_CHECKING:
-    from gcs_ray.core.inputs import Input
-    from gcs_ray.core.prior import Prior
+    from gcs_ray.contracts.prior import Prior
+    from gcs_ray.options.inputs import Input
     from gcs_ray.recovery.files import MeasurementFiles
 
 _UNUSABLE = 3  # The exit status when the output is written, but some signal in it failed the checks.
@@ -54,8 +54,8 @@ def _reference(name: str) -> "Input":
     """Arrays are taken as they are stored, and images are scaled to [0, 1]."""
     from pydantic import create_model
 
-    from gcs_ray.core.array_inputs import ArrayInput, SignalsInput
-    from gcs_ray.core.parse import parse
+    from gcs_ray.options.array_inputs import ArrayInput, SignalsInput
+    from gcs_ray.options.parse import parse
 
     model = create_model("Files", reference=(SignalsInput if _holds_images(name) else ArrayInput, ...))
     return cast("Input", dict(parse(model, {"reference": name}, spell=option))["reference"])
@@ -189,10 +189,10 @@ def recover(
     acquisition = {name: value for name, value in given.items() if value not in (None, {})}
     _check_flags(acquisition, out)
 
-    from gcs_ray.core.parse import parse
-    from gcs_ray.core.registry import find_kind
-    from gcs_ray.core.solver import Solver
+    from gcs_ray.contracts.solver import Solver
     from gcs_ray.data.destination import require_writable
+    from gcs_ray.options.parse import parse
+    from gcs_ray.options.registry import find_kind
     from gcs_ray.recovery.files import MeasurementFiles, write_recovery
     from gcs_ray.recovery.kspace import recover_kspace
     from gcs_ray.recovery.recover import default_solver

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import click
 
 from gcs_jobs.presets import presets
-from gcs_ray.core.errors import UnfinishedError, require_choice
-from gcs_ray.core.progress import discard_output, say
+from gcs_ray.runtime.errors import UnfinishedError, require_choice
+from gcs_ray.runtime.progress import discard_output, say
 
 
 def _exit_on_signal(number: int, _: object) -> NoReturn:

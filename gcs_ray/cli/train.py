@@ -8,8 +8,8 @@ import click
 from click.core import ParameterSource
 
 from gcs_ray.cli.network_options import sizes
-from gcs_ray.core.errors import InputError, command_line_spelling, option
-from gcs_ray.core.parse import parse
+from gcs_ray.options.parse import parse
+from gcs_ray.runtime.errors import InputError, command_line_spelling, option
 from gcs_ray.training.recipe import CONVOLUTIONAL, Recipe
 
 

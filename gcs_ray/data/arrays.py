@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError, suggest
 from gcs_ray.data.bart import CFL_SUFFIXES, read_cfl
 from gcs_ray.data.containers import CONTAINERS
 from gcs_ray.data.idx import read_idx
@@ -16,6 +15,7 @@ from gcs_ray.data.medical import is_dicom, is_nifti, open_nifti, read_dicom
 from gcs_ray.data.places import Place
 from gcs_ray.data.stored import Stored, checked, in_memory
 from gcs_ray.data.text import TEXT_SUFFIXES, read_text
+from gcs_ray.runtime.errors import InputError, suggest
 
 
 def split_key(text: str) -> tuple[str, str | None]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator
 
-from gcs_ray.core.errors import InputError, option
+from gcs_ray.runtime.errors import InputError, option
 
 # The lengths that each letter's axis may have, where something is known of them.
 Lengths = Mapping[str, Container[int]]

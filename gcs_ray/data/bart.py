@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError, option
 from gcs_ray.data.places import Place
+from gcs_ray.runtime.errors import InputError, option
 
 CFL_SUFFIXES = (".cfl", ".hdr")
 # BART's first three axes are those of space. The next two count the coils and the sets of coil maps.

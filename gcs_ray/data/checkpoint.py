@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import safetensors_torch, torch
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import safetensors_torch, torch
 
 if TYPE_CHECKING:
     from torch import Tensor

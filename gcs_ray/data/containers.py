@@ -9,11 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import h5py, nibabel_fileslice, scipy_io
 from gcs_ray.data.checkpoint import read_tensors
 from gcs_ray.data.places import Place
 from gcs_ray.data.stored import Index, Stored, in_memory
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import h5py, nibabel_fileslice, scipy_io
 
 Arrays = dict[str, Callable[[], Stored]]
 _HDF5_MARK = b"\x89HDF\r\n\x1a\n"

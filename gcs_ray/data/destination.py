@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 
 def require_writable(out: Path) -> None:

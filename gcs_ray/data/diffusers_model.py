@@ -8,7 +8,7 @@ from importlib import import_module, util
 from pathlib import Path
 from typing import Any
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 CONFIG, SCHEDULE = "config.json", "scheduler_config.json"
 AUTOENCODER, UNET = "AutoencoderKL", "UNet2DModel"

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.progress import say
 from gcs_ray.data.containers import CONTAINERS
 from gcs_ray.data.images import is_image
 from gcs_ray.data.medical import is_dicom, is_nifti
 from gcs_ray.data.mnist import TEST_FILE, TRAINING_FILE, mnist_file_in
 from gcs_ray.data.places import File, Place, files_at
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import say
 
 _CLUTTER = ("Thumbs.db", "desktop.ini", "DICOMDIR")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 # Format 2 added convolutional networks. A fully connected one is still written as format 1.
 FORMAT = 2

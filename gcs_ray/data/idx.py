@@ -6,8 +6,8 @@ import zlib
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.data.places import Place
+from gcs_ray.runtime.errors import InputError
 
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

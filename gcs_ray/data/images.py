@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.data.places import Place
+from gcs_ray.runtime.errors import InputError
 
 _USUAL = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff")
 # Pillow needs a plugin for these. They count as images, so that a folder's are refused and not left out.

@@ -4,21 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.inputs import Input
 from gcs_ray.data.axes import Lengths, axis_lengths, fits, has_count_last, in_order, name_axes
-from gcs_ray.data.bart import CFL_SUFFIXES, cfl_planes
+from gcs_ray.runtime.errors import InputError, option
 
 # NumPy's and fastMRI's layouts, that with the coils last, and MATLAB's and BART's.
 _SIDES_LAST, _SIDES_BETWEEN, _SIDES_FIRST = ["hw", "chw", "nhw", "nchw"], ["nhwc"], ["hwc", "hwn", "hwcn", "hwnc"]
 _MAPS = "the array of coil maps"
-
-
-def saved(file: Input, axes: str | None) -> tuple[np.ndarray, str | None]:
-    """A file's array and its axes: the user's, or else those that BART's format fixes."""
-    if axes is None and file.path and file.path.suffix.lower() in CFL_SUFFIXES:
-        return cfl_planes(file.value, file.reference), "nchw"
-    return file.value, axes
 
 
 def _layouts(array: np.ndarray, may_be_real: bool) -> list[str]:

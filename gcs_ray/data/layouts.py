@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.pictures import MOST_CHANNELS, has_channels_last
 from gcs_ray.data.axes import SHORTEST_SIDE, axis_lengths, has_count_last, in_order, name_axes
+from gcs_ray.data.pictures import MOST_CHANNELS, has_channels_last
+from gcs_ray.runtime.errors import InputError, option
 
 Shape = tuple[int, ...]
 # The layouts that are read without `axes`, the usual ones first. A `w` without an `h` is a flat signal.

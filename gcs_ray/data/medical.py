@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import nibabel, pydicom
 from gcs_ray.data.places import Place
 from gcs_ray.data.stored import Stored, in_memory
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import nibabel, pydicom
 
 _DICOM_MARK, _DICOM_PREAMBLE_BYTES = b"DICM", 128
 

@@ -7,10 +7,10 @@ import urllib.request
 import zlib
 from pathlib import Path
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.files import cache_folder, write_atomically
-from gcs_ray.core.progress import say
 from gcs_ray.data.places import Place
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.files import cache_folder, write_atomically
+from gcs_ray.runtime.progress import say
 
 TRAINING_FILE, TEST_FILE = "train-images-idx3-ubyte", "t10k-images-idx3-ubyte"
 URL = f"https://ossci-datasets.s3.amazonaws.com/mnist/{TRAINING_FILE}.gz"

@@ -14,9 +14,9 @@ from typing import IO, Any, NamedTuple, Self
 
 import pyarrow.fs
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.files import cache_folder, write_atomically
-from gcs_ray.core.remote import NotHereError, check_uri
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.files import cache_folder, write_atomically
+from gcs_ray.runtime.remote import NotHereError, check_uri
 
 # A file that was written this recently could be written again without a change in its time.
 _SETTLED_SECONDS = 2.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 
 def full_scale(dtype: np.dtype, low: int, high: int, name: str) -> int:

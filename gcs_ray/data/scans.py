@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.items import Item
-from gcs_ray.core.lazy import h5py
-from gcs_ray.core.progress import say
 from gcs_ray.data.arrays import open_array
 from gcs_ray.data.bart import read_cfl_slice, slices_shape
+from gcs_ray.data.items import Item
 from gcs_ray.data.places import File, Place, files_at, remembered
 from gcs_ray.data.stored import checked
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import h5py
+from gcs_ray.runtime.progress import say
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 # Files with fewer bytes than this in all are read again each time, and not remembered.

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.progress import say
 from gcs_ray.data.arrays import as_array, open_array
 from gcs_ray.data.axes import has_count_last
 from gcs_ray.data.images import is_image
@@ -21,6 +20,7 @@ from gcs_ray.data.medical import is_dicom, is_nifti
 from gcs_ray.data.places import File, remembered
 from gcs_ray.data.scales import Span, as_floats, float_type, full_scale
 from gcs_ray.data.stored import Index, Stored, checked, in_memory
+from gcs_ray.runtime.progress import say
 
 # A set of up to this many numbers is held in memory, and a larger one is read in blocks of about this many.
 MOST_HELD, _BLOCK = 2**24, 2**21

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.items import Item
 from gcs_ray.data.bart import CFL_SUFFIXES, planes_shape
 from gcs_ray.data.folders import data_files
+from gcs_ray.data.items import Item
 from gcs_ray.data.layouts import Layout, Shape, layout_for, own_layout, unsuited
 from gcs_ray.data.places import Place
 from gcs_ray.data.scales import as_floats, float_type, span_of
 from gcs_ray.data.sets import DataSet, Part, read_set
+from gcs_ray.runtime.errors import InputError
 
 
 def _blocks(part: Part, layout: Layout, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 # A slice for each axis; or none, for the whole array.
 Index = tuple[slice, ...]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.data.places import Place
+from gcs_ray.runtime.errors import InputError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _FORM = "must be UTF-8 text of numbers alone, with decimal points and no header or row names"

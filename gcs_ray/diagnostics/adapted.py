@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import require_count
 from gcs_ray.diagnostics.coherence import local_coherences
+from gcs_ray.models.decoder import Decoder, prepare
 from gcs_ray.operators import sampling
 from gcs_ray.operators.bases import Basis, as_basis
-from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.models.mlp import MLP
 from gcs_ray.operators.matrices import Dense
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.runtime.errors import InputError
 
 
 def require_count(argument: str, value: int, least: int = 1, most: float = math.inf) -> None:

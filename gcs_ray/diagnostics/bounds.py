@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import optimize
 from gcs_ray.diagnostics.arguments import as_finite, require_count, require_inside
 from gcs_ray.diagnostics.coherence import measurement_norm
 from gcs_ray.diagnostics.regions import log_region_bound
 from gcs_ray.operators.bases import Basis
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import optimize
 
 
 def _require_coherence(alpha: float) -> None:

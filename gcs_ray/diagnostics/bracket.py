@@ -9,9 +9,9 @@ from gcs_ray.diagnostics.arguments import require_count, require_relu_stack
 from gcs_ray.diagnostics.coherence import coherence_floor, range_basis, row_coherences
 from gcs_ray.diagnostics.samples import random_stream
 from gcs_ray.diagnostics.spans import pair_spans, span_count
+from gcs_ray.models.decoder import Decoder, prepare
+from gcs_ray.models.mlp import MLP, random_decoder
 from gcs_ray.operators.bases import Basis, as_basis
-from gcs_ray.priors.networks.decoder import Decoder, prepare
-from gcs_ray.priors.networks.mlp import MLP, random_decoder
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, require_count
 from gcs_ray.diagnostics.samples import batch_size
+from gcs_ray.models.decoder import Decoder, prepare
+from gcs_ray.models.mlp import MLP
 from gcs_ray.operators.bases import Basis, as_basis
-from gcs_ray.priors.networks.decoder import Decoder, prepare
-from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
 
 # Singular values below this fraction of the largest are rounding in float32 weights, not directions.
 RANK_TOLERANCE = 1e-6

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, as_layer
+from gcs_ray.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

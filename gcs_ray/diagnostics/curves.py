@@ -9,8 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, require_choice
 from gcs_ray.diagnostics.arguments import require_count, require_inside
 from gcs_ray.diagnostics.bounds import spikiness, tail_level, typical_coherence_bound
 from gcs_ray.diagnostics.bracket import typical_coherence
@@ -19,9 +17,11 @@ from gcs_ray.diagnostics.regions import theorem_widths
 from gcs_ray.diagnostics.samples import affordable, draw_latents, generate, random_stream
 from gcs_ray.diagnostics.spans import pair_spans, region_spans, span_count
 from gcs_ray.diagnostics.wdc import wdc_deviation
+from gcs_ray.models.decoder import Decoder, prepare
 from gcs_ray.operators import sampling
 from gcs_ray.operators.bases import Basis, as_basis
-from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError, require_choice
 
 SAMPLERS = ("uniform", "bernoulli", "gaussian")
 TAIL_PROBABILITY = 0.01

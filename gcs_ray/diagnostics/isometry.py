@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Operator
+from gcs_ray.contracts.operator import Operator
 from gcs_ray.diagnostics.arguments import as_operator, require_count
 from gcs_ray.diagnostics.ascent import Deviation, ascend
 from gcs_ray.diagnostics.samples import batch_size, draw_latents, generate, measure, random_stream
 from gcs_ray.diagnostics.spans import pair_spans, region_spans, span_count
-from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.models.decoder import Decoder, prepare
+from gcs_ray.runtime.errors import InputError
 
 DEFAULT_SPANS = 20
 ASCENT_STARTS = 8

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, as_operator, require_count
 from gcs_ray.diagnostics.regions import theorem_widths
 from gcs_ray.diagnostics.samples import affordable_passes, batch_size, draw_latents, generate, measure, random_stream
+from gcs_ray.models.decoder import Decoder, prepare
 from gcs_ray.operators import Identity, Operator
-from gcs_ray.priors.networks.decoder import Decoder, prepare
+from gcs_ray.runtime.errors import InputError
 
 # The grid reaches this many times the length of z* from the origin.
 REACH = 1.5

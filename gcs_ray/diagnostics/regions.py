@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import require_count, require_relu_stack
 from gcs_ray.diagnostics.samples import MAX_ENTRIES, draw_latents, random_stream
-from gcs_ray.priors.networks.decoder import Decoder, prepare
-from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.models.decoder import Decoder, prepare
+from gcs_ray.models.mlp import MLP
+from gcs_ray.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

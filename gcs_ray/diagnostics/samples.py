@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from gcs_ray.core.operator import Operator
+from gcs_ray.contracts.operator import Operator
 from gcs_ray.diagnostics.arguments import require_count
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.models.decoder import Decoder
 
 # Unless it is told how many samples to take, a diagnostic keeps at most this many numbers (128 MB),
 MAX_ENTRIES = 2**24

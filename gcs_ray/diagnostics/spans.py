@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.autograd.functional import jvp
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import require_count
 from gcs_ray.diagnostics.coherence import RANK_TOLERANCE, range_basis
 from gcs_ray.diagnostics.samples import affordable_passes, batch_size, draw_latents
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.models.mlp import MLP
+from gcs_ray.runtime.errors import InputError
 
 # A derivative along one direction costs about this many passes through the decoder.
 _PASSES_PER_TANGENT = 5

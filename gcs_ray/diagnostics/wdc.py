@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.diagnostics.arguments import as_finite, as_layer, require_count, require_inside
 from gcs_ray.diagnostics.ascent import Deviation, ascend
 from gcs_ray.diagnostics.samples import random_stream
+from gcs_ray.runtime.errors import InputError
 
 ASCENT_STARTS = 8
 

@@ -5,16 +5,16 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
-from gcs_ray.core.array_inputs import ArrayInput
-from gcs_ray.core.code_inputs import CodeInput
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.contracts.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex
-from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.measurements.linear import LinearMeasurement
 from gcs_ray.operators.blocks import Blockwise, block_layout
 from gcs_ray.operators.function import Function
 from gcs_ray.operators.matrices import Dense, in_double
+from gcs_ray.options.array_inputs import ArrayInput
+from gcs_ray.options.code_inputs import CodeInput
+from gcs_ray.runtime.errors import InputError
 
 
 class CustomMeasurement(LinearMeasurement):

@@ -2,11 +2,11 @@
 
 from pydantic import PositiveInt
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.measurements.linear import LinearMeasurement
 from gcs_ray.operators.matrices import Downsample
+from gcs_ray.runtime.errors import InputError
 
 
 class DownsampleMeasurement(LinearMeasurement):

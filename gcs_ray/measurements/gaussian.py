@@ -4,13 +4,13 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.measurements._linear import IsotropicMeasurement
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.measurements.linear import IsotropicMeasurement
 from gcs_ray.operators import sampling
 from gcs_ray.operators.blocks import Blockwise, block_layout
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
 
 
 class GaussianMeasurement(IsotropicMeasurement):

@@ -1,8 +1,8 @@
 """The measurement `identity`."""
 
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.measurements._linear import LinearMeasurement
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.measurements.linear import LinearMeasurement
 from gcs_ray.operators.matrices import Identity
 
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gcs_ray.core.array_inputs import ArrayInput
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.measurements._linear import Decibels
-from gcs_ray.measurements._rows import RowsMeasurement
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.measurements.linear import Decibels
+from gcs_ray.measurements.row_counts import RowsMeasurement
 from gcs_ray.operators import sampling
 from gcs_ray.operators.bases import basis_for
 from gcs_ray.operators.masks import mask_rows
 from gcs_ray.operators.rows import rows_of
+from gcs_ray.options.array_inputs import ArrayInput
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

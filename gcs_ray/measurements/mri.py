@@ -10,34 +10,37 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from gcs_ray.core.array_inputs import ArrayInput
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.entry import Options
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import Input
-from gcs_ray.core.lazy import diagnostics, torch
-from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Fit
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Fit
 from gcs_ray.data.axes import Axes
-from gcs_ray.data.kspace import maps_of_one_slice, saved
+from gcs_ray.data.kspace import maps_of_one_slice
 from gcs_ray.data.scans import ScanItem, middle
-from gcs_ray.measurements._linear import Decibels
-from gcs_ray.measurements._schemes import SchemeMeasurement
+from gcs_ray.measurements.linear import Decibels
+from gcs_ray.measurements.schemes import SchemeMeasurement
 from gcs_ray.operators import patterns, sampling
 from gcs_ray.operators.coils import CoilsInput, image_sides, simulated_maps
 from gcs_ray.operators.espirit import require_centre
 from gcs_ray.operators.masks import kspace_points
 from gcs_ray.operators.scans import in_window, noise_of, undersampled
 from gcs_ray.operators.sense import CoilSpectra, Sense, coil_spectra, sense
-from gcs_ray.priors._absent import absent_for
-from gcs_ray.solvers._scans import rough_images
+from gcs_ray.options.array_inputs import ArrayInput, saved
+from gcs_ray.options.entry import Options
+from gcs_ray.options.inputs import Input
+from gcs_ray.priors.absent import absent_for
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import Deferred, torch
+from gcs_ray.solvers.real_priors import rough_images
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray import diagnostics
+    from gcs_ray.models.decoder import Decoder
+else:
+    diagnostics = Deferred("gcs_ray.diagnostics")
 
 Pattern = Literal["random-lines", "equispaced-lines", "variable-density", "poisson", "radial", "adapted-lines"]
 # The default `centre` is this divided by the acceleration: 8% at 4 and 4% at 8, as in fastMRI.

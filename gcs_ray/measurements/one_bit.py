@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Fit
-from gcs_ray.measurements._signs import BackProjection, Signs
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.operators.back_projection import BackProjection, Signs
 from gcs_ray.operators.matrices import Identity
+from gcs_ray.randomness.draws import Keys
 
 if TYPE_CHECKING:
     from torch import Tensor

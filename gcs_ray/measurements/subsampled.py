@@ -7,23 +7,26 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from gcs_ray.core.array_inputs import ArrayInput
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import diagnostics, torch
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.measurements._rows import RowsMeasurement
-from gcs_ray.measurements._schemes import SchemeMeasurement
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.measurements.row_counts import RowsMeasurement
+from gcs_ray.measurements.schemes import SchemeMeasurement
 from gcs_ray.operators import sampling
 from gcs_ray.operators.bases import Basis, BasisInput, basis_for, basis_on_device, check_basis
 from gcs_ray.operators.masks import mask_rows
 from gcs_ray.operators.rows import Rows, rows_of
+from gcs_ray.options.array_inputs import ArrayInput
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import Deferred, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray import diagnostics
+    from gcs_ray.models.decoder import Decoder
+else:
+    diagnostics = Deferred("gcs_ray.diagnostics")
 
 
 def _local_coherences(decoder: Decoder, basis: Basis) -> Tensor:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import NonNegativeFloat
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.measurements._spike import Spike
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.spike import Spike
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar
 
-from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.core.signal import Truth
-from gcs_ray.core.solver import Estimate
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.contracts.signal import Truth
+from gcs_ray.contracts.solver import Estimate
+from gcs_ray.options.code_inputs import Arguments, CodeInput, keyword_arguments
 
 if TYPE_CHECKING:
     from torch import Tensor

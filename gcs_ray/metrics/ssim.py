@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.pictures import has_channels_last
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.core.signal import Truth
-from gcs_ray.core.solver import Estimate
-from gcs_ray.metrics._standard import as_real, peaks
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.contracts.signal import Truth
+from gcs_ray.contracts.solver import Estimate
+from gcs_ray.data.pictures import has_channels_last
+from gcs_ray.metrics.standard import as_real, peaks
+from gcs_ray.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
-from gcs_ray.core.array_inputs import array_input
-from gcs_ray.core.errors import InputError, option, require_choice, suggest
-from gcs_ray.core.inputs import Input, Reader, read_by
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import Prior
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.prior import Prior
 from gcs_ray.operators.matrices import OnDomain, in_double, multiply, multiply_each
 from gcs_ray.operators.transforms import TRANSFORMS, Transform
+from gcs_ray.options.array_inputs import array_input
+from gcs_ray.options.inputs import Input, Reader, read_by
+from gcs_ray.runtime.errors import InputError, option, require_choice, suggest
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

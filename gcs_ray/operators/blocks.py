@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain, Operator, one_at_a_time
+from gcs_ray.contracts.operator import Domain, Operator, one_at_a_time
 from gcs_ray.operators.matrices import OnDomain
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError, option
+from gcs_ray.runtime.errors import InputError, option
 
 # A mask looks centred if the log-likelihood ratio for denser sampling in its middle is above this. A mask of whole
 # lines needs less: it has few entries to judge by, and nearly always comes from MRI, where masks are centred.

@@ -8,9 +8,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import PositiveInt
 
-from gcs_ray.core.array_inputs import array_input
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.inputs import Input, Reader, read_by
+from gcs_ray.options.array_inputs import array_input
+from gcs_ray.options.inputs import Input, Reader, read_by
+from gcs_ray.runtime.errors import InputError, option
 
 # The distance of simulated coils from the middle of the image, whose edges are at 1.
 _RING_RADIUS = 1.5

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 # The largest sides of the centre that is used, of a patch, and of the coarse grid.
 _CENTRE, _PATCH, _GRID = 24, 6, 48

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
-from gcs_ray.core.batches import cast
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import held_tensors, torch
-from gcs_ray.core.operator import Domain, Operator, dot_test, one_at_a_time
+from gcs_ray.contracts.batches import cast
+from gcs_ray.contracts.operator import Domain, Operator, dot_test, one_at_a_time
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import Deferred, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from gcs_ray.operators import held_tensors
+else:
+    held_tensors = Deferred("gcs_ray.operators.held_tensors")
 
 
 class Function(Operator):

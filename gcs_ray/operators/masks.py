@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError, option
 from gcs_ray.operators.centring import fourier_axes, from_centred, looks_centred_error, mask_looks_centred
+from gcs_ray.runtime.errors import InputError, option
 
 
 def _as_lines(mask: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from gcs_ray.core.batches import cast
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import compiled_gram, torch
-from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.contracts.batches import cast
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import Deferred, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from gcs_ray.operators import compiled_gram
+else:
+    compiled_gram = Deferred("gcs_ray.operators.compiled_gram")
 
 # Up to this many signals, reading a matrix once for each is faster than two matrix products for all.
 _FEW_SIGNALS = 6

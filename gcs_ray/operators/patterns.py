@@ -11,11 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import optimize, poisson_disc, torch
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import Deferred, optimize, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from gcs_ray.operators import poisson_disc
+else:
+    poisson_disc = Deferred("gcs_ray.operators.poisson_disc")
 
 # Distances r from frequency zero are scaled so that the spectrum's edges are at 1.
 # Variable density is in proportion to 1 / (_PLATEAU^2 + r^2).

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy import ndarray
 
-from gcs_ray.core.jit import cached_njit
+from gcs_ray.runtime.jit import cached_njit
 
 _kernel = cached_njit([Path(__file__)], nogil=True)
 _BISECTIONS = 12

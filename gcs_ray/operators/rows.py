@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.contracts.operator import Domain, Operator
 from gcs_ray.operators.bases import Basis, as_basis
 from gcs_ray.operators.masks import mask_rows, require_rows_within, uncentred
 from gcs_ray.operators.matrices import OnDomain, for_each_vector
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain, Operator
+from gcs_ray.contracts.operator import Domain, Operator
 from gcs_ray.operators.bases import Basis
 from gcs_ray.operators.matrices import Dense
 from gcs_ray.operators.rows import rows_of
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

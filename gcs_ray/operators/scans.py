@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain, Product
-from gcs_ray.core.problem import Fit
+from gcs_ray.contracts.operator import Domain, Product
+from gcs_ray.contracts.problem import Fit
 from gcs_ray.data.scans import ScanItem, coil_images, middle
 from gcs_ray.operators.centring import image_shift_phases
 from gcs_ray.operators.espirit import estimated_maps
 from gcs_ray.operators.matrices import OnDomain
 from gcs_ray.operators.rows import Rows
 from gcs_ray.operators.sense import Sense, coil_spectra, sense
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain, Operator, Product
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.operator import Domain, Operator, Product
 from gcs_ray.data.arrays import as_array
 from gcs_ray.data.kspace import maps_of_one_slice
 from gcs_ray.operators.coils import image_sides, simulated_maps
 from gcs_ray.operators.masks import kspace_points
 from gcs_ray.operators.matrices import OnDomain, complex_type, in_double
 from gcs_ray.operators.rows import Rows
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pywt
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
 from gcs_ray.operators.matrices import OnDomain
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,32 +5,38 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import Input, VaeInput
-from gcs_ray.core.lazy import diagnostics, optimize
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray import models
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.models.descriptions import as_trained
 from gcs_ray.operators.bases import BasisInput, basis_for
-from gcs_ray.priors import networks
-from gcs_ray.priors._decoder_network import DecoderNetwork, as_trained
+from gcs_ray.options.inputs import Input, VaeInput
+from gcs_ray.priors.decoder_network import DecoderNetwork
 from gcs_ray.priors.pretrained import header_of, vae_in
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import Deferred, optimize
+
+if TYPE_CHECKING:
+    from gcs_ray import diagnostics
+else:
+    diagnostics = Deferred("gcs_ray.diagnostics")
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
-def blend(low: networks.MLP, high: networks.MLP, beta: float) -> networks.MLP:
+def blend(low: models.MLP, high: models.MLP, beta: float) -> models.MLP:
     """The inner layers of `high`, then beta W_high + (1 - beta) W_low, with a linear end."""
     last = beta * high.weights[-1].double() + (1 - beta) * low.weights[-1].double()
     biases = [None if bias is None else bias.double() for bias in high.biases]
     if biases[-1] is not None:
         biases[-1] = beta * biases[-1] + (1 - beta) * low.biases[-1].double()
     weights = [*(weight.double() for weight in list(high.weights)[:-1]), last]
-    mixed = networks.MLP(weights, biases, activation=high.activation, signal_shape=high.signal_shape)
+    mixed = models.MLP(weights, biases, activation=high.activation, signal_shape=high.signal_shape)
     return mixed.requires_grad_(False)
 
 
@@ -93,7 +99,7 @@ class BlendNetwork(DecoderNetwork):
         header = header_of(self.high)
         return as_trained(self._describe_dense(replace(header.architecture, final="linear")), header)
 
-    def build(self, keys: Keys) -> networks.Decoder:
+    def build(self, keys: Keys) -> models.Decoder:
         beta = self.beta
         if beta is None:
             beta = beta_at(self.position or 0, _coherence_curve(self.low, self.high, self.basis))

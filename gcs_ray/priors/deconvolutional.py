@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, PositiveInt
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray import models
+from gcs_ray.contracts.prior import PriorInfo
 from gcs_ray.data.header import Architecture
-from gcs_ray.priors import networks
-from gcs_ray.priors._decoder_network import DrawnNetwork
+from gcs_ray.priors.decoder_network import DrawnNetwork
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,9 +59,9 @@ class DeconvolutionalNetwork(DrawnNetwork):
         widths = tuple(count * (self.side << layer) ** 2 for layer, count in enumerate(self._channels))
         return self._describe_dense(Architecture(widths, self._image_shape, final="relu"))
 
-    def make_module(self, keys: Keys) -> networks.MLP:
+    def make_module(self, keys: Keys) -> models.MLP:
         weights = []
         for layer, (fan_in, fan_out) in enumerate(pairwise(self._channels)):
             taps = keys.normal(fan_in, fan_out, self.kernel, self.kernel, draw=layer)[0]
             weights.append(deconvolution_matrix(taps / math.sqrt(fan_out * self.kernel**2), self.side << layer))
-        return networks.MLP(weights, final="relu", signal_shape=self._image_shape).requires_grad_(False)
+        return models.MLP(weights, final="relu", signal_shape=self._image_shape).requires_grad_(False)

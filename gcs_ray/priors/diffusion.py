@@ -9,16 +9,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.inputs import DiffusersInput
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.limits import TRIAL_BYTES
-from gcs_ray.core.prior import Prior, PriorInfo
+from gcs_ray import models
+from gcs_ray.contracts.prior import Prior, PriorInfo
 from gcs_ray.data.diffusers_model import AUTOENCODER, configuration
-from gcs_ray.priors import networks
-from gcs_ray.priors._decoder_network import Sizes
-from gcs_ray.priors._user_module import UserModuleNetwork
+from gcs_ray.options.inputs import DiffusersInput
+from gcs_ray.priors.decoder_network import Sizes
+from gcs_ray.priors.user_module import UserModuleNetwork
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError, option
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.runtime.limits import TRIAL_BYTES
 
 # A pass with gradients keeps about this many bytes for each pixel and each channel of the first block.
 _BYTES_KEPT = 160
@@ -140,8 +140,8 @@ class DiffusionNetwork(UserModuleNetwork):
         info, device = self._info(), keys.device
         dtype = torch.float64 if info.is_double else torch.float32
         if not self.id:
-            return networks.own_denoiser(self.filled_module(keys), info, dtype, device)
+            return models.own_denoiser(self.filled_module(keys), info, dtype, device)
         if not info.k:
-            return networks.load_unet(self.id.value, info, dtype, device)
+            return models.load_unet(self.id.value, info, dtype, device)
         latent_shape = self._latent_shape(configuration(self.id.value), info.shape)
-        return networks.load_autoencoder(self.id.value, info, latent_shape, dtype, device)
+        return models.load_autoencoder(self.id.value, info, latent_shape, dtype, device)

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from gcs_ray.core.array_inputs import ArrayInput, TrainingInput, WithAxes
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.lazy import safetensors_torch, torch
-from gcs_ray.core.limits import TRIAL_BYTES
-from gcs_ray.core.prior import Network, PriorInfo
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.prior import Network, PriorInfo
 from gcs_ray.data.header import MNIST_DIGESTS, array_digest
 from gcs_ray.data.sets import DataSet, as_set
 from gcs_ray.data.signals import signals_of
 from gcs_ray.operators.matrices import in_double
-from gcs_ray.priors._decoder_network import Sizes
-from gcs_ray.priors._gaussians import Gaussians, Mixture, fit_gaussians, from_covariances
+from gcs_ray.options.array_inputs import ArrayInput, TrainingInput, WithAxes
+from gcs_ray.priors.decoder_network import Sizes
+from gcs_ray.priors.gaussians import Gaussians, Mixture, fit_gaussians, from_covariances
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError, option
+from gcs_ray.runtime.lazy import safetensors_torch, torch
+from gcs_ray.runtime.limits import TRIAL_BYTES
 from gcs_ray.shipped import SHIPPED
 
 if TYPE_CHECKING:

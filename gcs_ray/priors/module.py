@@ -8,12 +8,13 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
+from gcs_ray import models
 from gcs_ray.data.header import read_header
-from gcs_ray.priors import networks
-from gcs_ray.priors._decoder_network import DecoderNetwork, Sizes, as_trained
-from gcs_ray.priors._user_module import UserModuleNetwork
+from gcs_ray.models.descriptions import as_trained
+from gcs_ray.priors.decoder_network import DecoderNetwork, Sizes
+from gcs_ray.priors.user_module import UserModuleNetwork
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
 
 
 class ModuleNetwork(UserModuleNetwork, DecoderNetwork):
@@ -40,7 +41,7 @@ class ModuleNetwork(UserModuleNetwork, DecoderNetwork):
             raise InputError('give either factory, as in "models.py:Generator", or from Python a module')
         return self
 
-    def build(self, keys: Keys) -> networks.Decoder:
+    def build(self, keys: Keys) -> models.Decoder:
         decoder = self._prepared(self.filled_module(keys), keys, self.latent_shape, copy=False)
         info = replace(decoder.info, trained_on="other") if decoder.info.trained_on == "nothing" else decoder.info
         if self.weights:

@@ -9,13 +9,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.inputs import Input, VaeInput
-from gcs_ray.core.parse import parse
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray import models
+from gcs_ray.contracts.prior import PriorInfo
 from gcs_ray.data.header import Architecture, Header, read_header
-from gcs_ray.priors import networks
-from gcs_ray.priors._decoder_network import DecoderNetwork, as_trained
+from gcs_ray.models.descriptions import as_trained
+from gcs_ray.options.inputs import Input, VaeInput
+from gcs_ray.options.parse import parse
+from gcs_ray.priors.decoder_network import DecoderNetwork
+from gcs_ray.randomness.draws import Keys
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,8 +27,8 @@ def header_of(file: Input) -> Header:
 
 
 @lru_cache(maxsize=2)
-def vae_in(file: Input) -> networks.VAE:
-    return networks.load_vae(file.value, file.reference)
+def vae_in(file: Input) -> models.VAE:
+    return models.load_vae(file.value, file.reference)
 
 
 def _activation_bytes(convolutional: Architecture) -> int:
@@ -67,7 +68,7 @@ class PretrainedNetwork(DecoderNetwork):
             info = replace(info, is_double=self.precision == "float64")
         return replace(as_trained(info, header), has_encoder=True)
 
-    def build(self, keys: Keys) -> networks.Decoder:
+    def build(self, keys: Keys) -> models.Decoder:
         vae = vae_in(self.id)
         return vae.as_prior(self._prepared(vae.decoder, keys, vae.architecture.widths[:1]), self.describe())
 
@@ -94,4 +95,4 @@ def pretrained(name: str | os.PathLike[str]) -> nn.Module:
         torch.Size([3, 784])
     """
     file = parse(PretrainedNetwork, {"kind": "pretrained", "id": name}, spell=lambda _: "name").id
-    return networks.load_vae(file.value, file.reference).decoder
+    return models.load_vae(file.value, file.reference).decoder

@@ -8,14 +8,14 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.laws import layer_sizes
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray import models
+from gcs_ray.contracts.prior import PriorInfo
 from gcs_ray.data.header import Architecture
-from gcs_ray.priors import networks
-from gcs_ray.priors._decoder_network import DrawnNetwork
+from gcs_ray.options.laws import layer_sizes
+from gcs_ray.priors.decoder_network import DrawnNetwork
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
 
 
 class RandomNetwork(DrawnNetwork):
@@ -57,18 +57,18 @@ class RandomNetwork(DrawnNetwork):
     def describe(self) -> PriorInfo:
         return self._describe_dense(Architecture(self.sizes, self.sizes[-1:], final=self.final, bias=self.bias))
 
-    def make_module(self, keys: Keys) -> networks.MLP:
+    def make_module(self, keys: Keys) -> models.MLP:
         draws = count()
-        layers = networks.gaussian_layers(self.sizes, lambda shape: keys.normal(*shape, draw=next(draws))[0], self.bias)
-        return networks.MLP(*layers, final=self.final).requires_grad_(False)
+        layers = models.gaussian_layers(self.sizes, lambda shape: keys.normal(*shape, draw=next(draws))[0], self.bias)
+        return models.MLP(*layers, final=self.final).requires_grad_(False)
 
-    def build_stacked(self, keys: Keys) -> networks.StackedDecoder:
+    def build_stacked(self, keys: Keys) -> models.StackedDecoder:
         keys, draws = keys.split(self.draw or 0), count()
-        layers = networks.gaussian_layers(self.sizes, lambda shape: keys.normal(*shape, draw=next(draws)), self.bias)
-        return networks.StackedDecoder.like(_representative(self, keys.device), *layers)
+        layers = models.gaussian_layers(self.sizes, lambda shape: keys.normal(*shape, draw=next(draws)), self.bias)
+        return models.StackedDecoder.like(_representative(self, keys.device), *layers)
 
 
 @lru_cache(maxsize=1)
-def _representative(network: RandomNetwork, device: torch.device) -> networks.Decoder:
+def _representative(network: RandomNetwork, device: torch.device) -> models.Decoder:
     """One more network from the same distribution, which is the same for every batch."""
     return network.build(Keys.of(0, device=device).split("typical"))

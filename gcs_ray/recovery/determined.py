@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.limits import LARGEST_DENSE_LATENT
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Fit
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Fit
 from gcs_ray.operators.matrices import Dense
+from gcs_ray.runtime.limits import LARGEST_DENSE_LATENT
 from gcs_ray.solvers.latent.decoder_statistics import sample_signals
 
 

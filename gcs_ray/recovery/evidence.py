@@ -6,20 +6,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.prior import OFF_SCALE, Prior, PriorInfo
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.solver import Estimate, Solver
-from gcs_ray.priors._denoiser import Denoiser
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.prior import OFF_SCALE, Prior, PriorInfo
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.solver import Estimate, Solver
+from gcs_ray.models.denoiser import Denoiser
+from gcs_ray.randomness.draws import Keys
 from gcs_ray.recovery.determined import is_determined
 from gcs_ray.recovery.held_out import held_out_error
 from gcs_ray.recovery.phase import explained, has_phase
 from gcs_ray.recovery.problem import noise_around
 from gcs_ray.recovery.scale import gain, is_atypical
-from gcs_ray.solvers._scans import in_view
-from gcs_ray.solvers._verdict import Evidence
 from gcs_ray.solvers.latent.good_fit import exact_residual
+from gcs_ray.solvers.real_priors import in_view
+from gcs_ray.solvers.verdict import Evidence
 
 # A user's measurements may have been rounded to float32, so a fit is doubted only if it is this far from exact.
 _ROUNDING_ALLOWED = 10

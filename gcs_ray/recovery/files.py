@@ -9,23 +9,22 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
-from gcs_ray.core.array_inputs import ArrayInput, DataInput
-from gcs_ray.core.code_inputs import CodeInput
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.files import write_atomically
-from gcs_ray.core.inputs import Input, Reader, read_by
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray.contracts.prior import PriorInfo
 from gcs_ray.data.arrays import as_matrix, pairs_as_complex
 from gcs_ray.data.axes import Axes, in_order, name_axes
-from gcs_ray.data.kspace import saved
 from gcs_ray.data.signals import arrange, signals_of
 from gcs_ray.operators.bases import BasisInput, basis_for
 from gcs_ray.operators.centring import fourier_axes, image_shift_phases, looks_centred_error, spectra_look_centred
 from gcs_ray.operators.coils import read_coils
 from gcs_ray.operators.masks import mask_rows
 from gcs_ray.operators.rows import rows_of
+from gcs_ray.options.array_inputs import ArrayInput, DataInput, saved
+from gcs_ray.options.code_inputs import CodeInput
+from gcs_ray.options.inputs import Input, Reader, read_by
 from gcs_ray.recovery.kspace import ESTIMATE
 from gcs_ray.recovery.result import Recovery
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.files import write_atomically
 
 
 def _read_maps(reader: Reader, given: object) -> Input | int | str:

@@ -7,20 +7,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view, squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.sizing import has_small_jacobian
-from gcs_ray.core.solver import Estimate, Solver, checked_estimate
-from gcs_ray.metrics._standard import aligned
+from gcs_ray.contracts.batches import real_view, squared_norms
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.sizing import has_small_jacobian
+from gcs_ray.contracts.solver import Estimate, Solver, checked_estimate
+from gcs_ray.metrics.standard import aligned
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.operators.matrices import Dense
 from gcs_ray.operators.rows import Rows
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.randomness.draws import Keys
 from gcs_ray.recovery.scale import gain, typical_signals
-from gcs_ray.solvers._scans import in_view
 from gcs_ray.solvers.latent.derivatives import in_float32
+from gcs_ray.solvers.real_priors import in_view
 
 # A row with this many times the mean energy, as in the centre of k-space, is unlike those that were not measured.
 _DOMINANT = 10

@@ -8,23 +8,23 @@ import scipy.fft
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.errors import InputError, option, require_choice
-from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.progress import say
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Fit
 from gcs_ray.data.arrays import as_array
 from gcs_ray.data.kspace import arranged_kspace, arranged_maps
+from gcs_ray.models.decoder import prepare
 from gcs_ray.operators.centring import image_shift_phases, mask_looks_centred, spectra_look_centred
 from gcs_ray.operators.coils import image_sides, simulated_maps
 from gcs_ray.operators.espirit import estimated_maps
 from gcs_ray.operators.masks import kspace_points
 from gcs_ray.operators.scans import in_window
 from gcs_ray.operators.sense import Sense, coil_spectra, sense
-from gcs_ray.priors.networks.decoder import prepare
 from gcs_ray.recovery.recover import absent_prior, recover
 from gcs_ray.recovery.result import Array, Recovery, joined
-from gcs_ray.solvers._scans import rough_images
+from gcs_ray.runtime.errors import InputError, option, require_choice
+from gcs_ray.runtime.progress import say
+from gcs_ray.solvers.real_priors import rough_images
 
 ESTIMATE = "estimate"
 _PLANE = (-2, -1)

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view, squared_norms
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit
+from gcs_ray.contracts.batches import real_view, squared_norms
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.problem import Fit
 
 # An image has a phase if a smooth imaginary part explains this fraction of b, or any imaginary part the second.
 _SMOOTH_PHASE, _ANY_PHASE = 0.05, 0.25

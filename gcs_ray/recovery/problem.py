@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.noise import Noise
-from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.sensor import Sensor
+from gcs_ray.contracts.noise import Noise
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.sensor import Sensor
 from gcs_ray.data.arrays import pairs_as_complex
 from gcs_ray.operators import Dense, Function, Identity
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError, option
 
 
 def _flag(name: str) -> str:

@@ -7,26 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.precision import full_precision
-from gcs_ray.core.prior import Network, Prior
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.registry import Kind, built_in, find_kind, kind_of
-from gcs_ray.core.sensor import Sensor
-from gcs_ray.core.sizing import at_once, room_on, working_bytes
-from gcs_ray.core.solver import STATUS_NAMES, Solver, checked_estimate
-from gcs_ray.priors._absent import absent_for
-from gcs_ray.priors.networks.copies import usable_device
-from gcs_ray.priors.networks.decoder import Decoder, prepare
-from gcs_ray.priors.networks.probe import with_scale
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.contracts.prior import Network, Prior
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.sensor import Sensor
+from gcs_ray.contracts.sizing import at_once, room_on, working_bytes
+from gcs_ray.contracts.solver import STATUS_NAMES, Solver, checked_estimate
+from gcs_ray.models.copies import usable_device
+from gcs_ray.models.decoder import Decoder, prepare
+from gcs_ray.models.probe import with_scale
+from gcs_ray.options.registry import Kind, built_in, find_kind, kind_of
+from gcs_ray.priors.absent import absent_for
+from gcs_ray.randomness.draws import Keys
 from gcs_ray.recovery.evidence import examine
 from gcs_ray.recovery.problem import for_real_signals, pose_problem, with_noise_model
 from gcs_ray.recovery.result import Array, Recovery, joined
 from gcs_ray.recovery.scale import is_as_it_stands, require_on_scale
-from gcs_ray.solvers._scans import Scan, is_scan
-from gcs_ray.solvers._verdict import FINDINGS, judge
+from gcs_ray.runtime.errors import InputError, option
+from gcs_ray.runtime.precision import full_precision
+from gcs_ray.solvers.real_priors import Scan, is_scan
+from gcs_ray.solvers.verdict import FINDINGS, judge
 
 
 def _entry(kind: Kind, options: dict[str, Any], spell: Callable[[str], str] = option) -> Any:

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.pictures import is_picture
-from gcs_ray.core.signal import Truth
-from gcs_ray.core.solver import Estimate
+from gcs_ray.contracts.signal import Truth
+from gcs_ray.contracts.solver import Estimate
+from gcs_ray.data.pictures import is_picture
 from gcs_ray.data.scans import middle
-from gcs_ray.metrics._standard import aligned, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
+from gcs_ray.metrics.standard import aligned, standard_scores
+from gcs_ray.runtime.errors import InputError
 
 
 def _matched(x: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from gcs_ray.recovery.problem import in_double
 from gcs_ray.recovery.reference import scores
 from gcs_ray.recovery.summary import describe
-from gcs_ray.solvers._verdict import UNUSABLE
+from gcs_ray.solvers.verdict import UNUSABLE
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 

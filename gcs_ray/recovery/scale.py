@@ -5,17 +5,17 @@ import math
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view, squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, option
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import OFF_SCALE, Prior
-from gcs_ray.core.problem import Fit
-from gcs_ray.priors._denoiser import Denoiser, from_parts
-from gcs_ray.priors.networks.probe import with_scale
+from gcs_ray.contracts.batches import real_view, squared_norms
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import OFF_SCALE, Prior
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.models.denoiser import Denoiser, from_parts
+from gcs_ray.models.probe import with_scale
+from gcs_ray.randomness.draws import Keys
 from gcs_ray.recovery.phase import beyond_real, has_phase
-from gcs_ray.solvers._verdict import bounds
+from gcs_ray.runtime.errors import InputError, option
 from gcs_ray.solvers.latent.decoder_statistics import sample_signals
+from gcs_ray.solvers.verdict import bounds
 
 # Measurements within this factor of those of the prior's signals are in its units.
 _NEAR = 4

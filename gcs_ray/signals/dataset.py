@@ -4,12 +4,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.signal import Truth
-from gcs_ray.signals._images import ImagesSignal, cached_signals, flat_images, require_form
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.signal import Truth
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.signals.from_images import ImagesSignal, cached_signals, flat_images, require_form
 
 
 class DatasetSignal(ImagesSignal):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.signal import Truth
-from gcs_ray.signals._images import ImagesSignal, flat_images
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.signal import Truth
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.signals.from_images import ImagesSignal, flat_images
 from gcs_ray.solvers.latent.choice import generate
 
 if TYPE_CHECKING:
-    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray.models.decoder import Decoder
 
 
 class EncodedSignal(ImagesSignal):

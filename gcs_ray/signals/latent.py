@@ -4,12 +4,12 @@ from typing import ClassVar, cast
 
 from pydantic import PositiveFloat
 
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.signal import Signal, Truth
-from gcs_ray.priors._denoiser import Denoiser
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.signal import Signal, Truth
+from gcs_ray.models.denoiser import Denoiser
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.solvers.latent.choice import generate
 
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.limits import TRIAL_BYTES
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.signal import Signal, Truth
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.signal import Signal, Truth
 from gcs_ray.operators.coils import image_sides
-from gcs_ray.signals._images import require_form
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.runtime.limits import TRIAL_BYTES
+from gcs_ray.signals.from_images import require_form
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,18 +10,18 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
-from gcs_ray.core.array_inputs import located
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.identity import digest_of
-from gcs_ray.core.inputs import Input, Reader, read_by, text_of
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.signal import Truth
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.signal import Truth
 from gcs_ray.data.arrays import split_key
 from gcs_ray.data.scans import ScanItem, Scans, middle, read_maps, read_scans, scan_items
 from gcs_ray.operators.coils import image_sides
-from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.options.array_inputs import located
+from gcs_ray.options.inputs import Input, Reader, read_by, text_of
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.signals.from_items import ItemsSignal
+from gcs_ray.storage.identity import digest_of
 
 
 def _files(reader: Reader, given: Any, load: Callable[[Reader, Any], Input], read: Callable[..., Scans]) -> Input:

@@ -4,11 +4,11 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.signal import Signal, Truth
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.signal import Signal, Truth
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
 
 
 class SparseSignal(Signal):

@@ -1,15 +1,15 @@
 """The solver `adjoint`: one product with A*, and one with A to find the scale."""
 
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Product
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.solver import Estimate
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.operator import Product
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.solver import Estimate
 from gcs_ray.operators.rows import Rows
 from gcs_ray.operators.scans import ScanSense
-from gcs_ray.solvers._baseline import Baseline
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.baseline import Baseline
 
 
 class AdjointSolver(Baseline):

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from gcs_ray.core.code_inputs import Arguments, CodeInput, keyword_arguments
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo, Role
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.seeding import seeded_by
-from gcs_ray.core.solver import ERROR, RUNNING, STATUS_NAMES, Estimate, Solve, Solver
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo, Role
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.solver import ERROR, RUNNING, STATUS_NAMES, Estimate, Solve, Solver
+from gcs_ray.options.code_inputs import Arguments, CodeInput, keyword_arguments
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.randomness.seeding import seeded_by
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.latent.choice import generate
-from gcs_ray.solvers.latent.iterative import random_starts
+from gcs_ray.solvers.latent.policy import random_starts
 
 if TYPE_CHECKING:
     from torch import Tensor

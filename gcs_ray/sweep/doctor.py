@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core import devices
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.overrides import attribute
-from gcs_ray.core.registry import KINDS, example_table, kind_of
+from gcs_ray.options.registry import KINDS, example_table, kind_of
+from gcs_ray.runtime import devices
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.runtime.overrides import attribute
 from gcs_ray.solvers.latent import fast_path
 from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.ray_session import usable_cpus

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gcs_ray.core.errors import UnfinishedError
-from gcs_ray.core.schema import complete, joined
+from gcs_ray.runtime.errors import UnfinishedError
+from gcs_ray.storage.schema import complete, joined
 from gcs_ray.sweep.reconcile import Reconciled
 from gcs_ray.sweep.spec.curve import Batch, listed, listing
 from gcs_ray.sweep.spec.plan import Plan

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.identity import Identity
-from gcs_ray.core.output import Output
-from gcs_ray.core.pictures import is_picture
+from gcs_ray.data.pictures import is_picture
+from gcs_ray.storage.identity import Identity
+from gcs_ray.storage.output import Output
 from gcs_ray.sweep.spec.overlap import require_unseen_signals
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.catalogue import Catalogue

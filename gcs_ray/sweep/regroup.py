@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from gcs_ray.core.schema import complete
-from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.signals.from_items import ItemsSignal
+from gcs_ray.storage.schema import complete
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.results import Store
 

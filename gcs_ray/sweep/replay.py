@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from gcs_ray.core.devices import local_device
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.identity import Identity
-from gcs_ray.core.output import Output
-from gcs_ray.core.progress import say
-from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS
-from gcs_ray.metrics._standard import as_real
+from gcs_ray.metrics.standard import as_real
+from gcs_ray.runtime.devices import local_device
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import say
 from gcs_ray.solvers.latent.iterative import IterativeSolver
+from gcs_ray.storage.identity import Identity
+from gcs_ray.storage.output import Output
+from gcs_ray.storage.schema import CELL_ID_LENGTH, LABELS
 from gcs_ray.sweep.execute.columns import as_arrow
 from gcs_ray.sweep.execute.pool import one_thread
 from gcs_ray.sweep.execute.worker import Worker

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gcs_ray.core.output import PLAN, Output
-from gcs_ray.core.progress import Progress, say
+from gcs_ray.runtime.progress import Progress, say
+from gcs_ray.storage.output import PLAN, Output
 from gcs_ray.sweep.execute.driver import Driver
 from gcs_ray.sweep.execute.pool import Pool
 from gcs_ray.sweep.reconcile import Reconciled

@@ -14,15 +14,15 @@ import pyarrow as pa
 
 import gcs_analysis
 from gcs_jobs.presets import find_spec
-from gcs_ray.core.devices import workers_on_each_gpu
-from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.output import JOBS, MANIFEST, RESULTS, Output
-from gcs_ray.core.overrides import without_collecting
-from gcs_ray.core.parse import parse
-from gcs_ray.core.progress import say
-from gcs_ray.core.schema import FORMAT
-from gcs_ray.solvers._verdict import sweep_warnings
+from gcs_ray.options.parse import parse
+from gcs_ray.runtime.devices import workers_on_each_gpu
+from gcs_ray.runtime.errors import InputError, UnfinishedError
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.runtime.overrides import without_collecting
+from gcs_ray.runtime.progress import say
+from gcs_ray.solvers.verdict import sweep_warnings
+from gcs_ray.storage.output import JOBS, MANIFEST, RESULTS, Output
+from gcs_ray.storage.schema import FORMAT
 from gcs_ray.sweep.execute.estimate import Cost, estimate_cost
 from gcs_ray.sweep.execute.pool import Pool, results_of
 from gcs_ray.sweep.execute.ray_session import usable_cpus

@@ -6,10 +6,10 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.files import write_atomically
 from gcs_ray.data.header import read_header
-from gcs_ray.priors.networks.vae import VAE, dump_vae
+from gcs_ray.models.vae import VAE, dump_vae
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.files import write_atomically
 from gcs_ray.training.recipe import Recipe
 
 _OPTIMISER_STATE = ("step", "exp_avg", "exp_avg_sq")

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from gcs_ray.core.errors import InputError, option
+from gcs_ray.runtime.errors import InputError, option
 
 # The defaults that differ for a convolutional decoder.
 CONVOLUTIONAL: dict[str, Any] = {

@@ -24,9 +24,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gcs_ray.core.errors import InputError, suggest
-from gcs_ray.core.files import write_atomically
-from gcs_ray.core.seeding import seeded
+from gcs_ray.randomness.seeding import seeded
+from gcs_ray.runtime.errors import InputError, suggest
+from gcs_ray.runtime.files import write_atomically
 from gcs_ray.usercode.imports import locate, module_in, own_sources
 from gcs_ray.usercode.syntax import module_of, outline, source_digest
 

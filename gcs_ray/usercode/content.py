@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.lazy import torch
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.usercode.imports import is_library, locate
 
 # These instructions do nothing, and where the compiler puts them depends on the source's layout.

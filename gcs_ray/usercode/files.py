@@ -5,7 +5,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from gcs_ray.core.files import write_atomically
+from gcs_ray.runtime.files import write_atomically
 
 
 def bytes_digest(content: bytes) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.usercode.syntax import never_runs
 
 _OURS = ("gcs_ray", "gcs_analysis", "gcs_jobs", "__main__")

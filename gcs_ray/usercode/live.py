@@ -7,7 +7,7 @@ from typing import Any
 
 import cloudpickle
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.usercode.content import Content
 
 # A function that runs in this process may fill a cache or a list of its own, and so change its digest. That is not an

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gcs_ray.core.identity import digest_of
+from gcs_ray.storage.identity import digest_of
 
 # A dotted name, such as ("torch", "linalg", "norm").
 _Dotted = tuple[str, ...]

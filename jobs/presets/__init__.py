@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gcs_ray.core.errors import InputError, suggest
+from gcs_ray.runtime.errors import InputError, suggest
 
 
 def presets() -> dict[str, Path]:

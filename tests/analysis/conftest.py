@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gcs_ray.core.output import MANIFEST, PLAN, Output
-from gcs_ray.core.schema import CELLS, LABELS, ROWS
+from gcs_ray.storage.output import MANIFEST, PLAN, Output
+from gcs_ray.storage.schema import CELLS, LABELS, ROWS
 
 
 class Sweep:

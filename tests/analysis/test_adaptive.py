@@ -5,7 +5,7 @@ from scipy.special import expit
 from gcs_analysis.stats.adaptive import adaptive_trials
 from gcs_analysis.stats.intervals import wilson
 from gcs_analysis.stats.transition import crossing
-from gcs_ray.core.adaptive import Adaptive
+from gcs_ray.options.adaptive import Adaptive
 
 MS, TRUTH = np.arange(10, 220, 10), 87
 RATES = expit((MS - TRUTH) / 8)

@@ -18,7 +18,7 @@ from gcs_analysis.data.loading import load_trials, open_sweeps
 from gcs_analysis.plots.drawing import draw_layout
 from gcs_analysis.plots.layout import arrange
 from gcs_ray.cli import main
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 WON, LOST = 1e-9, 0.5
 

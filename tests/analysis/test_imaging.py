@@ -19,7 +19,7 @@ from gcs_analysis.data.trials import Trials
 from gcs_analysis.plots.defaults import default_figures
 from gcs_analysis.plots.layout import pages
 from gcs_ray.cli import main
-from gcs_ray.core.output import MANIFEST
+from gcs_ray.storage.output import MANIFEST
 
 TRIALS = 6
 METHODS = {("vae", "lm"): 28, ("gan", "lm"): 26, ("none", "tv"): 27, ("none", "adjoint"): 20}

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from gcs_analysis import load, select, summarise
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import Output
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.output import Output
 
 
 def test_rows_equal_those_of_plain_pandas_and_config_becomes_columns(sweep):

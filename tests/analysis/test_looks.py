@@ -14,9 +14,9 @@ from PIL import Image
 from scipy import stats
 
 from gcs_analysis import Figure, draw, draw_all, load, methods_table, write_report
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.parse import parse
-from gcs_ray.core.style import Style
+from gcs_ray.options.parse import parse
+from gcs_ray.options.style import Style
+from gcs_ray.runtime.errors import InputError
 
 LONG = "A solver with a long name, WWWW MMMM, as people give them"
 

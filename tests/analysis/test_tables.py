@@ -9,7 +9,7 @@ from scipy import stats
 from gcs_analysis import compare, diagnose, load, render, summarise, transitions
 from gcs_analysis.stats.intervals import wilson
 from gcs_ray.cli import main
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 WON, LOST = 1e-9, 0.5
 

@@ -9,7 +9,7 @@ from gcs_analysis import Figure, draw, load
 from gcs_analysis.theory import channels
 from gcs_analysis.theory.laws import donoho_tanner
 from gcs_analysis.theory.state_evolution import ReluNetwork, predict
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 RANDOM = {"network_kind": "random", "network_final": "relu", "network_bias": False}
 GAUSSIAN = {"measurement_kind": "gaussian", "measurement_complex": False}

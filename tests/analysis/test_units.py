@@ -18,7 +18,7 @@ from gcs_analysis import (
     summarise,
 )
 from gcs_analysis.stats.intervals import wilson
-from gcs_ray.core.scores import Score
+from gcs_ray.storage.scores import Score
 from gcs_ray.sweep.store.demand import _best
 
 TV, LASSO = np.random.default_rng(0).normal([[30], [29]], 1, (2, 12))

@@ -127,7 +127,7 @@ print("computed", gcs_ray.run(spec, sys.argv[1], local=True).computed)
 READ_BACK = """
 import sys
 import gcs_analysis, pyarrow.fs
-from gcs_ray.core.output import escaped_uri
+from gcs_ray.storage.output import escaped_uri
 
 gcs_analysis.load(sys.argv[1])[["trial_id", "rre"]].to_parquet("loaded.parquet")
 pyarrow.fs.copy_files(escaped_uri(sys.argv[1]), "copy")

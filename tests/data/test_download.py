@@ -3,8 +3,8 @@ import hashlib
 
 import pytest
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.data.mnist import download_mnist
+from gcs_ray.runtime.errors import InputError
 
 CONTENT = bytes(range(256))
 SHA256 = hashlib.sha256(CONTENT).hexdigest()

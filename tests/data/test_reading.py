@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.data.arrays import read_array
 from gcs_ray.data.signals import arrange, read_signals
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.shipped import MNIST_TEST_IMAGES
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 6, 7, 3), dtype=np.uint8)

@@ -12,7 +12,7 @@ import gcs_analysis
 import gcs_ray
 from gcs_ray import InputError, Keys
 from gcs_ray.cli.file_options import training_signals
-from gcs_ray.core.operator import Operator
+from gcs_ray.contracts.operator import Operator
 from gcs_ray.operators import espirit
 from gcs_ray.signals.phantom import phantoms
 from gcs_ray.testing import check_kind

@@ -8,7 +8,7 @@ from torch import nn
 
 import gcs_ray
 from gcs_ray import InputError
-from gcs_ray.priors.networks import Split, split_count
+from gcs_ray.models import Split, split_count
 from gcs_ray.solvers.latent.ilo import onto_l1_ball
 
 BOTH = [{"kind": "sparse_gen"}, {"kind": "ilo"}]

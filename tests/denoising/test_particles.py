@@ -3,7 +3,7 @@ import pytest
 from scipy import special, stats
 
 import gcs_ray
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 
 DRAWS = 400
 # Modes far apart, which one measurement hardly tells apart. Guided steps alone give them the wrong weights.

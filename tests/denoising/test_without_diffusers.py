@@ -72,7 +72,7 @@ def test_on_a_worker_and_in_a_replay(sweep, monkeypatch, model):
     sweep.write(networks=[network(model)], trials=1, m=[4])
     with monkeypatch.context() as driver:
         # Reading the spec passes, as on a driver that has diffusers. Building the prior does not.
-        driver.setattr("gcs_ray.core.inputs.require_diffusers", lambda: None)
+        driver.setattr("gcs_ray.options.inputs.require_diffusers", lambda: None)
         result = sweep.command("run", sweep.spec, "--out", sweep.out, "--local")
     assert result.exit_code and ADVICE in result.output, result.output
     (row,) = sweep.rows().itertuples()

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from gcs_ray.core import devices
+from gcs_ray.runtime import devices
 from gcs_ray.solvers.latent import fast_path
 from gcs_ray.solvers.latent.fast_path import FastPath
 from gcs_ray.solvers.latent.slots import IDLE

@@ -14,9 +14,10 @@ import gcs_analysis
 import gcs_ray
 from gcs_ray import operators
 from gcs_ray.cli import main
-from gcs_ray.core import devices, draws, lazy
-from gcs_ray.core.overrides import attribute
-from gcs_ray.core.precision import full_precision
+from gcs_ray.randomness import draws
+from gcs_ray.runtime import devices, lazy
+from gcs_ray.runtime.overrides import attribute
+from gcs_ray.runtime.precision import full_precision
 from gcs_ray.solvers.latent import fast_path, slot_engine
 from gcs_ray.sweep import doctor
 from gcs_ray.sweep.execute import pool, routing

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from gcs_ray.core import devices, lazy
+from gcs_ray.runtime import devices, lazy
 from gcs_ray.solvers.latent import fast_path
 
 NAME = "standin"

@@ -11,8 +11,8 @@ from torch._inductor import metrics
 
 import gcs_ray
 from gcs_ray import Keys
-from gcs_ray.core import device_draws
-from gcs_ray.core.registry import find_kind
+from gcs_ray.options.registry import find_kind
+from gcs_ray.randomness import device_draws
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.solvers.latent import fast_path
 from gcs_ray.solvers.latent.annealing import Annealing, Schedule

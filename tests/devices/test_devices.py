@@ -13,8 +13,8 @@ from click.testing import CliRunner
 
 import gcs_ray
 from gcs_ray.cli import main
-from gcs_ray.core import devices
-from gcs_ray.core.registry import built_in
+from gcs_ray.options.registry import built_in
+from gcs_ray.runtime import devices
 from gcs_ray.sweep import doctor
 
 QUICK = "tf32 or cannot_be_recorded or (faulty and wrong_move and lm)"

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import backends
 
-from gcs_ray.core.precision import full_precision
+from gcs_ray.runtime.precision import full_precision
 
 OPERATIONS = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul
 WAYS = {

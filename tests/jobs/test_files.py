@@ -11,7 +11,7 @@ import torch
 import gcs_jobs
 from gcs_jobs.same_files import stamp
 from gcs_ray import InputError
-from gcs_ray.core.output import Output
+from gcs_ray.storage.output import Output
 from gcs_ray.sweep.run import load_spec
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.store.jobs import JobRecord, note_stopped, record_job, recorded_jobs

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from gcs_ray.core.registry import KINDS, example_table, kind_of
 from gcs_ray.measurements.mri import Pattern
+from gcs_ray.options.registry import KINDS, example_table, kind_of
 
 SHIPPED = [{"kind": "pretrained", "id": "mnist-sigmoid"}]
 IMAGES = np.random.default_rng(0).random((7, 8, 8))

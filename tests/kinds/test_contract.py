@@ -8,7 +8,7 @@ import torch
 
 import gcs_ray
 from gcs_ray import operators
-from gcs_ray.core.registry import Kind, kind_of
+from gcs_ray.options.registry import Kind, kind_of
 from gcs_ray.testing import check_kind
 
 from .examples import for_each_example

@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 from gcs_ray import Keys
-from gcs_ray.core import compiled_draws, philox
+from gcs_ray.randomness import compiled_draws, philox
 
 ONES = 0xFFFFFFFF
 # Counter, key and output of Philox4x32-10, from the known-answer tests of Salmon et al.
@@ -37,9 +37,9 @@ def test_the_path_of_a_gpu_draws_the_numbers_of_a_cpu(monkeypatch):
 
     *exact, normals = draws()
     monkeypatch.setattr(Keys, "device", Elsewhere("cpu"))
-    monkeypatch.setattr("gcs_ray.core.draws.compiled_draws", None)
-    monkeypatch.setattr("gcs_ray.core.draws.MOST_UPLOADED", 0)
-    monkeypatch.setattr("gcs_ray.core.device_draws._AT_ONCE", 2002)
+    monkeypatch.setattr("gcs_ray.randomness.draws.compiled_draws", None)
+    monkeypatch.setattr("gcs_ray.randomness.draws.MOST_UPLOADED", 0)
+    monkeypatch.setattr("gcs_ray.randomness.device_draws._AT_ONCE", 2002)
     *in_torch, normals_in_torch = draws()
     assert all(map(torch.equal, exact, in_torch))
     torch.testing.assert_close(normals_in_torch, normals, rtol=1e-15, atol=0)

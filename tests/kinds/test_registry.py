@@ -2,7 +2,7 @@
 
 import pytest
 
-from gcs_ray.core.registry import KINDS, find_kind
+from gcs_ray.options.registry import KINDS, find_kind
 
 
 @pytest.mark.parametrize("section", KINDS)

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from gcs_ray import Keys
-from gcs_ray.core import draws
-from gcs_ray.core.registry import find_kind
 from gcs_ray.measurements.mri import Pattern
+from gcs_ray.options.registry import find_kind
+from gcs_ray.randomness import draws
 
 from .examples import EVERY_KIND, SHIPPED, usual_example
 

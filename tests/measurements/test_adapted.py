@@ -8,9 +8,9 @@ import torch
 
 import gcs_ray
 from gcs_ray import Keys, diagnostics
-from gcs_ray.core.parse import parse
-from gcs_ray.core.registry import find_kind
 from gcs_ray.operators import sampling
+from gcs_ray.options.parse import parse
+from gcs_ray.options.registry import find_kind
 
 LOCAL = torch.tensor([3, 2, 1, 1, 0.5, 0.3, 0.2, 0.1]).double()
 KEYS = Keys.of(0, 0, range(4000))

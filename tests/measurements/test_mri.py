@@ -7,10 +7,10 @@ import sigpy.mri
 import torch
 
 from gcs_ray import InputError, Keys, operators
-from gcs_ray.core.parse import parse
 from gcs_ray.measurements.mri import MriMeasurement
 from gcs_ray.operators.coils import simulated_maps
-from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.options.parse import parse
+from gcs_ray.priors.absent import AbsentNetwork
 from gcs_ray.signals.phantom import phantoms, training_phantoms
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec

@@ -7,8 +7,8 @@ from scipy import integrate, special, stats
 
 import gcs_ray
 from gcs_ray import Fit, Keys, Noise, Quantiser, Sensor
-from gcs_ray.core.registry import kind_of
 from gcs_ray.operators import Domain, Identity
+from gcs_ray.options.registry import kind_of
 from gcs_ray.solvers.latent.propagation.comparison import Comparison
 
 PRIOR = gcs_ray.load_prior("random", widths=[3, 16, 40])

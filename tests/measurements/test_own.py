@@ -7,10 +7,10 @@ import torch
 
 import gcs_ray
 from gcs_ray import InputError, Keys, diagnostics
-from gcs_ray.core.parse import parse
-from gcs_ray.core.registry import find_kind
 from gcs_ray.operators import Dense, Domain, dot_test
 from gcs_ray.operators.blocks import Blockwise
+from gcs_ray.options.parse import parse
+from gcs_ray.options.registry import find_kind
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec, read_spec
 from gcs_ray.sweep.spec.snapshot import snapshot

@@ -6,9 +6,9 @@ import torch
 
 import gcs_ray
 from gcs_ray import Keys
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.parse import parse
-from gcs_ray.core.registry import find_kind
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.options.parse import parse
+from gcs_ray.options.registry import find_kind
 
 KINDS = [
     {"kind": "subsampled", "basis": "dct"},

@@ -7,9 +7,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import gcs_ray
-from gcs_ray.core.errors import InputError
-from gcs_ray.priors.networks.decoder import prepare
-from gcs_ray.priors.networks.recognise import as_mlp
+from gcs_ray.models.decoder import prepare
+from gcs_ray.models.recognise import as_mlp
+from gcs_ray.runtime.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|weight_norm)")
 

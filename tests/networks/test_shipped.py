@@ -4,9 +4,9 @@ import torch
 
 import gcs_ray
 from gcs_ray.data.signals import read_signals
+from gcs_ray.models.splits import split_count
+from gcs_ray.models.vae import load_vae
 from gcs_ray.priors.blend import beta_at, blend
-from gcs_ray.priors.networks.splits import split_count
-from gcs_ray.priors.networks.vae import load_vae
 from gcs_ray.shipped import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path
 from gcs_ray.signals.phantom import phantoms
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import gcs_ray
-from gcs_ray.priors.networks import streamlined
+from gcs_ray.models import streamlined
 
 
 def norm(channels):

@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 import gcs_ray
-from gcs_ray.core.errors import InputError
-from gcs_ray.priors.networks.weights import load_weights
+from gcs_ray.models.weights import load_weights
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.shipped import pretrained_path
 
 

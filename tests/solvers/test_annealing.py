@@ -7,14 +7,16 @@ from scipy.integrate import quad
 
 import gcs_ray
 from gcs_ray import Fit, Keys
-from gcs_ray.core.solver import MAX_ITERATIONS
+from gcs_ray.contracts.solver import MAX_ITERATIONS
 from gcs_ray.operators import sampling
 from gcs_ray.solvers.latent import decoder_statistics, whitening
-from gcs_ray.solvers.latent.annealing import Annealing, Schedule, blurred_relu
+from gcs_ray.solvers.latent.annealing import Annealing, Schedule
+from gcs_ray.solvers.latent.arithmetic import blurred_relu
 from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
 from gcs_ray.solvers.latent.derivatives import objective_of
-from gcs_ray.solvers.latent.lm import GaussNewton, LmSolver
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
+from gcs_ray.solvers.latent.lm import LmSolver
 from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
 LM = GaussNewton(50, 1e-12, 0.0)

@@ -11,12 +11,12 @@ from skimage.restoration import denoise_tv_chambolle
 from sklearn.linear_model import Lasso
 
 from gcs_ray import InputError, Keys, operators
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.solver import CONVERGED
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.solver import CONVERGED
 from gcs_ray.operators import Domain
 from gcs_ray.operators.rows import rows_of
 from gcs_ray.operators.wavelets import Wavelets, levels_and_extension
-from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.priors.absent import AbsentNetwork
 from gcs_ray.recovery.recover import solver_of
 from gcs_ray.signals.phantom import phantoms
 

@@ -9,15 +9,15 @@ import torch
 
 import gcs_ray
 from gcs_ray import Fit, Keys
-from gcs_ray.core.registry import find_kind
-from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS
+from gcs_ray.contracts.solver import CONVERGED, MAX_ITERATIONS
 from gcs_ray.operators import Dense, Domain, Identity, as_basis, sampling
-from gcs_ray.solvers.latent.adam import Adam
+from gcs_ray.options.registry import find_kind
+from gcs_ray.solvers.latent.adam_rule import Adam
 from gcs_ray.solvers.latent.choice import engine_for, generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
-from gcs_ray.solvers.latent.iterative import random_starts
-from gcs_ray.solvers.latent.lm import GaussNewton
-from gcs_ray.solvers.latent.negation import Negation
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
+from gcs_ray.solvers.latent.negation_rule import Negation
+from gcs_ray.solvers.latent.policy import random_starts
 from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
 KEYS = Keys.of(2, 0, range(4))

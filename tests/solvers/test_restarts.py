@@ -8,10 +8,11 @@ from scipy.optimize import least_squares
 from scipy.stats import sem
 
 import gcs_ray
-from gcs_ray.core.solver import NAN
-from gcs_ray.solvers.latent.adam import Adam
-from gcs_ray.solvers.latent.iterative import RestartPolicy
-from gcs_ray.solvers.latent.lm import GaussNewton, LmSolver
+from gcs_ray.contracts.solver import NAN
+from gcs_ray.solvers.latent.adam_rule import Adam
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
+from gcs_ray.solvers.latent.lm import LmSolver
+from gcs_ray.solvers.latent.policy import RestartPolicy
 from gcs_ray.solvers.latent.secant import Secant
 from gcs_ray.solvers.latent.starts import descend_with_restarts
 

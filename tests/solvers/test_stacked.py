@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from gcs_ray import Keys
-from gcs_ray.core.registry import find_kind
+from gcs_ray.options.registry import find_kind
 from gcs_ray.priors.random import RandomNetwork
-from gcs_ray.solvers.latent.adam import Adam
+from gcs_ray.solvers.latent.adam_rule import Adam
 from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.compiled.engine import CompiledEngine
-from gcs_ray.solvers.latent.lm import GaussNewton
-from gcs_ray.solvers.latent.negation import Negation
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
+from gcs_ray.solvers.latent.negation_rule import Negation
 from gcs_ray.solvers.latent.slot_engine import SlotEngine
 
 RULES = [Adam(40, 0, 0, 0.1), Negation(40, 0, 0, 0.3), GaussNewton(4, 1e-12, 0)]

@@ -9,7 +9,7 @@ import torch
 
 import gcs_analysis
 import gcs_ray
-from gcs_ray.core import iterates
+from gcs_ray.contracts import iterates
 
 
 def custom(function, **options):

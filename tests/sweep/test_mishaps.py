@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from gcs_ray.core.output import Output
+from gcs_ray.storage.output import Output
 from gcs_ray.sweep.execute.scratch import private_scratch
 from gcs_ray.sweep.store.results import Store
 

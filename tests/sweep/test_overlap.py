@@ -9,7 +9,7 @@ import torch
 
 import gcs_ray
 from gcs_ray import InputError, Signal, Truth
-from gcs_ray.core.operator import Domain
+from gcs_ray.contracts.operator import Domain
 from gcs_ray.data import sets
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec

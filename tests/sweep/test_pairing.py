@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gcs_ray.core.errors import InputError
 from gcs_ray.priors.random import RandomNetwork
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec
 

@@ -8,7 +8,7 @@ import polars
 import pytest
 
 import gcs_analysis
-from gcs_ray.core.output import Output
+from gcs_ray.storage.output import Output
 
 WEAK, STRONG = ([{"kind": "lm", "max_iterations": count, "restarts": 0}] for count in (1, 100))
 

@@ -104,7 +104,7 @@ def test_the_batched_path_resumes_to_the_same_bits(new_sweep):
     whole, resumed = new_sweep("whole").write(**spec), new_sweep("resumed").write(**spec)
     whole.run()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gcs_ray.core.progress.Progress.advance", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr("gcs_ray.runtime.progress.Progress.advance", lambda *_: signal.raise_signal(signal.SIGINT))
         resumed.run(status=130)
     assert 0 < len(resumed.rows()) < 100
     resumed.run()
@@ -121,7 +121,7 @@ def test_an_adaptive_sweep_resumes_to_the_same_trials(new_sweep):
     whole, resumed = new_sweep("whole").write(**spec), new_sweep("resumed").write(**spec, batch_size=7)
     whole.run()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gcs_ray.core.progress.Progress.advance", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr("gcs_ray.runtime.progress.Progress.advance", lambda *_: signal.raise_signal(signal.SIGINT))
         for _ in range(9):
             resumed.run(status=130)
     resumed.run()

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from gcs_ray.core.output import Output
+from gcs_ray.storage.output import Output
 from gcs_ray.sweep.execute.worker import Worker
 from gcs_ray.sweep.store.results import FAN_IN, Store
 

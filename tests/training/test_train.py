@@ -15,7 +15,7 @@ import gcs_ray
 from gcs_ray.cli import main
 from gcs_ray.data.arrays import read_array
 from gcs_ray.data.header import read_header
-from gcs_ray.priors.networks.vae import load_vae
+from gcs_ray.models.vae import load_vae
 from gcs_ray.shipped import MNIST_TEST_IMAGES, PRETRAINED, pretrained_path
 from gcs_ray.training.recipe import Recipe
 

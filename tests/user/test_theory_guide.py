@@ -12,7 +12,7 @@ import gcs_ray
 from gcs_analysis.theory.laws import donoho_tanner
 from gcs_analysis.theory.state_evolution import ReluNetwork, predict
 from gcs_jobs.presets import presets
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.sweep.run import load_spec
 from gcs_ray.sweep.spec.snapshot import snapshot
 

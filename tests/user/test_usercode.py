@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gcs_ray.core.errors import InputError
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.usercode.bundle import bundle
 
 # Each layout has a function that returns 7 only if every file was found.

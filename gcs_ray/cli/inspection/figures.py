@@ -10,13 +10,13 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from gcs_analysis.formats.export import render
 from gcs_analysis.plots.drawing import Drawing
 from gcs_analysis.plots.scales import scale_of
 from gcs_analysis.plots.style import COLOURS, series_style
-from gcs_analysis.report.export import render
-from gcs_ray.core.files import write_atomically
-from gcs_ray.core.pictures import as_picture
+from gcs_ray.data.pictures import as_picture
 from gcs_ray.diagnostics import Landscape, Point
+from gcs_ray.runtime.files import write_atomically
 
 # For each figure of curves: the swept column, and what is drawn against it.
 _AXES = {

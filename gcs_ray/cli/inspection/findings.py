@@ -15,15 +15,15 @@ from torch.nn.functional import normalize
 from gcs_ray import diagnostics
 from gcs_ray.cli.file_options import basis_matrix
 from gcs_ray.cli.inspection import figures
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.files import write_atomically
-from gcs_ray.core.overrides import attribute
-from gcs_ray.core.progress import Progress
 from gcs_ray.diagnostics.arguments import require_relu_stack
 from gcs_ray.diagnostics.samples import affordable_passes, draw_latents, generate, random_stream
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.models.mlp import MLP
 from gcs_ray.operators.bases import Basis, as_basis
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.files import write_atomically
+from gcs_ray.runtime.overrides import attribute
+from gcs_ray.runtime.progress import Progress
 from gcs_ray.solvers.latent.choice import can_compile
 
 Line = tuple[str, str]  # A label and its text.

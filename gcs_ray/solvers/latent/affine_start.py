@@ -7,13 +7,13 @@ expensive iterations, and halves the number of trials that need a second start.
 import torch
 from torch import Tensor
 
-from gcs_ray.core import iterates
-from gcs_ray.core.problem import Problem
-from gcs_ray.priors.networks.decoder import Decoder, dense_decoder
-from gcs_ray.priors.networks.mlp import MLP
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.models.decoder import Decoder, dense_decoder
+from gcs_ray.models.mlp import MLP
 from gcs_ray.solvers.latent.choice import engine_for
 from gcs_ray.solvers.latent.decoder_statistics import fixed_latents
-from gcs_ray.solvers.latent.lm import GaussNewton
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
 
 _SAMPLES = 8
 # One damped step from zero: the damping keeps poorly measured directions near the prior's mean.

@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.solver import CONVERGED, NAN
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.solver import CONVERGED, NAN
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.latent.arithmetic import Value
 from gcs_ray.solvers.latent.damping import damped_move
-from gcs_ray.solvers.latent.interface import State, Value, choose
+from gcs_ray.solvers.latent.interface import State, choose
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,20 +43,6 @@ class Schedule(NamedTuple):
     heat: float
     reheating: float = 0.0
     coldest: float = 1e-13
-
-
-def blurred_relu(value: Value, variance: Value, leak: float) -> tuple[Value, Value]:
-    """The mean and the mean slope of a leaky ReLU whose input has the mean `value` and this `variance`.
-
-    With no variance it is the ReLU itself. The input is taken to have Epanechnikov's density, a parabola of half-width
-    `reach`. Unlike a normal density, that leaves a unit exactly off when it is far below zero.
-    """
-    reach, size = (5 * variance) ** 0.5, abs(value)
-    # This is value / reach, clipped to [-1, 1].
-    place = 2 * value / (size + reach + abs(size - reach) + 1e-300)
-    slope = (1 + place) * (1 + place) * (2 - place) / 4
-    mean = value * slope + 3 / 16 * reach * (1 - place * place) * (1 - place * place)
-    return leak * value + (1 - leak) * mean, leak + (1 - leak) * slope
 
 
 def next_variance(old: Value, wanted: Value) -> Value:

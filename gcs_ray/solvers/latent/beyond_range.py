@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import NonNegativeFloat
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.signal import Signal
-from gcs_ray.core.solver import Estimate, Solve, Solver
-from gcs_ray.solvers._checks import RestartCount
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.contracts.solver import Estimate, Solve, Solver
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.checks import RestartCount
 from gcs_ray.solvers.latent.good_fit import low_enough_loss
 from gcs_ray.solvers.latent.lm import LmSolver, is_as_in_revision_2
 

@@ -2,23 +2,46 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.limits import LARGEST_TABLE
-from gcs_ray.core.operator import Operator, Product
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.sizing import has_small_jacobian
-from gcs_ray.measurements._spike import Spike
+from gcs_ray.contracts.operator import Operator, Product
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.sizing import has_small_jacobian
+from gcs_ray.contracts.spike import Spike
 from gcs_ray.operators.matrices import Diagonal
-from gcs_ray.solvers import latent
+from gcs_ray.runtime.lazy import Deferred, torch
+from gcs_ray.runtime.limits import LARGEST_TABLE
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gcs_ray.priors.networks.decoder import Decoder
-    from gcs_ray.solvers.latent.interface import Engine, Rule
+    from gcs_ray.models.decoder import Decoder
+    from gcs_ray.solvers.latent import slot_engine
+    from gcs_ray.solvers.latent.annealing import Annealing
+    from gcs_ray.solvers.latent.compiled import decoding
+    from gcs_ray.solvers.latent.compiled import engine as compiled_engine
+    from gcs_ray.solvers.latent.interface import Descent, Rule
+else:
+    compiled_engine = Deferred("gcs_ray.solvers.latent.compiled.engine")
+    decoding = Deferred("gcs_ray.solvers.latent.compiled.decoding")
+    slot_engine = Deferred("gcs_ray.solvers.latent.slot_engine")
+
+
+class Engine(Protocol):
+    """A rule, bound to a decoder and a batch of problems."""
+
+    def descend(
+        self, trials: Tensor, z: Tensor, annealing: Annealing | None = None, max_iterations: int | None = None
+    ) -> Descent:
+        """Run the rule once for each of some trials.
+
+        Args:
+            trials: Their positions in the batch (T,).
+            z: Their first latents (T, k).
+            annealing: What comes before the rule's own iterations, for those T trials. Only `GaussNewton` takes it.
+            max_iterations: A limit in place of the rule's own.
+        """
 
 
 def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") -> bool:
@@ -46,8 +69,8 @@ def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = Fa
         else:
             suits, needs_table = not rule.takes_jacobians, False
         if suits and can_compile(decoder.info, needs_table, decoder.device.type):
-            return latent.CompiledEngine(decoder, problem, rule, traced)
-    return latent.SlotEngine(decoder, problem, rule, traced)
+            return compiled_engine.CompiledEngine(decoder, problem, rule, traced)
+    return slot_engine.SlotEngine(decoder, problem, rule, traced)
 
 
 def generate(prior: Prior, latents: Tensor) -> Tensor:
@@ -56,6 +79,6 @@ def generate(prior: Prior, latents: Tensor) -> Tensor:
     Where the network can be compiled, no row's rounding depends on the others.
     """
     if can_compile(prior.info, needs_table=False, device=prior.device.type):
-        return latent.generate_compiled(cast("Decoder", prior), latents)
+        return decoding.generate_compiled(cast("Decoder", prior), latents)
     with torch.no_grad():
         return prior.decode(latents).to(prior.info.domain.dtype)

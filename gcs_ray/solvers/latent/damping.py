@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.solver import CONVERGED, NAN, STALLED
-from gcs_ray.solvers.latent.interface import State, Value, choose, dot
+from gcs_ray.contracts.solver import CONVERGED, NAN, STALLED
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.latent.arithmetic import Value
+from gcs_ray.solvers.latent.interface import State, choose, dot
 
 if TYPE_CHECKING:
     from torch import Tensor

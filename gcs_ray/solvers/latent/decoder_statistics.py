@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Fit
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.randomness.draws import Keys
 from gcs_ray.solvers.latent.choice import generate
 
 _SAMPLES_FOR_VARIANCES, _SAMPLES_FOR_SCALES = 64, 8

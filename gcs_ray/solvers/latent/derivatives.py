@@ -8,14 +8,14 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import Batched
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit, Problem
+from gcs_ray.contracts.batches import Batched
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.models.decoder import Decoder, dense_decoder
+from gcs_ray.models.mlp import MLP
+from gcs_ray.models.stacked import StackedDecoder
 from gcs_ray.operators.matrices import Identity
-from gcs_ray.priors.networks.decoder import Decoder, dense_decoder
-from gcs_ray.priors.networks.mlp import MLP
-from gcs_ray.priors.networks.stacked import StackedDecoder
-from gcs_ray.solvers.latent.annealing import blurred_relu
+from gcs_ray.solvers.latent.arithmetic import blurred_relu
 
 # Losses between this and its reciprocal can fall to float32's rounding without leaving its range.
 _LARGEST_LOSS = 1e20

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar, cast
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.limits import TRIAL_BYTES
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.sizing import has_small_jacobian
-from gcs_ray.core.solver import Estimate, Solver
-from gcs_ray.solvers._checks import Iterations, RestartCount
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.sizing import has_small_jacobian
+from gcs_ray.contracts.solver import Estimate, Solver
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.limits import TRIAL_BYTES
+from gcs_ray.solvers.checks import Iterations, RestartCount
 
 if TYPE_CHECKING:
-    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray.models.decoder import Decoder
 
 _NEEDS_A_FIT = "needs measurements that are each made from one entry of A x, which a spiked model's are not"
 

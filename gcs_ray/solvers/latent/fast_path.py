@@ -13,10 +13,10 @@ from typing import cast
 import torch
 from torch import Tensor, cuda
 
-from gcs_ray.core.batches import Batched
-from gcs_ray.core.overrides import attribute
-from gcs_ray.core.progress import say
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.contracts.batches import Batched
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.runtime.overrides import attribute
+from gcs_ray.runtime.progress import say
 from gcs_ray.solvers.latent.derivatives import Objective
 from gcs_ray.solvers.latent.interface import Rule, each
 from gcs_ray.solvers.latent.slots import IDLE, Slots, step_in_place

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Problem
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from gcs_ray.core.solver import CONVERGED, NAN
-from gcs_ray.solvers.latent.interface import State, Value, dot
+from gcs_ray.contracts.solver import CONVERGED, NAN
+from gcs_ray.solvers.latent.arithmetic import Value
+from gcs_ray.solvers.latent.interface import State, dot
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from gcs_ray.core import iterates
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.priors import networks
-from gcs_ray.solvers._checks import Iterations
+from gcs_ray import models
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.checks import Iterations
 from gcs_ray.solvers.latent.beyond_range import BeyondRangeSolver, CosineAdam, gradients
 from gcs_ray.solvers.proximal.fista import shrink
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gcs_ray.priors.networks.splits import Split
+    from gcs_ray.models.splits import Split
 
 _MOST_SPLITS = 4
 
@@ -93,7 +93,7 @@ class IloSolver(BeyondRangeSolver):
 
     def leave_range(self, prior: Prior, problem: Problem, z: Tensor, keys: Keys) -> tuple[Tensor, Tensor, int]:
         fitted: dict[int, Tensor] = {}
-        for place in self._places(networks.split_count(prior)):
-            split = networks.Split(prior, z, place, fitted)
+        for place in self._places(models.split_count(prior)):
+            split = models.Split(prior, z, place, fitted)
             fitted[place] = self._fitted(split, problem)
         return split.decode(fitted[place]), z, self.steps * len(fitted)

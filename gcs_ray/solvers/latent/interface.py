@@ -1,23 +1,18 @@
-"""What both engines take and return: an `Engine` runs a `Rule` from some latents, and its result is a `Descent`."""
+"""What both engines take and return: each runs a `Rule` from some latents, and its result is a `Descent`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from gcs_ray.core.lazy import torch
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gcs_ray.core.prior import PriorInfo
-    from gcs_ray.solvers.latent.annealing import Annealing
+    from gcs_ray.contracts.prior import PriorInfo
     from gcs_ray.solvers.latent.derivatives import Objective
 
-# A rule's arithmetic is written once. numba compiles it for one trial's floats, and the slot engine calls it on tensors
-# that hold a batch. So a function of Values has no branches and calls no library: a choice is a product with a
-# comparison, `1 - 1 * a` is "not a", and (a + b + |a - b|) / 2 is the larger of a and b.
-Value = Any
 Tree = TypeVar("Tree")
 
 
@@ -89,22 +84,6 @@ class Descent(NamedTuple):
             self.trace if self.trace is None or earlier.trace is None else torch.cat([earlier.trace[:-1], self.trace])
         )
         return self._replace(iterations=earlier.iterations + self.iterations, trace=trace)
-
-
-class Engine(Protocol):
-    """A rule, bound to a decoder and a batch of problems."""
-
-    def descend(
-        self, trials: Tensor, z: Tensor, annealing: Annealing | None = None, max_iterations: int | None = None
-    ) -> Descent:
-        """Run the rule once for each of some trials.
-
-        Args:
-            trials: Their positions in the batch (T,).
-            z: Their first latents (T, k).
-            annealing: What comes before the rule's own iterations, for those T trials. Only `GaussNewton` takes it.
-            max_iterations: A limit in place of the rule's own.
-        """
 
 
 def choose(mask: Tensor, yes: Tensor, no: Tensor | float) -> Tensor:

@@ -2,50 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.solver import Estimate, Solve, Solver
-from gcs_ray.solvers import latent
-from gcs_ray.solvers._checks import RestartCount
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.solver import Estimate, Solve, Solver
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import Deferred
+from gcs_ray.solvers.checks import RestartCount
 from gcs_ray.solvers.latent.choice import can_compile
 from gcs_ray.solvers.latent.interface import Rule
+from gcs_ray.solvers.latent.policy import RestartPolicy, random_starts
 from gcs_ray.solvers.latent.secant import Secant
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gcs_ray.priors.networks.decoder import Decoder
-
-
-class RestartPolicy(NamedTuple):
-    """How many starts a trial may take, and of which kinds. An exact fit always ends it.
-
-    Attributes:
-        restarts: The most starts after the first.
-        agree: A trial that may have no exact fit is done once this many starts have found its lowest loss, or once that
-            is within the declared noise. 0 turns off both rules, and the budget.
-        budget: Such a trial also begins no further start once it has spent this many iterations.
-        affine_start: Whether the first start is the fit of an affine approximation, where there is one.
-        anneal: Whether some restarts are annealed.
-    """
-
-    restarts: int
-    agree: int = 0
-    budget: float = math.inf
-    affine_start: bool = False
-    anneal: bool = False
-
-
-def random_starts(keys: Keys, k: int, attempt: int = 0) -> Tensor:
-    """A latent from N(0, I) for each trial's start number `attempt`. Every solver gets the same ones."""
-    return keys.split("starts").normal(k, draw=attempt)
+    from gcs_ray.models.decoder import Decoder
+    from gcs_ray.solvers.latent import starts
+else:
+    starts = Deferred("gcs_ray.solvers.latent.starts")
 
 
 class IterativeSolver(Solver):
@@ -92,7 +71,7 @@ class IterativeSolver(Solver):
             def random_latents(trials: Tensor, attempt: int) -> Tensor:
                 return random_starts(keys.select(trials), prior.k, attempt)
 
-            return latent.descend_with_restarts(decoder, problem, rule, random_latents, policy, traced)
+            return starts.descend_with_restarts(decoder, problem, rule, random_latents, policy, traced)
 
         return solve
 
@@ -101,4 +80,4 @@ class IterativeSolver(Solver):
         assert z is not None
         # The minimum has moved only a little. Whichever rule found it, a few secant steps are enough to follow it.
         rule = Secant(max_iterations=30, tolerance=0.0, penalty=self.penalty, patience=30)
-        return latent.descend_with_restarts(cast("Decoder", prior), problem, rule, lambda *_: z, RestartPolicy(0))
+        return starts.descend_with_restarts(cast("Decoder", prior), problem, rule, lambda *_: z, RestartPolicy(0))

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import optimize, torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.sizing import CPU_BYTES, at_once
-from gcs_ray.core.solver import CONVERGED, STALLED, Estimate, Solver
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.sizing import CPU_BYTES, at_once
+from gcs_ray.contracts.solver import CONVERGED, STALLED, Estimate, Solver
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import optimize, torch
 from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.good_fit import exact_loss
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from gcs_ray.priors.networks.decoder import Decoder
+    from gcs_ray.models.decoder import Decoder
 
 # A recovered activation below this fraction of the largest is taken for a zero with rounding error.
 _ZERO = 1e-9

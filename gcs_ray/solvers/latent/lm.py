@@ -1,70 +1,30 @@
-"""The solver `lm`, and its rule with Jacobians. The one without is in secant.py, and its restarts are in starts.py."""
+"""The solver `lm`. Its two rules are in gauss_newton.py and secant.py, and its restarts are in starts.py."""
 
 from __future__ import annotations
 
 from functools import cached_property
 from math import inf
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from gcs_ray.core.entry import Options
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.limits import LARGEST_DENSE_LATENT
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.core.signal import Signal
-from gcs_ray.core.sizing import has_small_jacobian
-from gcs_ray.solvers._checks import Iterations, RestartCount
-from gcs_ray.solvers.latent.damping import INITIAL_DAMPING, Control, damped_move, judged
-from gcs_ray.solvers.latent.interface import State, choose
-from gcs_ray.solvers.latent.iterative import IterativeSolver, RestartPolicy
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.contracts.sizing import has_small_jacobian
+from gcs_ray.options.entry import Options
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.limits import LARGEST_DENSE_LATENT
+from gcs_ray.solvers.checks import Iterations, RestartCount
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
+from gcs_ray.solvers.latent.iterative import IterativeSolver
+from gcs_ray.solvers.latent.policy import RestartPolicy
 from gcs_ray.solvers.latent.secant import Secant
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from gcs_ray.solvers.latent.derivatives import Objective
 
 DEFAULT_RESTARTS = 9
 # Secant starts are long, and for signals outside the range they seldom find the same minimum. So unless `restarts` is
 # given, no start begins once a trial has spent this many iterations.
 SECANT_BUDGET = 200
-
-
-class _Memory(NamedTuple):
-    control: Control
-    curvature: Tensor
-
-
-class GaussNewton(NamedTuple):
-    """The `Rule` of damped Gauss-Newton steps.
-
-    A start ends when its relative residual is below `tolerance`, at a minimum, or after `patience` slow steps in a row.
-    """
-
-    max_iterations: int
-    tolerance: float
-    penalty: float
-    patience: int = 6
-    first_damping: float = INITIAL_DAMPING
-
-    @property
-    def takes_jacobians(self) -> bool:
-        return True
-
-    def suits_compiled(self, info: PriorInfo) -> bool:
-        return True
-
-    def begin(self, z: Tensor) -> _Memory:
-        return _Memory(Control.at(z, self.first_damping), z.new_zeros(()).expand(*z.shape, z.shape[1]))
-
-    def iterate(self, objective: Objective, old: State) -> State:
-        point = objective.linearised(old.candidate, {})
-        new, control, taken = judged(objective, old, point.loss, point.gradient, self.tolerance, self.patience)
-        curvature = choose(taken, point.curvature, old.memory.curvature)
-        move, predicted, _ = damped_move(curvature, control.gradient, control.damping)
-        return new._replace(candidate=new.z + move, memory=_Memory(control._replace(predicted=predicted), curvature))
 
 
 def is_as_in_revision_2(info: PriorInfo, measurement: Measurement, signal: Signal) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.limits import LARGEST_DENSE_LATENT, SECANT_MEMORY
-from gcs_ray.core.prior import PriorInfo
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.runtime.limits import LARGEST_DENSE_LATENT, SECANT_MEMORY
 from gcs_ray.solvers.latent.damping import Control, judged
 from gcs_ray.solvers.latent.interface import State, choose, dot
 

@@ -11,18 +11,18 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from gcs_ray.core import iterates
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.sizing import FEWEST_SLOTS, slot_count
-from gcs_ray.core.solver import CONVERGED, RUNNING, STALLED
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.streamlining import streamlined
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.sizing import FEWEST_SLOTS, slot_count
+from gcs_ray.contracts.solver import CONVERGED, RUNNING, STALLED
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.models.streamlining import streamlined
 from gcs_ray.solvers.latent.annealing import Annealing
 from gcs_ray.solvers.latent.damping import DAMPING_AFTER_ANNEALING
 from gcs_ray.solvers.latent.derivatives import Objective, objective_of
 from gcs_ray.solvers.latent.fast_path import FastPath, fast_path_of
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
 from gcs_ray.solvers.latent.interface import Descent, Rule, State
-from gcs_ray.solvers.latent.lm import GaussNewton
 from gcs_ray.solvers.latent.slots import IDLE, Slots, step_in_place
 
 # To read anything from a GPU, the host must wait for all the work that is queued on it. So it reads only this seldom.

@@ -11,7 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from gcs_ray.core.solver import MAX_ITERATIONS, RUNNING
+from gcs_ray.contracts.solver import MAX_ITERATIONS, RUNNING
 from gcs_ray.solvers.latent.derivatives import Objective
 from gcs_ray.solvers.latent.interface import Rule, State, choose, each
 

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import real_view, squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Fit, Problem
+from gcs_ray import models
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import real_view, squared_norms
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Fit, Problem
 from gcs_ray.operators.bases import basis_on_device, check_basis
-from gcs_ray.priors import networks
-from gcs_ray.solvers._checks import Iterations, require_linear
-from gcs_ray.solvers._sparse_bases import SparseBasis, wavelets_for
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.checks import Iterations, require_linear
 from gcs_ray.solvers.latent.beyond_range import BeyondRangeSolver, CosineAdam, gradients
 from gcs_ray.solvers.proximal.fista import largest_eigenvalue, shrink
+from gcs_ray.solvers.sparse_bases import SparseBasis, wavelets_for
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -66,7 +66,7 @@ class SparseGenSolver(BeyondRangeSolver):
     def leave_range(self, prior: Prior, problem: Problem, z: Tensor, keys: Keys) -> tuple[Tensor, Tensor, int]:
         assert isinstance(problem, Fit)
         basis = wavelets_for(self.basis, prior.shape) or prior.remember(basis_on_device, self.basis)
-        quick = prior.remember(networks.streamlined) if isinstance(prior, networks.Decoder) else prior
+        quick = prior.remember(models.streamlined) if isinstance(prior, models.Decoder) else prior
 
         def signals(z: Tensor, v: Tensor, decoder: Prior = quick) -> Tensor:
             deviation = basis.adjoint(v)

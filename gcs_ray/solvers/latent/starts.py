@@ -12,19 +12,19 @@ from typing import NamedTuple, Protocol, cast
 import torch
 from torch import Tensor
 
-from gcs_ray.core import iterates
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.sizing import whitened_at_once
-from gcs_ray.core.solver import MAX_ITERATIONS, Estimate
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.sizing import whitened_at_once
+from gcs_ray.contracts.solver import MAX_ITERATIONS, Estimate
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.solvers.latent import whitening
 from gcs_ray.solvers.latent.affine_start import affine_fit
 from gcs_ray.solvers.latent.annealing import Annealing, NoisyDescent, Schedule
-from gcs_ray.solvers.latent.choice import engine_for, generate
+from gcs_ray.solvers.latent.choice import Engine, engine_for, generate
 from gcs_ray.solvers.latent.decoder_statistics import fixed_latents, latent_scales, relu_variances
 from gcs_ray.solvers.latent.ep import obstacle
-from gcs_ray.solvers.latent.interface import Descent, Engine, Rule, choose
-from gcs_ray.solvers.latent.iterative import RestartPolicy
+from gcs_ray.solvers.latent.interface import Descent, Rule, choose
+from gcs_ray.solvers.latent.policy import RestartPolicy
 from gcs_ray.solvers.latent.propagation import loop as propagation
 from gcs_ray.solvers.latent.tally import Tally
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.solver import CONVERGED, NAN, STALLED
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.solver import CONVERGED, NAN, STALLED
 from gcs_ray.solvers.latent.damping import progress_scale
 from gcs_ray.solvers.latent.good_fit import exact_loss, low_enough_loss
 from gcs_ray.solvers.latent.interface import Descent, choose
-from gcs_ray.solvers.latent.iterative import RestartPolicy
+from gcs_ray.solvers.latent.policy import RestartPolicy
 
 # Two starts have found the same minimum if their losses differ by less than this fraction of `progress_scale`.
 _SAME_MINIMUM = 2e-3

@@ -11,12 +11,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.operator import Domain, Operator
-from gcs_ray.core.problem import Fit
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.operator import Domain, Operator
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.operators.matrices import Dense, Identity, multiply
 from gcs_ray.operators.rows import Rows
-from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.decoder_statistics import prior_variances
 
 # Limits on the m x m mixing matrix: its rows, and the arithmetic to make and apply it, counted in Jacobians.

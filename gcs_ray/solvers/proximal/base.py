@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, PositiveFloat
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.solver import Estimate
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.solver import Estimate
 from gcs_ray.operators.sense import Sense
-from gcs_ray.solvers._baseline import Baseline
-from gcs_ray.solvers._checks import Iterations
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.baseline import Baseline
+from gcs_ray.solvers.checks import Iterations
 from gcs_ray.solvers.proximal.fista import L1Problem, Penalty, ToSignals, fista
 
 if TYPE_CHECKING:

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import Batched, squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import Batched, squared_norms
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.solver import CONVERGED, MAX_ITERATIONS, Estimate
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

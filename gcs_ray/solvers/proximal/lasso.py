@@ -7,23 +7,23 @@ from typing import ClassVar, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.entry import Options
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import Input
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.signal import Signal
-from gcs_ray.core.solver import Estimate
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.contracts.solver import Estimate
 from gcs_ray.operators.bases import basis_on_device, check_basis
 from gcs_ray.operators.wavelets import WAVELET_NAMES, Extension
-from gcs_ray.solvers._sparse_bases import SparseBasis, wavelets_for
+from gcs_ray.options.entry import Options
+from gcs_ray.options.inputs import Input
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.solvers.proximal.base import ProximalSolver
 from gcs_ray.solvers.proximal.fista import L1Problem, Penalty, ToSignals, fista
 from gcs_ray.solvers.proximal.spinning import spin
 from gcs_ray.solvers.proximal.working_sets import fista_on_working_sets, suits_working_sets
+from gcs_ray.solvers.sparse_bases import SparseBasis, wavelets_for
 
 
 class LassoSolver(ProximalSolver):

@@ -10,13 +10,13 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.solver import CONVERGED, MAX_ITERATIONS, Estimate
 from gcs_ray.operators.wavelets import Wavelets, transformed_sides
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.proximal.fista import L1Problem, ToSignals, as_planes, as_signals, largest_eigenvalue
 
 if TYPE_CHECKING:

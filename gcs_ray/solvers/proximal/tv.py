@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Problem
-from gcs_ray.core.solver import Estimate
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.solver import Estimate
 from gcs_ray.operators.matrices import OnDomain
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.proximal.base import ProximalSolver
 from gcs_ray.solvers.proximal.fista import Penalty
 

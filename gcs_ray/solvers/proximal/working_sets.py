@@ -10,13 +10,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, Estimate
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.solver import CONVERGED, MAX_ITERATIONS, Estimate
 from gcs_ray.operators.matrices import Dense, Identity
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.proximal.fista import L1Problem, Penalty, ToSignals, fista
 
 if TYPE_CHECKING:

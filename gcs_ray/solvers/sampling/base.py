@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self, cast
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import real_view, squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Prior, PriorInfo, Role
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.sizing import at_once, room_on, working_bytes
-from gcs_ray.core.solver import Estimate, Solver
-from gcs_ray.metrics._standard import aligned
-from gcs_ray.priors._denoiser import Denoiser, from_parts, require_level
-from gcs_ray.solvers._checks import require_linear
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import real_view, squared_norms
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo, Role
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.sizing import at_once, room_on, working_bytes
+from gcs_ray.contracts.solver import Estimate, Solver
+from gcs_ray.metrics.standard import aligned
+from gcs_ray.models.denoiser import Denoiser, from_parts, require_level
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.solvers.checks import require_linear
 
 if TYPE_CHECKING:
     from torch import Tensor

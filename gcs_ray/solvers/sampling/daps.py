@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.problem import Fit
-from gcs_ray.priors._denoiser import Denoiser, karras_levels
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.models.denoiser import Denoiser, karras_levels
+from gcs_ray.randomness.draws import Keys
 from gcs_ray.solvers.sampling.base import Chains, Run, Sampler
 from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise, spectrum_of
 

@@ -17,14 +17,14 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.signal import Signal
-from gcs_ray.priors._denoiser import Denoiser
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.models.denoiser import Denoiser
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.sampling.base import Chains, Run, Sampler, ddpm_levels
 from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise, spectrum_of
 

@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING, Annotated, Self, cast
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.problem import Fit
-from gcs_ray.priors._denoiser import Denoiser, karras_levels
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.models.denoiser import Denoiser, karras_levels
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.sampling.base import Chains, Run, Sampler, ddpm_levels
 from gcs_ray.solvers.sampling.particles import Particles
 from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise

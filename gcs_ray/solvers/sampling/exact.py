@@ -10,19 +10,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.limits import TRIAL_BYTES
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.prior import Prior, PriorInfo, Role
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.solver import Estimate, Solver
-from gcs_ray.priors._denoiser import from_parts
-from gcs_ray.priors._gaussians import Mixture, pick_components
-from gcs_ray.solvers._checks import require_linear
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.prior import Prior, PriorInfo, Role
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.solver import Estimate, Solver
+from gcs_ray.models.denoiser import from_parts
+from gcs_ray.priors.gaussians import Mixture, pick_components
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.runtime.limits import TRIAL_BYTES
+from gcs_ray.solvers.checks import require_linear
 from gcs_ray.solvers.sampling.base import DrawCount, averaged, with_spread
 from gcs_ray.solvers.sampling.spectrum import RealMap, part_noise
 

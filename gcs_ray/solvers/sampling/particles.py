@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gcs_ray.core.lazy import torch
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.sampling.base import Chains
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gcs_ray.core.batches import real_view, squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit
-from gcs_ray.priors._denoiser import from_parts
+from gcs_ray.contracts.batches import real_view, squared_norms
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.models.denoiser import from_parts
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from gcs_ray.core.pictures import is_picture
-from gcs_ray.core.schema import HISTORY, ITERATE, ROWS
-from gcs_ray.core.scores import STATS_PREFIX
-from gcs_ray.core.solver import FINISHED, NAN, STATUS_NAMES
-from gcs_ray.metrics._standard import as_real
+from gcs_ray.contracts.solver import FINISHED, NAN, STATUS_NAMES
+from gcs_ray.data.pictures import is_picture
+from gcs_ray.metrics.standard import as_real
+from gcs_ray.storage.schema import HISTORY, ITERATE, ROWS
+from gcs_ray.storage.scores import STATS_PREFIX
 from gcs_ray.sweep.execute.trials import Recovered
 
 if TYPE_CHECKING:

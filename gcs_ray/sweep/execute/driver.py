@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcs_ray.core.errors import UnfinishedError
-from gcs_ray.core.progress import Progress, duration, say
-from gcs_ray.core.schema import error_rows, joined
+from gcs_ray.runtime.errors import UnfinishedError
+from gcs_ray.runtime.progress import Progress, duration, say
+from gcs_ray.storage.schema import error_rows, joined
 from gcs_ray.sweep.execute.pool import Outcome, Pool, WorkerLoss
 from gcs_ray.sweep.execute.projections import Projections
 from gcs_ray.sweep.execute.schedule import Schedule

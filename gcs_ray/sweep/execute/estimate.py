@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gcs_ray.core.errors import UnfinishedError
-from gcs_ray.core.pictures import is_picture
-from gcs_ray.core.progress import duration
+from gcs_ray.data.pictures import is_picture
+from gcs_ray.runtime.errors import UnfinishedError
+from gcs_ray.runtime.progress import duration
 from gcs_ray.sweep.execute.pool import Pool
 from gcs_ray.sweep.execute.routing import is_large
 from gcs_ray.sweep.execute.schedule import FIRST_GPU_BATCH, GPU_BATCH_SECONDS, LARGEST_BATCH

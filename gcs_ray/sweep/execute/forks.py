@@ -27,7 +27,7 @@ _PRELOADED = (
     "pandas",
     "requests",
     "gcs_ray.sweep.execute.pool",
-    "gcs_ray.core.compiled_draws",
+    "gcs_ray.randomness.compiled_draws",
     "gcs_ray.solvers.latent.compiled.engine",
 )
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -66,7 +66,7 @@ def serve(descriptor: int, path: list[str]) -> None:
     """Fork a worker for each connection to this listening socket, until the driver's end closes standard input."""
     for name in _PRELOADED:
         importlib.import_module(name)
-    importlib.import_module("gcs_ray.core.jit").start_runtime()
+    importlib.import_module("gcs_ray.runtime.jit").start_runtime()
     sys.path[:] = path
     gc.freeze()  # Collecting would write to all that the forks share, and so copy it.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # A fork that has ended needs no waiting for.

@@ -9,8 +9,8 @@ from importlib import metadata
 
 import numpy as np
 
-from gcs_ray.core.identity import digest_of
-from gcs_ray.core.lazy import torch
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.storage.identity import digest_of
 from gcs_ray.sweep.store.record import processor
 from gcs_ray.usercode.files import bytes_digest
 

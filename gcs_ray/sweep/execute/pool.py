@@ -15,10 +15,10 @@ from typing import Any, Protocol
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from gcs_ray.core.devices import local_device
-from gcs_ray.core.errors import UnfinishedError
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.schema import error_rows
+from gcs_ray.runtime.devices import local_device
+from gcs_ray.runtime.errors import UnfinishedError
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.storage.schema import error_rows
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError, Worker
 from gcs_ray.sweep.spec.curve import Batch, Curve, Latents
 

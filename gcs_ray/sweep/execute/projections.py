@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.signal import Truth
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.signal import Truth
 from gcs_ray.operators.matrices import Identity
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.lm import LmSolver
 from gcs_ray.sweep.spec.curve import Curve, Latents

@@ -13,7 +13,7 @@ from ray._private import ray_constants, services, worker
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from gcs_ray.core.overrides import attribute, environment
+from gcs_ray.runtime.overrides import attribute, environment
 
 # Before 2.52 Ray had no tokens, and so nothing that could raise this.
 AuthenticationError: type[Exception] = getattr(ray.exceptions, "AuthenticationError", type("Never", (Exception,), {}))

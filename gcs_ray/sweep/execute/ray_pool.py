@@ -14,9 +14,9 @@ import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from gcs_ray.core import devices
-from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.progress import say
+from gcs_ray.runtime import devices
+from gcs_ray.runtime.errors import InputError, UnfinishedError
+from gcs_ray.runtime.progress import say
 from gcs_ray.sweep.execute import schedule
 from gcs_ray.sweep.execute.pool import SLOW_SECONDS, Devices, OnSlow, Outcome, WorkerLoss, one_thread, own_peak_bytes
 from gcs_ray.sweep.execute.worker import MemoryExhaustedError

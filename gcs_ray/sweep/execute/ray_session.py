@@ -17,14 +17,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from gcs_ray.core.errors import InputError, UnfinishedError
-from gcs_ray.core.lazy import ray, ray_internals
-from gcs_ray.core.overrides import environment
+from gcs_ray.runtime.errors import InputError, UnfinishedError
+from gcs_ray.runtime.lazy import Deferred, ray
+from gcs_ray.runtime.overrides import environment
 from gcs_ray.sweep.execute.forks import fork_server, kill_descendants
 from gcs_ray.sweep.execute.scratch import private_scratch
+
+if TYPE_CHECKING:
+    from gcs_ray.sweep.execute import ray_internals
+else:
+    ray_internals = Deferred("gcs_ray.sweep.execute.ray_internals")
 
 # A private Ray that no sweep has used for this long is ended.
 IDLE_SECONDS = 300.0

@@ -2,16 +2,21 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gcs_ray.core.lazy import ray_pool
+from gcs_ray.runtime.lazy import Deferred
 from gcs_ray.sweep.execute.pool import Pool, local_pool
 from gcs_ray.sweep.execute.ray_session import ray_session
 from gcs_ray.sweep.spec.packages import plugin_packages
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.usercode.live import Live
+
+if TYPE_CHECKING:
+    from gcs_ray.sweep.execute import ray_pool
+else:
+    ray_pool = Deferred("gcs_ray.sweep.execute.ray_pool")
 
 
 class Resources(BaseModel):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from gcs_ray.core.sizing import MOST_CPU_TRIALS
+from gcs_ray.contracts.sizing import MOST_CPU_TRIALS
 from gcs_ray.sweep.spec.curve import Batch, Curve
 from gcs_ray.sweep.spec.plan import Plan
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gcs_ray.core.sizing import FEWEST_TOGETHER
+from gcs_ray.contracts.sizing import FEWEST_TOGETHER
 from gcs_ray.sweep.execute.pool import WorkerLoss
 from gcs_ray.sweep.execute.routing import Outlook, Route, Router
 from gcs_ray.sweep.spec.curve import Batch

@@ -8,24 +8,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from gcs_ray.core import iterates
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError, returned
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.pictures import is_picture
-from gcs_ray.core.prior import Prior, PriorInfo
-from gcs_ray.core.problem import Fit, Problem
-from gcs_ray.core.signal import Truth
-from gcs_ray.core.solver import Estimate, Solve, checked_estimate
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.contracts.prior import Prior, PriorInfo
+from gcs_ray.contracts.problem import Fit, Problem
+from gcs_ray.contracts.signal import Truth
+from gcs_ray.contracts.solver import Estimate, Solve, checked_estimate
+from gcs_ray.data.pictures import is_picture
 from gcs_ray.data.scans import ScanItem
 from gcs_ray.measurements.mri import MriMeasurement
-from gcs_ray.metrics._standard import aligned, as_scored, relative_error, standard_scores
 from gcs_ray.metrics.ssim import SsimMetric
+from gcs_ray.metrics.standard import aligned, as_scored, relative_error, standard_scores
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError, returned
+from gcs_ray.runtime.lazy import torch
 from gcs_ray.signals.scans import ScansSignal
-from gcs_ray.solvers._scans import Scan, is_scan
-from gcs_ray.solvers._verdict import Evidence, judge
 from gcs_ray.solvers.latent.choice import generate
+from gcs_ray.solvers.real_priors import Scan, is_scan
+from gcs_ray.solvers.verdict import Evidence, judge
 from gcs_ray.sweep.execute.projections import nearest_signals
 from gcs_ray.sweep.spec.curve import Curve, Latents
 

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import is_termination, returned
-from gcs_ray.core.items import delivered
-from gcs_ray.core.lazy import torch
-from gcs_ray.core.precision import full_precision
-from gcs_ray.core.prior import Prior
-from gcs_ray.core.schema import error_rows, repeated
-from gcs_ray.core.seeding import seeded_by
-from gcs_ray.core.solver import Solve, Solver
+from gcs_ray.contracts.prior import Prior
+from gcs_ray.contracts.solver import Solve, Solver
+from gcs_ray.data.items import delivered
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.randomness.seeding import seeded_by
+from gcs_ray.runtime.errors import is_termination, returned
+from gcs_ray.runtime.lazy import torch
+from gcs_ray.runtime.precision import full_precision
+from gcs_ray.storage.schema import error_rows, repeated
 from gcs_ray.sweep.execute.columns import as_arrow
 from gcs_ray.sweep.execute.deadline import OutOfTime, deadline
 from gcs_ray.sweep.execute.machine import describe_machine

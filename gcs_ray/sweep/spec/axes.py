@@ -15,13 +15,13 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from gcs_ray.core.code_inputs import code_input
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import Input, Reader
-from gcs_ray.core.limits import MOST_VARIANTS
-from gcs_ray.core.parse import parse
-from gcs_ray.core.registry import built_in, kind_of
+from gcs_ray.options.code_inputs import code_input
+from gcs_ray.options.entry import Entry
+from gcs_ray.options.inputs import Input, Reader
+from gcs_ray.options.parse import parse
+from gcs_ray.options.registry import built_in, kind_of
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.limits import MOST_VARIANTS
 
 Kind = TypeVar("Kind", bound=Entry, covariant=True)
 

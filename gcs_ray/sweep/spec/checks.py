@@ -4,17 +4,17 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError, is_termination, require_choice
-from gcs_ray.core.identity import REVISED_PARTS, argument_columns
-from gcs_ray.core.laws import BOUNDARY_LAWS, columns_taken, why_not
-from gcs_ray.core.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import PriorInfo
-from gcs_ray.core.schema import LABELS
-from gcs_ray.core.scores import SCORES, STATS_PREFIX
-from gcs_ray.core.sizing import working_bytes
-from gcs_ray.priors._absent import AbsentNetwork
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import PriorInfo
+from gcs_ray.contracts.sizing import working_bytes
+from gcs_ray.options.entry import Entry
+from gcs_ray.options.laws import BOUNDARY_LAWS, columns_taken, why_not
+from gcs_ray.priors.absent import AbsentNetwork
+from gcs_ray.runtime.errors import InputError, is_termination, require_choice
+from gcs_ray.runtime.limits import MOST_CELLS, MOST_TRIALS, TRIAL_BYTES
+from gcs_ray.storage.identity import REVISED_PARTS, argument_columns
+from gcs_ray.storage.schema import LABELS
+from gcs_ray.storage.scores import SCORES, STATS_PREFIX
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.reading import Spec
 

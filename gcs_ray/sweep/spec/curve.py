@@ -8,17 +8,17 @@ from typing import Self
 import numpy as np
 from numpy import ndarray
 
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.identity import Identity
-from gcs_ray.core.items import Item
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.prior import Network, PriorInfo
-from gcs_ray.core.signal import Signal
-from gcs_ray.core.sizing import trials_at_once
-from gcs_ray.core.solver import Solver
-from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.contracts.prior import Network, PriorInfo
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.contracts.sizing import trials_at_once
+from gcs_ray.contracts.solver import Solver
+from gcs_ray.data.items import Item
+from gcs_ray.options.entry import Entry
+from gcs_ray.signals.from_items import ItemsSignal
 from gcs_ray.solvers.latent.choice import can_compile
+from gcs_ray.storage.identity import Identity
 
 # For some items, by their numbers: the latent of the nearest signal in a network's range.
 Latents = dict[int, ndarray]

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
-from gcs_ray.core.array_inputs import changed
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.operator import Domain
-from gcs_ray.core.prior import Network, PriorInfo
-from gcs_ray.core.signal import Signal
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.operator import Domain
+from gcs_ray.contracts.prior import Network, PriorInfo
+from gcs_ray.contracts.signal import Signal
 from gcs_ray.measurements.mri import MriMeasurement
-from gcs_ray.priors._absent import absent_for
-from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.options.array_inputs import changed
+from gcs_ray.priors.absent import absent_for
+from gcs_ray.runtime.errors import InputError
 from gcs_ray.signals.dataset import DatasetSignal
+from gcs_ray.signals.from_items import ItemsSignal
 from gcs_ray.signals.scans import ScansSignal
 from gcs_ray.sweep.spec.checks import about, checked_ms
 from gcs_ray.sweep.spec.reading import DEFAULT_TRIALS, Spec

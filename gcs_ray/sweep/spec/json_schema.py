@@ -11,13 +11,13 @@ from pydantic import BaseModel, PositiveInt, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from gcs_ray.core.adaptive import Adaptive
-from gcs_ray.core.descriptions import option_descriptions
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.registry import FOLDERS, installed_kinds
-from gcs_ray.core.schema import LABELS
-from gcs_ray.core.style import Style
+from gcs_ray.options.adaptive import Adaptive
+from gcs_ray.options.descriptions import option_descriptions
+from gcs_ray.options.entry import Entry
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.registry import FOLDERS, installed_kinds
+from gcs_ray.options.style import Style
+from gcs_ray.storage.schema import LABELS
 from gcs_ray.sweep.spec.reading import Settings
 from gcs_ray.sweep.spec.tuning import Tune
 

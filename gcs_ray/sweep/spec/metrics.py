@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from gcs_ray.core.code_inputs import code_input
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.inputs import Reader
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.schema import CELLS, LABELS, ROWS, TUNED_PREFIX
-from gcs_ray.core.scores import SCORES, STATS_PREFIX
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.options.code_inputs import code_input
+from gcs_ray.options.inputs import Reader
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.schema import CELLS, LABELS, ROWS, TUNED_PREFIX
+from gcs_ray.storage.scores import SCORES, STATS_PREFIX
 from gcs_ray.sweep.spec.axes import expand
 
 # A metric's name becomes a column, so it must differ from the other columns that the results or the analysis have.

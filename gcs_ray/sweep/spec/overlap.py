@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.items import Item
-from gcs_ray.core.progress import say
+from gcs_ray.data.items import Item
 from gcs_ray.data.places import remembered
 from gcs_ray.data.scans import ScanItem
 from gcs_ray.data.signals import Signals, fingerprints
 from gcs_ray.operators.coils import image_sides
-from gcs_ray.priors._absent import absent_for
-from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.priors.absent import absent_for
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import say
 from gcs_ray.signals.dataset import DatasetSignal
+from gcs_ray.signals.from_items import ItemsSignal
 from gcs_ray.signals.scans import ScansSignal
 from gcs_ray.sweep.spec.curve import Curve
 

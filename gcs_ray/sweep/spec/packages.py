@@ -4,7 +4,7 @@ import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from gcs_ray.core.registry import ENTRY_POINTS, built_in, plugins
+from gcs_ray.options.registry import ENTRY_POINTS, built_in, plugins
 from gcs_ray.sweep.spec.reading import Spec
 
 

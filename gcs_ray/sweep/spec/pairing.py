@@ -5,15 +5,15 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.prior import Network, PriorInfo
-from gcs_ray.core.schema import LABELS
-from gcs_ray.core.signal import Signal
-from gcs_ray.core.solver import Solver
-from gcs_ray.measurements._linear import require_one_snr
-from gcs_ray.measurements._schemes import SchemeMeasurement
-from gcs_ray.priors._absent import absent_for
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Network, PriorInfo
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.contracts.solver import Solver
+from gcs_ray.measurements.linear import require_one_snr
+from gcs_ray.measurements.schemes import SchemeMeasurement
+from gcs_ray.priors.absent import absent_for
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.storage.schema import LABELS
 from gcs_ray.sweep.spec.checks import about
 from gcs_ray.sweep.spec.items import domains_without_network
 from gcs_ray.sweep.spec.reading import Spec

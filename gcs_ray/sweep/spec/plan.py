@@ -14,20 +14,20 @@ from typing import cast
 
 import numpy as np
 
-from gcs_ray.core import draws
-from gcs_ray.core.errors import InputError, returned
-from gcs_ray.core.identity import Identity, digest_of
-from gcs_ray.core.inputs import Reader
-from gcs_ray.core.measurement import Measurement
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.prior import Network, PriorInfo
-from gcs_ray.core.schema import HISTORY, LABELS, NO_NETWORK
-from gcs_ray.core.scores import SCORES, Score
-from gcs_ray.core.signal import Signal
-from gcs_ray.core.solver import Solver
-from gcs_ray.priors._absent import AbsentNetwork
-from gcs_ray.signals._items import ItemsSignal
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.contracts.prior import Network, PriorInfo
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.contracts.solver import Solver
+from gcs_ray.options.inputs import Reader
+from gcs_ray.priors.absent import AbsentNetwork
+from gcs_ray.randomness import draws
+from gcs_ray.runtime.errors import InputError, returned
+from gcs_ray.signals.from_items import ItemsSignal
 from gcs_ray.signals.scans import ScansSignal
+from gcs_ray.storage.identity import Identity, digest_of
+from gcs_ray.storage.schema import HISTORY, LABELS, NO_NETWORK
+from gcs_ray.storage.scores import SCORES, Score
 from gcs_ray.sweep.spec.axes import Family, expand
 from gcs_ray.sweep.spec.checks import about, check_columns, check_laws, check_size, checked_ms
 from gcs_ray.sweep.spec.curve import Curve

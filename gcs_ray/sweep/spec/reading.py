@@ -10,17 +10,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
-from gcs_ray.core.adaptive import Adaptive
-from gcs_ray.core.code_inputs import code_input
-from gcs_ray.core.entry import Entry, digest_of
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.figure import Figure
-from gcs_ray.core.inputs import Input, Reader, map_inputs
-from gcs_ray.core.limits import MOST_TRIALS
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.parse import parse
-from gcs_ray.core.schema import LABELS
-from gcs_ray.core.style import Style
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.options.adaptive import Adaptive
+from gcs_ray.options.code_inputs import code_input
+from gcs_ray.options.entry import Entry, digest_of
+from gcs_ray.options.figure import Figure
+from gcs_ray.options.inputs import Input, Reader, map_inputs
+from gcs_ray.options.parse import parse
+from gcs_ray.options.style import Style
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.limits import MOST_TRIALS
+from gcs_ray.storage.schema import LABELS
 from gcs_ray.sweep.spec.axes import Family, as_in_toml, axis_values, expand
 from gcs_ray.sweep.spec.metrics import read_metrics
 from gcs_ray.sweep.spec.tuning import Tune

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import tomli_w
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.files import write_atomically
-from gcs_ray.core.inputs import ORIGINALS, PICKLED, Input, pickled
-from gcs_ray.core.remote import is_uri, with_companions
 from gcs_ray.data.places import files_at
+from gcs_ray.options.inputs import ORIGINALS, PICKLED, Input, pickled
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.files import write_atomically
+from gcs_ray.runtime.remote import is_uri, with_companions
 from gcs_ray.sweep.spec.reading import Spec
 from gcs_ray.usercode.bundle import Code
 

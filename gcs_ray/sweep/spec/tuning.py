@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError, require_choice
-from gcs_ray.core.identity import Options, argument_columns, digest_of
+from gcs_ray.options.entry import Entry
+from gcs_ray.runtime.errors import InputError, require_choice
+from gcs_ray.storage.identity import Options, argument_columns, digest_of
 from gcs_ray.sweep.spec.axes import Family
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.overlap import require_other_signals, require_other_trials

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.identity import Identity, digest_of
+from gcs_ray.options.entry import Entry
+from gcs_ray.storage.identity import Identity, digest_of
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.store.lineage import Lineage
 

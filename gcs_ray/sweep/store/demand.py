@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gcs_ray.core.scores import Score
+from gcs_ray.storage.scores import Score
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.spec.tuning import Tune, TuningGroup
 from gcs_ray.sweep.store.results import Store

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import JOBS, Output
-from gcs_ray.core.progress import duration
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import duration
+from gcs_ray.storage.output import JOBS, Output
 
 _SCHEDULERS = {"ray": "Ray Jobs", "slurm": "Slurm", "kuberay": "KubeRay"}
 # Ray gives up on a job that has not started within this time.

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.identity import KIND_CODE, Options
-from gcs_ray.core.inputs import Input
-from gcs_ray.core.progress import say
-from gcs_ray.core.schema import LABELS
+from gcs_ray.options.entry import Entry
+from gcs_ray.options.inputs import Input
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import say
+from gcs_ray.storage.identity import KIND_CODE, Options
+from gcs_ray.storage.schema import LABELS
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.catalogue import Catalogue
 from gcs_ray.sweep.store.lineage import own_options

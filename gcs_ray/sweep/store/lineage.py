@@ -17,10 +17,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gcs_ray.core.entry import Entry
-from gcs_ray.core.identity import EDITION, FILES, KIND_CODE, Identity, Options, digest_of
-from gcs_ray.core.metric import Metric
-from gcs_ray.core.schema import LABELS
+from gcs_ray.contracts.metric import Metric
+from gcs_ray.options.entry import Entry
+from gcs_ray.storage.identity import EDITION, FILES, KIND_CODE, Identity, Options, digest_of
+from gcs_ray.storage.schema import LABELS
 from gcs_ray.sweep.spec.plan import Plan, metric_id
 from gcs_ray.usercode.bundle import Code
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import filelock
 
-from gcs_ray.core.output import Output
-from gcs_ray.core.progress import say
+from gcs_ray.runtime.progress import say
+from gcs_ray.storage.output import Output
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.identity import digest_of
-from gcs_ray.core.output import FIGURES, MANIFEST, PLAN, DamagedFileError, Output
-from gcs_ray.core.schema import FORMAT
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.identity import digest_of
+from gcs_ray.storage.output import FIGURES, MANIFEST, PLAN, DamagedFileError, Output
+from gcs_ray.storage.schema import FORMAT
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.spec.reading import Spec
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcs_ray.core.output import PLAN, RESULTS, ROW_FOLDERS, SUPERSEDED, TUNING_RESULTS, DamagedFileError, Output
+from gcs_ray.storage.output import PLAN, RESULTS, ROW_FOLDERS, SUPERSEDED, TUNING_RESULTS, DamagedFileError, Output
 
 
 class Placement:

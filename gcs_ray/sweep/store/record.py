@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gcs_ray.core.output import RUNS, Output
-from gcs_ray.core.schema import FORMAT
+from gcs_ray.storage.output import RUNS, Output
+from gcs_ray.storage.schema import FORMAT
 from gcs_ray.sweep.spec.reading import Spec
 
 SECONDS_BETWEEN_HEARTBEATS = 5.0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gcs_ray.core.schema import complete
+from gcs_ray.storage.schema import complete
 from gcs_ray.sweep.spec.curve import listing
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.results import Store

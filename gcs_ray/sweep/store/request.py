@@ -2,7 +2,7 @@
 
 import time
 
-from gcs_ray.core.output import MANIFEST, Output
+from gcs_ray.storage.output import MANIFEST, Output
 
 
 class Request:

@@ -19,8 +19,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcs_ray.core.output import RESULTS, ROW_FOLDERS, DamagedFileError, Output
-from gcs_ray.core.schema import CELL_ID_LENGTH, LABELS, ROWS, complete, joined
+from gcs_ray.storage.output import RESULTS, ROW_FOLDERS, DamagedFileError, Output
+from gcs_ray.storage.schema import CELL_ID_LENGTH, LABELS, ROWS, complete, joined
 from gcs_ray.sweep.store.placement import Placement
 
 # This many small files of like size become one, so each row is rewritten a few times at most.

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcs_ray.core.errors import UnfinishedError
-from gcs_ray.core.schema import CELLS, HISTORY, LABELS, TUNING, complete, repeated
+from gcs_ray.runtime.errors import UnfinishedError
+from gcs_ray.storage.schema import CELLS, HISTORY, LABELS, TUNING, complete, repeated
 from gcs_ray.sweep.spec.curve import Batch
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.repeating import ON_ANY_MACHINE, Companies, differ, numbers

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import SOURCE, Output
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.output import SOURCE, Output
 from gcs_ray.sweep.spec.reading import Spec
 
 

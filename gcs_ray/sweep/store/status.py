@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.output import MANIFEST, PLAN, Output
-from gcs_ray.core.progress import duration
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.runtime.progress import duration
+from gcs_ray.storage.output import MANIFEST, PLAN, Output
 from gcs_ray.sweep.store.jobs import JobRecord, recorded_jobs
 from gcs_ray.sweep.store.results import Store
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gcs_ray.core.errors import InputError
-from gcs_ray.core.identity import Identity
+from gcs_ray.runtime.errors import InputError
+from gcs_ray.storage.identity import Identity
 from gcs_ray.sweep.spec.curve import Curve
 from gcs_ray.sweep.spec.plan import Plan
 from gcs_ray.sweep.store.catalogue import Catalogue

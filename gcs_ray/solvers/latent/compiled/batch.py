@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
-from gcs_ray.core.solver import MAX_ITERATIONS
+from gcs_ray.contracts.solver import MAX_ITERATIONS
 from gcs_ray.solvers.latent.compiled.decorators import inner
 from gcs_ray.solvers.latent.compiled.layers import Target, use_network_at
 from gcs_ray.solvers.latent.compiled.simd import at

@@ -6,7 +6,7 @@ from numba import intp
 from numpy import ndarray
 from torch import Tensor
 
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.solvers.latent.compiled.algebra import add_product, clear_rows, copy
 from gcs_ray.solvers.latent.compiled.decorators import kernel
 from gcs_ray.solvers.latent.compiled.layers import ACTIVATION, LEAKY, OFFSET, RELU, SIZE, WIDTH, activate

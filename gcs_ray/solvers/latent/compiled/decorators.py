@@ -4,14 +4,16 @@ from pathlib import Path
 
 import numba
 
-from gcs_ray.core import solver
-from gcs_ray.core.jit import cached_njit
-from gcs_ray.solvers.latent import adam, annealing, damping, gradient_steps, negation
+from gcs_ray.contracts import solver
+from gcs_ray.runtime.jit import cached_njit
+from gcs_ray.solvers.latent import adam_rule, annealing, arithmetic, damping, gradient_steps, negation_rule
 
 # Nothing is allocated, so no reference counts are needed (`_nrt`). A division by zero gives inf, as in torch.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "nogil": True}
 # The kernels also contain the rules' arithmetic, and the status codes of the solvers' contract.
-_RULES = [Path(module.__file__ or "") for module in (adam, annealing, damping, gradient_steps, negation)]
+_RULES = [
+    Path(module.__file__ or "") for module in (adam_rule, annealing, arithmetic, damping, gradient_steps, negation_rule)
+]
 _SOURCES = [*Path(__file__).parent.glob("*.py"), *_RULES, Path(solver.__file__)]
 
 kernel = cached_njit(_SOURCES, no_cfunc_wrapper=True, **_OPTIONS)

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit
-from gcs_ray.measurements._spike import Spike
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.spike import Spike
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.operators.matrices import Dense
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.latent.adam import Adam
+from gcs_ray.solvers.latent.adam_rule import Adam
 from gcs_ray.solvers.latent.annealing import Annealing, Schedule
 from gcs_ray.solvers.latent.compiled import first_order
 from gcs_ray.solvers.latent.compiled.batch import Batch
@@ -37,9 +37,9 @@ from gcs_ray.solvers.latent.compiled.workspace import (
     new_model,
     new_network,
 )
+from gcs_ray.solvers.latent.gauss_newton import GaussNewton
 from gcs_ray.solvers.latent.interface import Descent, Rule
-from gcs_ray.solvers.latent.lm import GaussNewton
-from gcs_ray.solvers.latent.negation import Negation
+from gcs_ray.solvers.latent.negation_rule import Negation
 
 _NO_ANNEALING = Schedule(steps=0, cooling=0.0, heat=0.0)
 

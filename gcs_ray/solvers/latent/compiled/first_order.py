@@ -2,10 +2,8 @@
 
 from numba import intp
 
-from gcs_ray.core.solver import RUNNING
-from gcs_ray.solvers.latent import adam as adam_rule
-from gcs_ray.solvers.latent import gradient_steps
-from gcs_ray.solvers.latent import negation as negation_rule
+from gcs_ray.contracts.solver import RUNNING
+from gcs_ray.solvers.latent import adam_rule, gradient_steps, negation_rule
 from gcs_ray.solvers.latent.compiled.algebra import copy, dot
 from gcs_ray.solvers.latent.compiled.batch import Batch, begin_trial, end_trial, log_iteration
 from gcs_ray.solvers.latent.compiled.decorators import inner, kernel

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
-from gcs_ray.solvers.latent import annealing
+from gcs_ray.solvers.latent import arithmetic
 from gcs_ray.solvers.latent.compiled.decorators import inner
 from gcs_ray.solvers.latent.compiled.simd import LANES, Pointer
 
-blurred_relu = inner(annealing.blurred_relu)
+blurred_relu = inner(arithmetic.blurred_relu)
 
 # The activations. Those from LEAKY on have other slopes than 0 and 1. While a ReLU is blurred, it counts as LEAKY.
 LINEAR, RELU, LEAKY, SIGMOID, TANH, SOFTPLUS = range(6)

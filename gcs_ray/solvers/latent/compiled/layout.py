@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.solvers.latent.compiled import layers as codes
 from gcs_ray.solvers.latent.compiled.layers import ACTIVE, COLUMNS, LINEAR, width_for
 from gcs_ray.solvers.latent.compiled.simd import LANES

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numba import intp
 from numpy import ndarray
 
-from gcs_ray.core.solver import NAN, RUNNING
+from gcs_ray.contracts.solver import NAN, RUNNING
 from gcs_ray.solvers.latent import annealing as annealing_rule
 from gcs_ray.solvers.latent import damping as damping_rule
 from gcs_ray.solvers.latent.annealing import ANNEALING_STEP, Schedule

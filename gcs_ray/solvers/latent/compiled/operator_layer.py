@@ -7,10 +7,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from gcs_ray.core.batches import real_view
-from gcs_ray.core.operator import Operator
+from gcs_ray.contracts.batches import real_view
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.operators.rows import Rows
-from gcs_ray.priors.networks.decoder import Decoder
 from gcs_ray.solvers.latent.compiled.decorators import inner
 from gcs_ray.solvers.latent.compiled.layers import SIZE, WIDTH, width_for
 from gcs_ray.solvers.latent.compiled.layout import lay_out

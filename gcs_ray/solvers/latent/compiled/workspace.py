@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.models.decoder import Decoder
 from gcs_ray.solvers.latent.compiled.gradients import ANCHOR_LOSS, SAVINGS, WATCHED, GradientCache
 from gcs_ray.solvers.latent.compiled.layers import LINEAR, OFFSET, OWN, SIZE, WIDTH
 from gcs_ray.solvers.latent.compiled.layout import Layout, aligned, lay_out, layer_row, padded

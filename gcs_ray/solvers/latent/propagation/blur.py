@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import Batched
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.priors.networks.mlp import Layers
+from gcs_ray.contracts.batches import Batched
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.models.mlp import Layers
 
 
 class Blurred(NamedTuple):

@@ -10,11 +10,11 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from gcs_ray.core.batches import Batched
-from gcs_ray.core.noise import Noise
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.sensor import Likelihood
+from gcs_ray.contracts.batches import Batched
+from gcs_ray.contracts.noise import Noise
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.sensor import Likelihood
 from gcs_ray.solvers.latent.propagation.blur import Affine, Blurred, BlurredNetwork
 
 

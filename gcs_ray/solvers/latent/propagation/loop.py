@@ -13,14 +13,14 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import Batched
-from gcs_ray.core.operator import Operator
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.sensor import Likelihood
-from gcs_ray.core.sizing import at_once, room_on
-from gcs_ray.measurements._signs import BackProjection
-from gcs_ray.priors.networks.decoder import Decoder
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import Batched
+from gcs_ray.contracts.operator import Operator
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.sensor import Likelihood
+from gcs_ray.contracts.sizing import at_once, room_on
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.operators.back_projection import BackProjection
 from gcs_ray.solvers.latent.choice import generate
 from gcs_ray.solvers.latent.decoder_statistics import fixed_latents
 from gcs_ray.solvers.latent.propagation.blur import Blurred, BlurredNetwork

@@ -8,13 +8,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gcs_ray.core import iterates
-from gcs_ray.core.batches import squared_norms
-from gcs_ray.core.draws import Keys
-from gcs_ray.core.problem import Fit
-from gcs_ray.core.solver import CONVERGED, MAX_ITERATIONS, STALLED, Estimate
-from gcs_ray.priors.networks.decoder import Decoder
-from gcs_ray.solvers.latent.iterative import random_starts
+from gcs_ray.contracts import iterates
+from gcs_ray.contracts.batches import squared_norms
+from gcs_ray.contracts.problem import Fit
+from gcs_ray.contracts.solver import CONVERGED, MAX_ITERATIONS, STALLED, Estimate
+from gcs_ray.models.decoder import Decoder
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.solvers.latent.policy import random_starts
 from gcs_ray.solvers.latent.propagation.blur import Blurred, BlurredNetwork
 from gcs_ray.solvers.latent.propagation.loop import Model, State, factored, in_parts, propagate
 

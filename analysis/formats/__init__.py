@@ -1,0 +1,1 @@
+"""Tables and labels as text, CSV and LaTeX."""

@@ -1,0 +1,224 @@
+"""The contract of a `[[solvers]]` entry, which `gcs_ray.recover` uses too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import BeforeValidator, Field
+
+from gcs_ray.contracts.measurement import Measurement
+from gcs_ray.contracts.prior import Prior, PriorInfo, Role
+from gcs_ray.contracts.problem import Problem
+from gcs_ray.contracts.signal import Signal
+from gcs_ray.options.entry import Entry
+from gcs_ray.randomness.draws import Keys
+from gcs_ray.runtime.errors import InputError, returned
+from gcs_ray.runtime.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# FINISHED says only that the solver returned. NAN is for a result that is not finite, and ERROR for an exception.
+_ENDINGS = ("running", "converged", "stalled", "max_iterations", "nan", "finished", "error")
+RUNNING, CONVERGED, STALLED, MAX_ITERATIONS, NAN, FINISHED, ERROR = range(len(_ENDINGS))
+# The others come from the check of every result, in solvers/verdict.py.
+STATUS_NAMES = (*_ENDINGS, "diverged", "poor_fit", "underdetermined", "approximate")
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What a solver found for a batch of B trials.
+
+    Attributes:
+        x: The recovered signals, flat, of shape (B, n).
+        z: Their latents (B, k), if the solver has any.
+        status: An integer for each trial (B,): 1 for "converged", 2 for "stalled", 3 for "max_iterations", 4 for
+            "nan" and 5 for "finished". None means "finished", which says only that the solver returned. Every result
+            is then checked, and one that blew up or does not fit gets another status.
+        stats: Further numbers, each of shape (B,). `iterations`, `starts` and `seconds` fill the columns of those
+            names, and any other NAME becomes the column `stats_NAME`.
+        trace: Each trial's loss at each iteration (B, T), with NaN after its last. `gcs-ray replay` draws it.
+        spread: The standard deviation of each entry of x (B, n), from a solver that samples a posterior.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Estimate
+        >>> estimate = Estimate(torch.zeros(2, 16), stats={"iterations": torch.tensor([12, 30])})
+        >>> estimate.x.shape, estimate.z
+        (torch.Size([2, 16]), None)
+    """
+
+    x: Tensor
+    z: Tensor | None = None
+    status: Tensor | None = None
+    stats: Mapping[str, Tensor] = field(default_factory=dict)
+    trace: Tensor | None = None
+    spread: Tensor | None = None
+
+
+def _require_shape(name: str, values: object, shape: tuple[int, ...]) -> None:
+    if not isinstance(values, torch.Tensor) or values.shape != shape:
+        found = f"one of shape {tuple(values.shape)}" if isinstance(values, torch.Tensor) else type(values).__name__
+        raise InputError(f"a solver must return an Estimate whose {name} is a tensor of shape {shape}, not {found}")
+
+
+def checked_estimate(estimate: Estimate, prior: Prior, count: int) -> Estimate:
+    """The estimate with x in double precision on the prior's device.
+
+    Raises:
+        InputError: Unless it has a signal of the prior's size and type for each of the `count` trials, and its other
+            parts have their shapes too.
+    """
+    returned(Estimate, estimate, "a solver")
+    _require_shape("x", estimate.x, (count, prior.n))
+    if estimate.z is not None:
+        _require_shape("z", estimate.z, (count, prior.k))
+    for name, values in {"status": estimate.status, **estimate.stats}.items():
+        if values is not None:
+            _require_shape(name, values, (count,))
+    if estimate.x.is_complex() and not prior.is_complex:
+        raise InputError("the solver returned complex signals, but the network's are real")
+    return replace(estimate, x=estimate.x.detach().to(prior.device, prior.info.domain.dtype))
+
+
+# A solver that has been prepared for one prior.
+Solve = Callable[[Problem, Keys], Estimate]
+# A list of names, for which a single name may be given.
+Labels = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
+]
+
+
+class Solver(Entry):
+    """The base class of a kind of solver, whose fields are its options in a spec.
+
+    A subclass implements `solve`, or `prepare` if it has work to do once for each prior. A plain function is simpler,
+    and needs no package: give it to the kind `custom`.
+
+    Examples:
+        >>> import torch
+        >>> from gcs_ray import Estimate, Fit, Keys, Solver, operators
+        >>> class BackProjection(Solver):
+        ...     scale: float = 1.0
+        ...
+        ...     @property
+        ...     def prior_role(self):
+        ...         return "none"
+        ...
+        ...     def solve(self, prior, problem, keys):
+        ...         fit = problem.as_linear("back projection")
+        ...         return Estimate(self.scale * fit.operator.adjoint(fit.target))
+        >>> problem = Fit(operators.Function(lambda x: x[:, :2], [3]), torch.tensor([[1.0, 2.0]]).double())
+        >>> BackProjection(kind="back_projection", scale=2.0).solve(None, problem, Keys.of(0)).x.tolist()
+        [[2.0, 4.0, 0.0]]
+    """
+
+    section: ClassVar[str] = "solver"
+    required_methods: ClassVar[tuple[tuple[str, ...], ...]] = (("solve", "prepare"),)
+    outside_identity: ClassVar[tuple[str, ...]] = ("name", "networks", "measurements")
+
+    networks: Labels | None = None
+    """The names of the spec's networks that this solver runs with. Left out, it runs with all. The list is no part of
+    the solver's identity, so changing it computes nothing again.
+    """
+    measurements: Labels | None = None
+    """The labels of the measurements that it solves. Left out, it solves all of the spec's."""
+
+    @property
+    def prior_role(self) -> Role:
+        """The prior that it needs: "decoder" (the default), "denoiser", "mixture" or "none".
+
+        With "none" it is a baseline, which is computed once for all networks. It may then use only the prior's `info`,
+        `shape`, `n`, `is_complex`, `dtype` and `device`.
+        """
+        return "decoder"
+
+    @property
+    def stays_in_range(self) -> bool:
+        """Whether its x is always G(z), so that a stored z gives x back. By default it is not."""
+        return False
+
+    def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
+        """The revision of its results in one curve of a sweep. By default it is `revision` in all.
+
+        Args:
+            info: Describes the prior and its signals.
+            measurement: The spec's measurement entry.
+            signal: The spec's signal entry.
+        """
+        return self.revision
+
+    def ignores_batch(self, info: PriorInfo, measurement: Measurement) -> bool:
+        """Whether, on a CPU, a trial's result is the same to the bit in any batch. By default it is not.
+
+        If it is, a sweep may choose the sizes of its batches freely.
+
+        Args:
+            info: What is known of the prior before it is built.
+            measurement: The spec's measurement entry.
+        """
+        return False
+
+    def trial_bytes(self, info: PriorInfo) -> int:
+        """Roughly how many bytes one trial needs beyond one pass through the prior. It limits the size of a batch.
+
+        Args:
+            info: What is known of the prior before it is built.
+        """
+        return 0
+
+    def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
+        """Refuse, before any work, a combination that it cannot solve. By default it accepts all.
+
+        Args:
+            info: What is known of the prior before it is built.
+            measurement: The spec's measurement entry.
+            largest_m: The largest number of measurements that it would be given.
+
+        Raises:
+            InputError: With a message that tells the user what is needed instead.
+        """
+
+    def prepare(self, prior: Prior, traced: bool = False) -> Solve:
+        """Do the work that all batches under one prior share. By default there is none, and `solve` does everything.
+
+        Args:
+            prior: The prior, on the device where the batches will be.
+            traced: Whether the estimate should have a `trace`. That is asked only for a batch of one trial.
+
+        Returns:
+            A function of `problem` and `keys`, as `solve` has them, that returns an `Estimate`.
+        """
+        return lambda problem, keys: self.solve(prior, problem, keys)
+
+    def refit(self, prior: Prior, problem: Problem, earlier: Estimate, keys: Keys) -> Estimate:
+        """Solve a problem that differs little from one that is solved. By default it starts afresh.
+
+        `gcs_ray.recover` calls this with some measurements held out, to estimate the error.
+
+        Args:
+            prior: The prior.
+            problem: The changed problem, for the same B trials.
+            earlier: The estimate for the original problem, which may serve as a start.
+            keys: The trials' random numbers.
+
+        Returns:
+            The estimate for the changed problem.
+        """
+        return self.prepare(prior)(problem, keys)
+
+    def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
+        """Recover the signals of a batch of B trials.
+
+        Args:
+            prior: The prior, such as a decoder with `decode(z)`.
+            problem: The trials' losses, in double precision on the prior's device. For all measurements but the spiked
+                ones it is a `Fit`.
+            keys: The trials' random numbers. All randomness must come from them.
+
+        Returns:
+            An `Estimate` whose x has shape (B, n).
+        """
+        raise NotImplementedError

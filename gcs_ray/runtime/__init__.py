@@ -1,0 +1,1 @@
+"""Errors, and what belongs to this process and machine: its files, devices, settings and compiler."""

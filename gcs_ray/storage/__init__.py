@@ -1,0 +1,1 @@
+"""The stored format: the columns, the ids and the files of an output."""
