@@ -65,12 +65,18 @@ def test_each_kind_in_the_architecture_works_as_one_new_file_and_one_line(manual
         import gcs_ray.measurements.rademacher, gcs_ray.metrics.largest_error
         assert "torch" not in sys.modules
         from gcs_ray.testing import check_kind
-        check_kind("network", {"kind": "subspace", "k": 4, "n": 64})
         check_kind("measurement", {"kind": "rademacher", "noise": [0, 0.1]}, m=[9, 24])
-        check_kind("solver", {"kind": "best_guess"})
-        check_kind("metric", {"kind": "largest_error"})
         from gcs_ray.sweep.doctor import CHECKS, examine
         findings = list(examine(tuple(check for check in CHECKS if check.solver["kind"] == "best_guess")))
         assert {finding.verdict for finding in findings} == {"passed"}
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(checks)], check=True)
+
+    def tested(*files):
+        chosen = "--import-mode=importlib", "-k", "subspace or rademacher or best_guess or largest_error"
+        return subprocess.run([sys.executable, "-m", "pytest", *chosen, *files], capture_output=True, text=True).stdout
+
+    shutil.copytree(ROOT / "tests", "tests")
+    assert "Commit that file" in tested("tests/kinds/test_revisions.py")
+    assert "= 8 passed," in (said := tested("tests/kinds/test_revisions.py", "tests/kinds/test_contract.py")), said
+    assert "= 4 passed," in (said := tested("tests/devices/on_a_gpu.py")), said

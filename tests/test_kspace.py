@@ -105,7 +105,7 @@ def saved_as(planes, axes):
 SLICES = np.stack([np.roll(MAPS, shift, 0) for shift in range(3)])
 
 
-@pytest.mark.parametrize("axes", map("".join, permutations("nchw")))
+@pytest.mark.parametrize("axes", ["".join(order) for order in permutations("nchw")])
 @pytest.mark.parametrize("maps", [SLICES, MAPS[None]], ids=["own maps", "shared maps"])
 def test_any_order_of_axes_can_be_named(axes, maps):
     found = recover_kspace(saved_as(spectra(IMAGES, maps), axes), saved_as(maps, axes).squeeze(), "adjoint", axes=axes)
