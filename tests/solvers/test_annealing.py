@@ -193,14 +193,14 @@ def test_noise_in_the_latent_recovers_more_under_a_convolutional_decoder():
 
 
 @pytest.mark.parametrize("precision", ["float64", "float32"])
-def test_a_start_that_was_ended_early_and_wins_is_completed(instances, precision, monkeypatch):
-    decoder, problem, *_ = instances([6, 60, 70, 96], "linear", False, "dct", count=12, noise=0.05)
-    solve = LmSolver(kind="lm").prepare(gcs_ray.prepare(decoder.module, precision=precision))
-    whole = solve(problem, Keys.of(0, 0, range(12)))
-    monkeypatch.setattr("gcs_ray.solvers.latent.starts._ITERATIONS_BEFORE_ANNEALING", 3)
-    cut = solve(problem, Keys.of(0, 0, range(12)))
-    assert (cut.stats["starts"] == 1).any() and (cut.status != MAX_ITERATIONS).all()
-    torch.testing.assert_close(problem.loss(cut.x), problem.loss(whole.x), rtol=1e-2, atol=0)
+def test_a_start_that_was_ended_early_and_wins_is_completed(instances, precision):
+    """Under this much noise, some first starts need more iterations than they get before the annealed ones."""
+    decoder, problem, *_ = instances([20, 80, 80, 96], "sigmoid", False, "gaussian", count=12, noise=0.5)
+    decoder, keys = gcs_ray.prepare(decoder.module, precision=precision), Keys.of(0, 0, range(12))
+    cut, whole = (LmSolver(kind="lm", restarts=count).prepare(decoder)(problem, keys) for count in (9, 0))
+    is_first = cut.stats["starts"] == 1
+    assert (whole.stats["iterations"][is_first] > 30).any() and (cut.status != MAX_ITERATIONS).all()
+    torch.testing.assert_close(problem.loss(cut.x)[is_first], problem.loss(whole.x)[is_first], rtol=1e-2, atol=0)
 
 
 @pytest.mark.parametrize(("m", "expected"), [(100, True), (1024, False)])
