@@ -97,6 +97,10 @@ class Measurement(Entry):
             InputError: If this kind cannot take that number.
         """
 
+    def coil_count(self, info: PriorInfo) -> int:
+        """Return how many of MRI's coils each measure the signal; 1 for any other kind."""
+        return 1
+
     def trial_bytes(self, info: PriorInfo, m: int) -> int:
         """Return roughly how many bytes one trial's arrays take, for these signals and m. It limits the batch size."""
         return 32 * (m + info.n)

@@ -223,11 +223,11 @@ class MriMeasurement(SchemeMeasurement):
         if self.has_density:
             self.check_scheme(info, *self._to_draw(sides, m, torch.device("cpu")))
 
+    def coil_count(self, info: PriorInfo) -> int:
+        return self.coils if isinstance(self.coils, int) else len(_maps(self.coils, self.axes, image_sides(info.shape)))
+
     def trial_bytes(self, info: PriorInfo, m: int) -> int:
-        coils = (
-            self.coils if isinstance(self.coils, int) else len(_maps(self.coils, self.axes, image_sides(info.shape)))
-        )
-        return 48 * coils * (m + info.n)
+        return 48 * self.coil_count(info) * (m + info.n)
 
     def points(self, prior: Prior, m: int, keys: Keys) -> tuple[Tensor, Tensor | None]:
         """Each trial's flat points (B, m), with frequency zero at index 0; and their weights in the loss, if any."""

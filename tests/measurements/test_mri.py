@@ -1,5 +1,7 @@
 """MRI against SigPy, and its patterns against what their names promise."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.spatial
@@ -12,6 +14,7 @@ from gcs_ray.operators.coils import simulated_maps
 from gcs_ray.options.parse import parse
 from gcs_ray.priors.absent import AbsentNetwork
 from gcs_ray.signals.phantom import phantoms, training_phantoms
+from gcs_ray.solvers.latent import choice
 from gcs_ray.sweep.spec.plan import make_plan
 from gcs_ray.sweep.spec.reading import parse_spec
 
@@ -157,3 +160,16 @@ def test_a_phantom_is_the_same_at_every_m_and_is_not_trained_on(trials):
     )
     assert abs(training_phantoms((16, 16), 3).reshape(3, 1, -1) - first).max(-1).min() > 0.1
     assert rows[rows.m == 256].rre.max() < 1e-14
+
+
+@pytest.mark.parametrize(("coils", "is_compiled"), [(1, True), (8, False)])
+def test_a_table_of_all_the_coils_spectra_is_made_only_if_it_is_small(coils, is_compiled, monkeypatch):
+    """At 64 x 64, one of eight coils would take 2 GB. Without it, a trial's batch may affect its rounding."""
+    network = {"kind": "random", "widths": [2, 4096], "shape": [64, 64]}
+    spec = {"networks": [network], "measurements": [{"kind": "mri", "coils": coils, "acceleration": 4}]}
+    (curve,) = make_plan(parse_spec(spec, Path.cwd())).curves
+    assert curve.ignores_batch == is_compiled
+    prior, keys = curve.network.build(Keys.of(0)), Keys.of(0, 0, range(2))
+    fit = curve.measurement.measure(prior, prior.decode(keys.normal(2)), curve.ms[0], keys)
+    monkeypatch.setattr(choice.compiled_engine, "CompiledEngine", lambda *_: "compiled")
+    assert (choice.engine_for(prior, fit, curve.solver.rule(prior.info)) == "compiled") == is_compiled

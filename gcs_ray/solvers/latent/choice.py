@@ -10,6 +10,7 @@ from gcs_ray.contracts.problem import Fit, Problem
 from gcs_ray.contracts.sizing import has_small_jacobian
 from gcs_ray.contracts.spike import Spike
 from gcs_ray.operators.matrices import Diagonal
+from gcs_ray.operators.sense import CoilSpectra
 from gcs_ray.runtime.lazy import Deferred, torch
 from gcs_ray.runtime.limits import LARGEST_TABLE
 
@@ -44,20 +45,26 @@ class Engine(Protocol):
         """
 
 
-def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu") -> bool:
+def can_compile(info: PriorInfo, needs_table: bool = True, device: str = "cpu", coils: int = 1) -> bool:
     """Whether the compiled engine can solve a `Fit` under this prior.
 
     It applies the operator as one more layer of the network. `needs_table` says that the operator is not stored as a
     matrix, and so must first be written out: as its product with a linear last layer, or else for all n x n entries.
+    The table holds that for each of MRI's `coils`.
     """
     if not (device == "cpu" and info.is_double and has_small_jacobian(info)):
         return False
-    return not needs_table or info.n * info.widths[-2 if info.final == "linear" else -1] <= LARGEST_TABLE
+    return not needs_table or coils * info.n * info.widths[-2 if info.final == "linear" else -1] <= LARGEST_TABLE
 
 
 def _is_of_one_scan(operator: Operator) -> bool:
     """Whether it begins with a scan's own phase. A table of its coils' spectra would take gigabytes, for one trial."""
     return isinstance(operator, Product) and isinstance(operator.inner, Diagonal) and not operator.outer.is_stored
+
+
+def _coil_count(problem: Problem) -> int:
+    operator = problem.operator if isinstance(problem, Fit) else None
+    return len(operator.inner.maps) if isinstance(operator, Product) and isinstance(operator.inner, CoilSpectra) else 1
 
 
 def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = False) -> Engine:
@@ -68,7 +75,7 @@ def engine_for(decoder: Decoder, problem: Problem, rule: Rule, traced: bool = Fa
             suits, needs_table = not _is_of_one_scan(problem.operator), not (is_identity or problem.operator.is_stored)
         else:
             suits, needs_table = not rule.takes_jacobians, False
-        if suits and can_compile(decoder.info, needs_table, decoder.device.type):
+        if suits and can_compile(decoder.info, needs_table, decoder.device.type, _coil_count(problem)):
             return compiled_engine.CompiledEngine(decoder, problem, rule, traced)
     return slot_engine.SlotEngine(decoder, problem, rule, traced)
 

@@ -59,7 +59,8 @@ class IterativeSolver(Solver):
     def ignores_batch(self, info: PriorInfo, measurement: Measurement) -> bool:
         if measurement.hides_sign and self.policy(info).anneal:  # Some restarts then run in torch.
             return False
-        return can_compile(info) and measurement.is_fit and self.rule(info).suits_compiled(info)
+        compiles = can_compile(info, coils=measurement.coil_count(info))
+        return compiles and measurement.is_fit and self.rule(info).suits_compiled(info)
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
         self.rule(info)  # It refuses options that do not suit the prior.
