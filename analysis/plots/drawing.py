@@ -62,17 +62,7 @@ class Drawing:
     settings: Mapping[Any, object] = field(default_factory=lambda: settings_for(Style()), repr=False)
 
     def encode(self, form: str = "png") -> bytes:
-        """Save the figure in memory. The same results give the same bytes.
-
-        Args:
-            form: "png", "pdf" or "svg".
-
-        Returns:
-            The content of such a file.
-
-        Raises:
-            InputError: If `form` is none of those.
-        """
+        """The figure as the content of a "png", "pdf" or "svg" file. The same results give the same bytes."""
         require_choice("format", form, _METADATA)
         file = io.BytesIO()
         with matplotlib.rc_context(dict(self.settings)):

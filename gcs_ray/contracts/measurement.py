@@ -76,26 +76,13 @@ class Measurement(Entry):
         return None
 
     def check(self, info: PriorInfo, largest_m: int) -> None:
-        """Refuse a combination that cannot work. It is called before any work starts.
+        """Raise InputError if these signals cannot be measured in this way, up to `largest_m`.
 
-        Args:
-            info: Describes the prior and its signals.
-            largest_m: The most measurements that will be asked for.
-
-        Raises:
-            InputError: If these signals cannot be measured in this way.
+        It runs before any work.
         """
 
     def check_m(self, info: PriorInfo, m: int) -> None:
-        """Refuse a number of measurements. It is called for each m of the sweep, after `check`.
-
-        Args:
-            info: Describes the prior and its signals.
-            m: The number of measurements.
-
-        Raises:
-            InputError: If this kind cannot take that number.
-        """
+        """Raise InputError if this kind cannot take m measurements. It runs for each m of the sweep, after `check`."""
 
     def coil_count(self, info: PriorInfo) -> int:
         """Return how many of MRI's coils each measure the signal; 1 for any other kind."""
@@ -110,15 +97,8 @@ class Measurement(Entry):
         return None
 
     def measure(self, prior: Prior, x: Tensor, m: int, keys: Keys) -> Problem:
-        """Measure a batch of signals.
+        """Take m measurements of each of the flat signals x (B, n), and return the B problems that a solver is given.
 
-        Args:
-            prior: Gives the form of the signals and the device.
-            x: The flat signals (B, n), in double precision.
-            m: The number of measurements of each.
-            keys: The random numbers of the B trials. All randomness must come from them.
-
-        Returns:
-            The B problems that a solver is given.
+        x is in double precision, on the prior's device. All randomness must come from the B `keys`.
         """
         raise NotImplementedError

@@ -43,23 +43,8 @@ class Metric(Entry):
     """The side of a threshold on which a trial counts as a success."""
 
     def check(self, info: PriorInfo) -> None:
-        """Refuse signals that it cannot score. It is called before any work starts.
-
-        Args:
-            info: Describes the prior and its signals.
-
-        Raises:
-            InputError: If it cannot score them.
-        """
+        """Raise InputError if it cannot score these signals. It runs before any work."""
 
     def score(self, truth: Truth, estimate: Estimate) -> Tensor:
-        """Score a batch of trials.
-
-        Args:
-            truth: The true signals, with `x` of shape (B, n).
-            estimate: What the solver found, with `x` of shape (B, n).
-
-        Returns:
-            One real number for each trial, of shape (B,).
-        """
+        """Return one real number for each of B trials, as a tensor (B,). `truth.x` and `estimate.x` are (B, n)."""
         raise NotImplementedError

@@ -75,14 +75,7 @@ class Operator(Batched, ABC):
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
-        """Compute A x.
-
-        Args:
-            x: Flat signals (B, n), or (B, T, n) for T vectors in each trial.
-
-        Returns:
-            The measurements (B, m) or (B, T, m), with gradients.
-        """
+        """Compute A x (B, m) with gradients, for flat signals (B, n); or (B, T, m) for T vectors in each trial."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -102,11 +95,8 @@ class Operator(Batched, ABC):
     def adjoint(self, y: Tensor) -> Tensor:
         """Compute A* y, for the conjugate transpose A*. By default it is found by differentiating `forward`.
 
-        Args:
-            y: Measurements (B, m) or (B, T, m).
-
-        Returns:
-            Flat signals (B, n) or (B, T, n). If A is complex they are too, even for a real domain.
+        y is (B, m) or (B, T, m), and gives flat signals (B, n) or (B, T, n). If A is complex they are too, even for a
+        real domain.
         """
         dtype = y.dtype.to_complex() if self.domain.is_complex else y.dtype.to_real()
         x = torch.zeros(*y.shape[:-1], self.domain.n, dtype=dtype, device=y.device, requires_grad=True)

@@ -85,14 +85,7 @@ class PriorInfo:
     training_digest: str = ""
 
     def serves(self, role: Role) -> bool:
-        """Whether a solver can use this prior.
-
-        Args:
-            role: The kind of prior that the solver needs.
-
-        Returns:
-            True if the solver needs this role or none. A mixture also serves as a denoiser.
-        """
+        """Whether it suits a solver that needs a prior of this `role`, or none. A mixture also serves as a denoiser."""
         return role in ("none", self.role) or (role, self.role) == ("denoiser", "mixture")
 
     @property
@@ -108,16 +101,10 @@ class PriorInfo:
         return min(OFF_SCALE * self.scale or math.inf, _LARGEST_UNIT_VALUE if self.has_unit_scale else math.inf)
 
     def require_in_range(self, low: float, high: float, advice: str) -> None:
-        """Refuse data that the prior was not made for.
+        """Refuse data from `low` to `high` that the prior was not made for, by an InputError that ends in `advice`.
 
-        Args:
-            low: The least value of the data.
-            high: Their largest value.
-            advice: What to do about it, which ends the message.
-
-        Raises:
-            InputError: If the data are far fainter or larger than the prior's signals, or reach past its `value_range`
-                by more than a quarter of that range.
+        Such data are far fainter or larger than the prior's signals, or reach past its `value_range` by more than a
+        quarter of that range.
         """
         largest = max(abs(low), abs(high))
         is_off = not self.scale / OFF_SCALE <= largest <= self.largest_allowed
@@ -205,30 +192,17 @@ class Prior:
         return self.info.is_complex
 
     def decode(self, z: torch.Tensor) -> torch.Tensor:
-        """Generate signals from latents. Calling the prior does the same.
-
-        Args:
-            z: Flat latents (B, k).
-
-        Returns:
-            Flat signals (B, n), with gradients.
-        """
+        """Flat signals (B, n) with gradients, from flat latents (B, k). Calling the prior does the same."""
         raise NotImplementedError
 
     def __call__(self, z: torch.Tensor) -> torch.Tensor:
         return self.decode(z)
 
     def remember(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """Call `function(prior, *arguments)`, and keep the result for the next call with equal arguments.
+        """Return `function(prior, *arguments)`, and keep it for the next call with arguments that are equal by `==`.
 
-        It is for work that all batches share, such as a factorisation. Only each function's latest result is kept.
-
-        Args:
-            function: A function whose first parameter is the prior. Pass the same object each time, not a new lambda.
-            *arguments: Its other arguments, which are compared with `==`.
-
-        Returns:
-            What the function returns.
+        It is for work that all batches share, such as a factorisation. Only each function's latest result is kept, so
+        pass the same function each time, not a new lambda.
         """
         if function not in self._remembered or self._remembered[function][0] != arguments:
             self._remembered.pop(function, None)  # The old result may be large, so it goes first.
@@ -273,24 +247,16 @@ class Network(Entry):
         return False
 
     def describe(self) -> PriorInfo:
-        """Say what the prior will be like. The driver calls this before any work, so it should be quick.
+        """Return the `info` of the prior that `build` gives, or raise InputError if the options make none.
 
-        Returns:
-            The `info` of the prior that `build` gives.
-
-        Raises:
-            InputError: If the options make no prior.
+        The driver calls this before any work, so it should be quick.
         """
         raise NotImplementedError
 
     def build(self, keys: Keys) -> Prior:
-        """Build the prior. Each worker calls this for itself.
+        """Build the prior on `keys.device`, with any random weights from `keys`, which is a batch of one.
 
-        Args:
-            keys: The source of any random weights, as a batch of one. The prior must be on `keys.device`.
-
-        Returns:
-            The prior.
+        Each worker calls this for itself.
         """
         raise NotImplementedError
 
@@ -299,12 +265,8 @@ class Network(Entry):
         return None
 
     def build_stacked(self, keys: Keys) -> Prior:
-        """Build a network for each trial of a batch. Only a kind that sets `takes_stacked_priors` implements this.
+        """Build one prior that decodes row i of its latents with the network that `build` gives for key i.
 
-        Args:
-            keys: The keys of B trials.
-
-        Returns:
-            One prior, which decodes row i of its latents with the network that `build` gives for key i.
+        Only a kind that sets `takes_stacked_priors` implements this.
         """
         raise NotImplementedError

@@ -58,14 +58,10 @@ class Problem(Batched, ABC):
 
     @abstractmethod
     def gauss_newton(self, x: Tensor, tangents: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss's derivatives in the latent, with J as the Jacobian of r in the latent.
+        """The loss's gradient 2 J'r (B, k) in the latent, and its Gauss-Newton curvature 2 J'J (B, k, k).
 
-        Args:
-            x: Flat signals (B, n).
-            tangents: Their derivatives in each of the k latent entries, of shape (B, k, n).
-
-        Returns:
-            The gradient 2 J'r of shape (B, k), and the Gauss-Newton curvature 2 J'J of shape (B, k, k).
+        J is the Jacobian of r in the latent. `tangents` (B, k, n) are the derivatives of the flat signals x (B, n) in
+        each of the k latent entries.
         """
 
     @property
@@ -78,13 +74,9 @@ class Problem(Batched, ABC):
         return (self.loss(x) / self.loss_at_zero).sqrt()
 
     def loss_within_noise(self, unknowns: int) -> Tensor | None:
-        """The largest loss that noise alone would plausibly leave after a fit.
+        """The largest loss (B,) that noise alone would plausibly leave after fitting this many `unknowns`, such as k.
 
-        Args:
-            unknowns: How many numbers were fitted, such as a decoder's k.
-
-        Returns:
-            A loss for each trial (B,); or None if the noise is unknown, or is not all that keeps a signal from fitting.
+        It is None if the noise is unknown, or is not all that keeps a signal from fitting.
         """
         return None
 
@@ -93,14 +85,7 @@ class Problem(Batched, ABC):
         return self
 
     def as_linear(self, solver: str) -> Fit:
-        """This problem as a `Fit` of b = A x + noise, for a solver that can solve no other.
-
-        Args:
-            solver: The solver's name, for the error message.
-
-        Raises:
-            InputError: If the measurements are not linear.
-        """
+        """This problem as a `Fit` of b = A x + noise. If it is none, an InputError says that `solver` needs one."""
         raise InputError(f"{solver} needs linear measurements")
 
 
@@ -175,14 +160,9 @@ class Fit(Problem):
         return (image.abs() if self.magnitude else image) - self.target
 
     def jacobian(self, x: Tensor, tangents: Tensor) -> Tensor:
-        """The derivatives of the residual along some directions.
+        """The derivatives (B, k, m) of the residual at flat signals x (B, n), along k directions `tangents` (B, k, n).
 
-        Args:
-            x: Flat signals (B, n), where the derivatives are taken.
-            tangents: k directions for each trial, of shape (B, k, n).
-
-        Returns:
-            A real tensor (B, k, m); or (B, k, 2 m) for a complex residual, with each entry's two parts side by side.
+        They are real. A complex residual gives (B, k, 2 m), with each entry's two parts side by side.
         """
         changes = self.operator.forward(tangents)
         return (self.operator.forward(x).sgn().conj()[:, None] * changes).real if self.magnitude else real_view(changes)

@@ -75,39 +75,25 @@ class Sensor(Batched):
     """
 
     def read(self, u: Tensor, keys: Keys) -> Tensor:
-        """Draw the readings.
+        """Draw the readings b of the real values u (B, m), in the same shape.
 
-        Args:
-            u: Real values (B, m), with any Gaussian noise and outliers already added.
-            keys: The random numbers of the B trials. All randomness must come from them.
-
-        Returns:
-            The readings b, of the same shape.
+        u already has any Gaussian noise and outliers. All randomness must come from the B `keys`.
         """
         raise NotImplementedError
 
     def log_probability(self, b: Tensor, u: Tensor) -> Tensor:
-        """Return log p(b | u) for each entry. Terms without u may be left out.
+        """Return log p(b | u) for each of the readings b (..., B, m). Terms without u may be left out.
 
-        Args:
-            b: Readings (..., B, m).
-            u: Values that broadcast with them. They may be any real numbers, and the result must be finite for all.
+        u broadcasts with b. It may hold any real numbers, and the result must be finite for all.
         """
         raise NotImplementedError
 
     def likelihood(self, b: Tensor, mean: Tensor, variance: Tensor) -> Likelihood:
-        """Average p(b | u) over a normally distributed u. Override it if you know a closed form.
+        """The logarithm of p(b | u) averaged over a normally distributed u, with its derivatives in u's `mean`.
 
-        By default it sums over a grid that closes in on the peak four times. That suits any p with one peak in u, down
-        to a thousandth of u's standard deviation in width.
-
-        Args:
-            b: Readings (..., B, m).
-            mean: The mean of each u, of that shape.
-            variance: Its variance.
-
-        Returns:
-            The logarithm of the average, with its derivatives in the mean.
+        All three arguments have the shape (..., B, m). By default it sums over a grid that closes in on the peak four
+        times. That suits any p with one peak in u, down to a thousandth of u's standard deviation in width. Override it
+        if you know a closed form.
         """
         grid = torch.linspace(-_REACH, _REACH, _POINTS, dtype=mean.dtype, device=mean.device)
         grid, spacing = grid.reshape(-1, *[1] * mean.ndim), 2 * _REACH / (_POINTS - 1)

@@ -89,34 +89,15 @@ class Signal(Entry):
         raise InputError(f"the class {type(self).__name__} defines no `own_domain`, so the spec needs a network")
 
     def item_count(self, info: PriorInfo) -> int | None:
-        """Say how many different signals the trials go through, if they come from a data set.
+        """How many different signals the trials go through, if they come from a data set; None if there is no end.
 
-        Args:
-            info: Describes the prior and its signals.
-
-        Returns:
-            The number that `trials = "all"` stands for, and that the default does not exceed. None if there is no end.
+        It is the number that `trials = "all"` stands for, and that the default does not exceed.
         """
         return None
 
     def check(self, info: PriorInfo) -> None:
-        """Refuse a combination that cannot work. It is called before any work starts.
-
-        Args:
-            info: Describes the prior and its signals.
-
-        Raises:
-            InputError: If these signals do not suit that prior.
-        """
+        """Raise InputError if these signals do not suit this prior. It runs before any work."""
 
     def draw(self, prior: Prior, keys: Keys) -> Truth:
-        """Draw one signal for each trial of a batch.
-
-        Args:
-            prior: The network, which also gives the shape of the signals and the device.
-            keys: The random numbers of the B trials. All randomness must come from them.
-
-        Returns:
-            The B signals.
-        """
+        """Draw a signal for each of the B `keys`, in the prior's shape and on its device, with no other randomness."""
         raise NotImplementedError

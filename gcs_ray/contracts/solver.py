@@ -141,84 +141,43 @@ class Solver(Entry):
         return False
 
     def revision_under(self, info: PriorInfo, measurement: Measurement, signal: Signal) -> int:
-        """The revision of its results in one curve of a sweep. By default it is `revision` in all.
-
-        Args:
-            info: Describes the prior and its signals.
-            measurement: The spec's measurement entry.
-            signal: The spec's signal entry.
-        """
+        """The revision of its results in one curve of a sweep. By default it is `revision` in all."""
         return self.revision
 
     def ignores_batch(self, info: PriorInfo, measurement: Measurement) -> bool:
         """Whether, on a CPU, a trial's result is the same to the bit in any batch. By default it is not.
 
         If it is, a sweep may choose the sizes of its batches freely.
-
-        Args:
-            info: What is known of the prior before it is built.
-            measurement: The spec's measurement entry.
         """
         return False
 
     def trial_bytes(self, info: PriorInfo) -> int:
-        """Roughly how many bytes one trial needs beyond one pass through the prior. It limits the size of a batch.
-
-        Args:
-            info: What is known of the prior before it is built.
-        """
+        """Roughly how many bytes one trial needs beyond one pass through the prior. It limits the size of a batch."""
         return 0
 
     def check(self, info: PriorInfo, measurement: Measurement, largest_m: int) -> None:
-        """Refuse, before any work, a combination that it cannot solve. By default it accepts all.
-
-        Args:
-            info: What is known of the prior before it is built.
-            measurement: The spec's measurement entry.
-            largest_m: The largest number of measurements that it would be given.
-
-        Raises:
-            InputError: With a message that tells the user what is needed instead.
-        """
+        """Raise InputError, with what is needed instead, for what it cannot solve. It runs before any work."""
 
     def prepare(self, prior: Prior, traced: bool = False) -> Solve:
-        """Do the work that all batches under one prior share. By default there is none, and `solve` does everything.
+        """Do the work that all batches under one prior share, and return `solve` as a function of `problem` and `keys`.
 
-        Args:
-            prior: The prior, on the device where the batches will be.
-            traced: Whether the estimate should have a `trace`. That is asked only for a batch of one trial.
-
-        Returns:
-            A function of `problem` and `keys`, as `solve` has them, that returns an `Estimate`.
+        By default there is no such work. With `traced`, which is only for batches of one trial, the estimate should
+        have a `trace`.
         """
         return lambda problem, keys: self.solve(prior, problem, keys)
 
     def refit(self, prior: Prior, problem: Problem, earlier: Estimate, keys: Keys) -> Estimate:
-        """Solve a problem that differs little from one that is solved. By default it starts afresh.
+        """Solve a problem that differs little from one that is solved, for the same B trials.
 
-        `gcs_ray.recover` calls this with some measurements held out, to estimate the error.
-
-        Args:
-            prior: The prior.
-            problem: The changed problem, for the same B trials.
-            earlier: The estimate for the original problem, which may serve as a start.
-            keys: The trials' random numbers.
-
-        Returns:
-            The estimate for the changed problem.
+        The `earlier` estimate may serve as a start; by default it starts afresh. `gcs_ray.recover` calls this with some
+        measurements held out, to estimate the error.
         """
         return self.prepare(prior)(problem, keys)
 
     def solve(self, prior: Prior, problem: Problem, keys: Keys) -> Estimate:
-        """Recover the signals of a batch of B trials.
+        """Recover the signals of a batch of B trials, as an `Estimate` whose x has shape (B, n).
 
-        Args:
-            prior: The prior, such as a decoder with `decode(z)`.
-            problem: The trials' losses, in double precision on the prior's device. For all measurements but the spiked
-                ones it is a `Fit`.
-            keys: The trials' random numbers. All randomness must come from them.
-
-        Returns:
-            An `Estimate` whose x has shape (B, n).
+        The `problem` is in double precision on the prior's device, and is a `Fit` for all measurements but the spiked
+        ones. All randomness must come from `keys`.
         """
         raise NotImplementedError

@@ -113,14 +113,9 @@ class Figure(SuccessRule, Style):
         return self.kind in ("curves", "convergence")
 
     def styled(self, style: Style) -> Self:
-        """Fill in the options of style that this figure does not set itself.
+        """A copy of the figure, which has the `style` of all figures where it does not set its own.
 
-        Args:
-            style: The style of all figures. Its `labels` and `rc` are merged with the figure's, key by key. Its `size`
-                does not apply to a figure of images.
-
-        Returns:
-            A copy of the figure.
+        `labels` and `rc` are merged key by key. The style's `size` does not apply to a figure of images.
         """
         given = {name: getattr(style, name) for name in style.model_fields_set - self.model_fields_set}
         given |= {"labels": style.labels | self.labels, "rc": style.rc | self.rc}

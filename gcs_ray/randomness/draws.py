@@ -38,7 +38,8 @@ class Keys:
     """The source of random numbers for a batch of B trials.
 
     A trial gets the same numbers in any batch and on any device. Keys hold no state, so the same call always gives the
-    same numbers. For other numbers, pass another `draw`, or `split` off keys for another purpose.
+    same numbers. For other numbers, pass another `draw`, such as a solver's step, or `split` off keys for another
+    purpose.
 
     Attributes:
         seed: The sweep's seed.
@@ -68,17 +69,7 @@ class Keys:
         trials: Sequence[int] | np.ndarray | Tensor = (0,),
         device: str | torch.device = "cpu",
     ) -> Keys:
-        """Make the keys of some trials.
-
-        Args:
-            seed: The sweep's seed.
-            m: The number of measurements: one for all trials, or one for each.
-            trials: The B trials' numbers.
-            device: Where the random numbers are to be made.
-
-        Returns:
-            Keys for a batch of B.
-        """
+        """The keys of the B `trials` with these numbers. `m` is one number for all, or one for each."""
         numbers = torch.as_tensor(trials, dtype=torch.int64, device=device)
         return cls(seed, torch.as_tensor(m, dtype=torch.int64, device=device).expand_as(numbers), numbers)
 
@@ -121,40 +112,15 @@ class Keys:
         return torch.from_numpy(words.view(np.float64) if are_normal else words).to(self.device)[:, :count]
 
     def words(self, count: int, *, draw: int = 0) -> Tensor:
-        """Draw random 32-bit words.
-
-        Args:
-            count: How many each trial gets.
-            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
-
-        Returns:
-            An int64 tensor (B, count), uniform from 0 to 2^32 - 1.
-        """
+        """Random 32-bit words, as an int64 tensor (B, count)."""
         return self._numbers(count, draw, are_normal=False)
 
     def uniform(self, *shape: int, draw: int = 0) -> Tensor:
-        """Draw numbers that are uniform strictly between 0 and 1.
-
-        Args:
-            *shape: The shape of one trial's numbers.
-            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
-
-        Returns:
-            A float64 tensor `(B, *shape)`.
-        """
+        """Numbers that are uniform strictly between 0 and 1, as a float64 tensor `(B, *shape)`."""
         return ((self.words(math.prod(shape), draw=draw).double() + 0.5) * 2.0**-32).reshape(len(self), *shape)
 
     def normal(self, *shape: int, draw: int = 0, is_complex: bool = False) -> Tensor:
-        """Draw standard normal numbers.
-
-        Args:
-            *shape: The shape of one trial's numbers.
-            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
-            is_complex: Whether to draw complex numbers, whose real and imaginary parts each have variance 1/2.
-
-        Returns:
-            A float64 or complex128 tensor `(B, *shape)`.
-        """
+        """Standard normal numbers `(B, *shape)` in double precision. Each part of a complex one has variance 1/2."""
         if is_complex:
             return torch.view_as_complex(self.normal(*shape, 2, draw=draw).mul_(0.5**0.5))
         return self._numbers(math.prod(shape), draw, are_normal=True).contiguous().reshape(len(self), *shape)
@@ -164,26 +130,9 @@ class Keys:
         return self.words(count, draw=draw) << 31 | torch.arange(count, device=self.device)
 
     def permutation(self, count: int, *, draw: int = 0) -> Tensor:
-        """Draw a random order of the numbers from 0 to `count` - 1.
-
-        Args:
-            count: How many numbers there are.
-            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
-
-        Returns:
-            An int64 tensor (B, count).
-        """
+        """A random order of the numbers from 0 to `count` - 1 for each trial, as an int64 tensor (B, count)."""
         return self._ranks(count, draw).argsort(-1)
 
     def subset(self, size: int, of: int, *, draw: int = 0) -> Tensor:
-        """Draw distinct numbers, uniformly from 0 to `of` - 1.
-
-        Args:
-            size: How many each trial gets.
-            of: How many there are to choose from.
-            draw: Picks one of many independent sets of numbers, such as one for each step of a solver.
-
-        Returns:
-            An int64 tensor (B, size), with each row in rising order.
-        """
+        """Distinct numbers, uniform from 0 to `of` - 1, as an int64 tensor (B, size) whose rows are in rising order."""
         return self._ranks(of, draw).topk(size, largest=False, sorted=False).indices.sort(-1).values
