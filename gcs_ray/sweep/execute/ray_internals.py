@@ -70,7 +70,8 @@ def starting_quickly(before_a_worker: Sequence[str]) -> Iterator[None]:
 
     def get_node_promptly(address: str, *arguments: Any) -> Any:
         """Ray looks for the new node only once a second."""
-        client, end = ray._raylet.GcsClient(address), time.monotonic() + 2
+        client = ray._raylet.GcsClient(address)  # type: ignore[attr-defined]
+        end = time.monotonic() + 2
         while not client.get_all_node_info() and time.monotonic() < end:
             time.sleep(0.02)
         return get_node(address, *arguments)
