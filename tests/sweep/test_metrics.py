@@ -87,7 +87,7 @@ def test_images_that_are_asked_for_later_are_filled_in(new_sweep):
 
 def test_a_newer_revision_does_not_lend_its_images_to_old_rows(sweep, monkeypatch):
     sweep.write(networks=SQUARE, pictures=0).run()
-    monkeypatch.setattr(LmSolver, "revision", LmSolver.revision + 1)
+    monkeypatch.setattr(LmSolver, "revision_under", lambda *_: LmSolver.revision + 1)
     assert "Nothing to compute" in sweep.write(networks=SQUARE).run()
     assert sweep.rows().x_hat.isna().all()
 
