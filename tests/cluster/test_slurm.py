@@ -47,7 +47,8 @@ def _status(login, out):
     return login.gcs_ray("status", out).ends_with(0).out
 
 
-def _raylets(sweep):
+def _worker_parents(sweep):
+    """There is one on each node: its raylet, or the server of forks beside that."""
     return {call["parent"] for call in sweep.calls}
 
 
@@ -63,11 +64,13 @@ def test_a_job_requeues_before_its_time_limit_and_completes(reference, login, sw
     )
     out = sweep.folder / f"out {AWKWARD}"
     (sweep.folder / "layers.py").write_text("raise SystemExit('edited after submission')")
-    _until(login, job_id, lambda: stored(out) == 6 and len(_raylets(sweep)) == nodes, "every node had work")
-    scratch = [psutil.Process(pid).cmdline() for pid in _raylets(sweep)]
-    scratch = {word.partition("=")[2] for words in scratch for word in words if word.startswith("--temp_dir=")}
+    _until(login, job_id, lambda: stored(out) == 6 and len(_worker_parents(sweep)) == nodes, "every node had work")
+    family = [
+        process for pid in _worker_parents(sweep) for process in psutil.Process(pid).parent().children(recursive=True)
+    ]
+    words = [word for process in family if process.name() == "raylet" for word in process.cmdline()]
+    scratch = {word.partition("=")[2] for word in words if word.startswith("--temp_dir=")}
     assert len(scratch) == nodes
-    family = [process for pid in _raylets(sweep) for process in psutil.Process(pid).children()]
     listening = {one.laddr.port for process in family for one in process.net_connections() if not one.raddr}
     assert listening and AGENT_PORT not in listening
 
@@ -89,7 +92,7 @@ def test_a_job_requeues_before_its_time_limit_and_completes(reference, login, sw
 def test_cancelling_a_job_leaves_its_neighbour_on_the_same_nodes_alone(reference, login, sweep, tmp_path):
     sweep.allow(0)
     first, second = (_submit(login, sweep.spec, "--out", out, "--nodes", 2, "--partition", "sweeps") for out in "ab")
-    _until(login, first, lambda: len(_raylets(sweep)) == 4, "both jobs worked on both nodes")
+    _until(login, first, lambda: len(_worker_parents(sweep)) == 4, "both jobs worked on both nodes")
     follower = login.gcs_ray("submit", "--follow", first, "--to", "slurm")
     login.gcs_ray("submit", "--stop", first, "--to", "slurm").ends_with(0)
     assert _state(login, first) == "CANCELLED" and "computing 24" in follower.ends_with(143).out

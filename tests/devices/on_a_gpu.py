@@ -327,7 +327,8 @@ def test_the_doctor_compares_the_gpu_with_the_cpu(monkeypatch):
         (on_cpu.fault, on_gpu.fault) == ("", "") and on_gpu.device == f"{devices.GPU}:0" and on_gpu.trials_a_second > 0
     )
     monkeypatch.setattr(
-        "gcs_ray.solvers.latent.lm.damped_move", lambda curvature, gradient, damping: (0 * gradient, damping, None)
+        "gcs_ray.solvers.latent.gauss_newton.damped_move",
+        lambda curvature, gradient, damping: (0 * gradient, damping, None),
     )
     assert "elsewhere than on the CPU" in list(doctor.examine((check,)))[1].fault
 

@@ -1,5 +1,6 @@
 """A spec's `metrics`: each is the name of a kind, a function or class, "file.py:name", or a table of options."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -23,8 +24,11 @@ def _table(given: object, reader: Reader) -> Mapping[str, object]:
         return {"kind": "custom", **given} if "function" in given else given
     if isinstance(given, str) and ":" not in given:
         return {"kind": given}
-    code = reader.once(code_input, given) if isinstance(given, str) else None
-    found = code.value.load() if code and code.is_code else given
+    found = given
+    # Code that cannot be imported is reported where the metric is checked, which may be in a job that has its packages.
+    with contextlib.suppress(InputError):
+        if isinstance(given, str) and (code := reader.once(code_input, given)).is_code:
+            found = code.value.load()
     is_kind = isinstance(found, type) and issubclass(found, Metric)
     return {"kind": given} if is_kind else {"kind": "custom", "function": given}
 
