@@ -11,6 +11,7 @@ from pathlib import Path
 from gcs_ray.runtime.errors import InputError, UnfinishedError
 from gcs_ray.runtime.progress import say
 
+_SECONDS_TO_STOP = 30
 _SECONDS_BETWEEN_QUESTIONS = 2
 _ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
 
@@ -80,7 +81,14 @@ def stop(job_id: str) -> None:
     if _has_ended(details):
         say(f"Job {job_id} had ended already.")
         return
-    if (done := _slurm("scancel", job_id)).returncode or "error" in done.stderr:
+    # A plain scancel signals Ray's processes too, and Ray may then end the driver before it has stored its rows.
+    if details["JobState"] == "RUNNING" and not _slurm("scancel", "--batch", "--signal=USR2", job_id).returncode:
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        while _details(job_id).get("JobState") == "RUNNING" and time.monotonic() < deadline:
+            time.sleep(_SECONDS_BETWEEN_QUESTIONS)
+    done = _slurm("scancel", job_id)
+    is_ending = _has_ended(details := _details(job_id)) or details["JobState"] == "COMPLETING"
+    if not is_ending and (done.returncode or "error" in done.stderr):
         raise UnfinishedError(f"job {job_id} could not be cancelled: {done.stderr.strip()}")
     while not _has_ended(_details(job_id)):
         time.sleep(_SECONDS_BETWEEN_QUESTIONS)

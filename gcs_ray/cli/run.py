@@ -1,9 +1,11 @@
 """`gcs-ray run`, `init`, `schema`, `status` and `replay`."""
 
 import json
+import math
 import signal
 import sys
-from typing import Any, NoReturn
+import time
+from typing import Any
 
 import click
 
@@ -11,9 +13,23 @@ from gcs_jobs.presets import presets
 from gcs_ray.runtime.errors import UnfinishedError, require_choice
 from gcs_ray.runtime.progress import discard_output, say
 
+_SECONDS_TO_STOP = 5.0
 
-def _exit_on_signal(number: int, _: object) -> NoReturn:
-    raise SystemExit(number)
+
+def _exit_on_sigterm() -> None:
+    """Turn SIGTERM into an exception, so that finished rows are stored on the way out.
+
+    A cancelled Slurm job gets the signal from Slurm and again from its script. The second must not cut that short.
+    """
+    last = -math.inf
+
+    def handle(number: int, _: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > _SECONDS_TO_STOP:
+            last = time.monotonic()
+            raise SystemExit(number)
+
+    signal.signal(signal.SIGTERM, handle)
 
 
 @click.command(epilog=f"Presets: {', '.join(presets())}.")
@@ -65,8 +81,7 @@ def run(spec: str, out: str | None, dry_run: bool, asked_at: float | None, **opt
     if dry_run:
         click.echo(sweeps.dry_run(spec, out, **options))
         return
-    # SIGTERM becomes an exception, so finished rows are stored on the way out. Ray later installs a like handler.
-    signal.signal(signal.SIGTERM, _exit_on_signal)
+    _exit_on_sigterm()
     try:
         with tracked(out, asked_at):
             summary = sweeps.run_as_asked(spec, out, asked_at=asked_at, **options)

@@ -75,7 +75,6 @@ KINDS = {
         "ssim": "metrics.ssim:SsimMetric",
     },
 }
-FOLDERS = KINDS
 # The digest that each plugin's class had when this process first used it.
 _FIRST_DIGESTS: dict[type[Entry], str] = {}
 

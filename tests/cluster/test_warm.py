@@ -28,7 +28,8 @@ def run(metric, **options):
 
 
 def family():
-    return {process.pid: process.name() for process in psutil.Process().children(recursive=True)}
+    names = {process.pid: process.info["name"] for process in psutil.process_iter(["name"])}
+    return {child.pid: names.get(child.pid) for child in psutil.Process().children(recursive=True)}
 
 
 def raylets():
@@ -100,7 +101,8 @@ wait_until_released()
 ray_session.IDLE_SECONDS = 300
 run(zero)
 # Ray's agents try for a minute to report the kill, and then end too.
-others = [pid for pid in family() if "agent" not in str(psutil.Process(pid).cmdline()[:3]).lower()]
+lines = {process.pid: process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"])}
+others = [pid for pid in family() if "agent" not in str(lines.get(pid, [])[:3]).lower()]
 print(json.dumps(others), flush=True)
 os.kill(os.getpid(), 9)
 """

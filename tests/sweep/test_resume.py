@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import gcs_analysis
+from gcs_ray.runtime.progress import Progress
+from gcs_ray.sweep.store.results import Store
 
 NET = {"name": "net", "kind": "random", "widths": [3, 16, 40]}
 OTHER = {"name": "other", "kind": "random", "widths": [2, 40], "redraw": True}
@@ -129,3 +131,14 @@ def test_an_adaptive_sweep_resumes_to_the_same_trials(new_sweep):
     counts = gcs_analysis.load(whole.out).groupby("m").size()
     assert counts.min() < counts.max() / 4
     assert "Nothing to compute" in resumed.run()
+
+
+def test_a_second_sigterm_does_not_keep_finished_rows_from_being_stored(sweep, monkeypatch):
+    def terminate(*_):
+        signal.raise_signal(signal.SIGTERM)
+
+    append = Store.append
+    monkeypatch.setattr(Progress, "advance", terminate)
+    monkeypatch.setattr(Store, "append", lambda *arguments: (terminate(), append(*arguments))[1])
+    sweep.write().run(status=143)
+    assert len(sweep.rows()) > 0

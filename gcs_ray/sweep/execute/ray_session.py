@@ -69,6 +69,7 @@ def without_a_proxy(*hosts: str) -> dict[str, str]:
 
 
 def _connect(address: str, **options: Any) -> None:
+    own_handler = signal.getsignal(signal.SIGTERM)
     for attempt in range(1, _CONNECTION_ATTEMPTS + 1):
         try:
             ray.init(address, logging_level=logging.ERROR, **options)
@@ -80,7 +81,7 @@ def _connect(address: str, **options: Any) -> None:
     if threading.current_thread() is threading.main_thread():
         # Ray puts a crash handler in front of Python's. On SIGTERM it prints a stack and aborts three seconds later,
         # perhaps before the last rows are stored. Setting Python's again removes it.
-        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        signal.signal(signal.SIGTERM, own_handler if callable(own_handler) else signal.getsignal(signal.SIGTERM))
 
 
 def _object_store_bytes(shared_bytes: int) -> int:

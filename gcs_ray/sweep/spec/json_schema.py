@@ -15,7 +15,7 @@ from gcs_ray.options.adaptive import Adaptive
 from gcs_ray.options.descriptions import option_descriptions
 from gcs_ray.options.entry import Entry
 from gcs_ray.options.figure import Figure
-from gcs_ray.options.registry import FOLDERS, installed_kinds
+from gcs_ray.options.registry import KINDS, installed_kinds
 from gcs_ray.options.style import Style
 from gcs_ray.storage.schema import LABELS
 from gcs_ray.sweep.spec.reading import Settings
@@ -129,9 +129,7 @@ def spec_schema() -> Schema:
         "adaptive": _table(Adaptive),
     }
     kinds = {
-        f"{section}.{name}": _kind(name, model)
-        for section in FOLDERS
-        for name, model in installed_kinds(section).items()
+        f"{section}.{name}": _kind(name, model) for section in KINDS for name, model in installed_kinds(section).items()
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
