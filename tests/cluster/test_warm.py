@@ -95,7 +95,7 @@ run(zero)
 
 psutil.Process(raylets()[0]).kill()
 time.sleep(0.5)
-ray_session.IDLE_SECONDS = 0.2
+ray_session.IDLE_SECONDS = 2
 assert run(zero) == [0]
 wait_until_released()
 ray_session.IDLE_SECONDS = 300
