@@ -151,8 +151,6 @@ def _unaided_axes(stored: Shape, name: str, has_pairs: bool) -> str:
         if axes == usual or (is_plausible and (axes != "hwnc" or has_count_last(rest))):
             axes = axes if at is None else f"{axes[:at]}2{axes[at:]}"
             choices.setdefault("".join(axis for axis, length in zip(axes, stored, strict=True) if length > 1), axes)
-    if at is None and len(rest) == 3 and rest[0] == 3 and min(rest[1:]) >= SHORTEST_SIDE:
-        choices["chw"] = "chw"  # One colour image, as torch holds it.
     return choices[name_axes(stored, list(choices), name)]
 
 

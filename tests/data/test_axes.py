@@ -45,7 +45,6 @@ def test_axes_of_length_one_need_no_name():
     [
         ((32, 32, 10), "'nhw' for 32 of 32 x 10; or axes = 'hwn' for 10 of 32 x 32"),
         ((32, 32, 3), "'hwc' for 1 of 3 x 32 x 32; or axes = 'hwn' for 3 of 32 x 32"),
-        ((3, 32, 40), "'nhw' for 3 of 32 x 40; or axes = 'chw' for 1 of 3 x 32 x 40"),
         ((48, 40, 44), "'hwn' for 44 of 48 x 40"),
         ((16, 16, 16), "'hwn'"),
         ((28, 28, 600), "'hwn' for 600 of 28 x 28"),
@@ -61,7 +60,7 @@ def test_a_layout_that_can_be_read_in_two_ways_is_refused_with_both(shape, choic
 
 @pytest.mark.parametrize(
     ("shape", "own"),
-    [((4, 32, 32), (32, 32)), ((20, 32, 32), (32, 32)), ((10, 48, 40), (48, 40)), ((200, 20, 16), (20, 16))],
+    [((3, 32, 32), (32, 32)), ((20, 32, 32), (32, 32)), ((10, 48, 40), (48, 40)), ((200, 20, 16), (20, 16))],
 )
 def test_a_plain_stack_needs_no_axes(shape, own):
     assert signals(np.zeros(shape)).shape == (shape[0], *own)
